@@ -1,0 +1,3 @@
+from treadle._cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""An app's settings, tasks and store, in the one object that tasks, jobs, the admin and workers share."""
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+from uuid_utils import uuid7
+
+from treadle._client.batcher import Batcher
+from treadle._client.watcher import Watcher
+from treadle._registry import Registry
+from treadle._store.protocol import Store
+from treadle._store.records import DEFAULT, NewJob
+from treadle._store.urls import open_store
+from treadle._system import in_forked_child
+from treadle.context import running
+from treadle.errors import InvalidOption
+from treadle.settings import Settings
+
+INHERIT = ""  # As a tenant: that of the job that enqueues, if any.
+
+
+class Link(NamedTuple):
+    store: Store
+    batcher: Batcher
+    watcher: Watcher
+    forks: int
+
+
+class Client:
+    def __init__(self) -> None:
+        self.registry = Registry()
+        self._given: dict[str, Any] = {}
+        self._folder = Path.cwd()
+        self._settings: Settings | None = None
+        self._link: Link | None = None
+
+    def configure(self, checked: Mapping[str, Any]) -> None:
+        if self._link and any(getattr(self.settings, setting) != value for setting, value in checked.items()):
+            raise InvalidOption("This app has used its store already. Configure it before its first use.")
+        if not self._link:
+            self._given |= checked
+            self._settings = None
+
+    def adopt(self, settings: Settings) -> None:
+        """Use these settings from now on, even if importing the app has used others."""
+        if self._link and settings != self._settings:
+            self._link.store.close()
+            self._link = None
+        self._settings = settings
+
+    @property
+    def settings(self) -> Settings:
+        if self._settings is None:
+            self._settings = Settings.resolve(self._given, self._folder)
+        return self._settings
+
+    @property
+    def link(self) -> Link:
+        # Threads do not survive a fork, and a parent's connections are not the child's to use.
+        if self._link is None or self._link.forks != _forks:
+            with _linking:
+                if self._link is None or self._link.forks != _forks:
+                    store = open_store(self.settings.url, self.settings.namespace)
+                    self._link = Link(store, Batcher(store), Watcher(store, self.settings.poll_interval), _forks)
+        return self._link
+
+    @property
+    def store(self) -> Store:
+        return self.link.store
+
+    def close(self) -> None:
+        if self._link and self._link.forks == _forks:
+            self._link.store.close()
+
+    def stamp(self, job: NewJob) -> NewJob:
+        """A prepared job with its id, and its place under the job that is enqueueing it."""
+        if (parent := running.get()) and parent.client is self:
+            return descendant(job, parent.facts.id, parent.facts.tenant)
+        return replace(job, id=str(uuid7()), tenant=job.tenant or DEFAULT)
+
+
+def descendant(job: NewJob, parent_id: str, parent_tenant: str) -> NewJob:
+    return replace(job, id=str(uuid7()), tenant=job.tenant or parent_tenant, parent_id=parent_id)
+
+
+_forks = 0
+_linking = threading.Lock()
+
+
+def _forked() -> None:
+    global _forks, _linking
+    _forks, _linking = _forks + 1, threading.Lock()
+
+
+in_forked_child(_forked)

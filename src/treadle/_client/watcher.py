@@ -1,0 +1,72 @@
+"""Waiting for jobs to end: one thread and one listener, however many callers wait."""
+
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
+
+from treadle._store.protocol import BATCH, Listener, Store
+from treadle._store.records import FINAL, Topic
+from treadle.errors import StoreUnavailable
+
+IDLE_SECONDS = 5.0
+REST = 0.002  # Between looks, so that a busy queue's wake-ups do not keep this process busy too.
+
+
+class Watcher:
+    def __init__(self, store: Store, poll_interval: float) -> None:
+        self._store, self._poll_interval = store, poll_interval
+        self._waiting: dict[Future[None], str] = {}
+        self._lock = threading.Lock()
+        self._serving = False
+
+    @contextmanager
+    def watching(self, job_id: str) -> Iterator[Future[None]]:
+        """A future that is done once the job is final or gone. Read the job after entering, not to miss its end."""
+        future: Future[None] = Future()
+        future.set_running_or_notify_cancel()
+        with self._lock:
+            self._waiting[future] = job_id
+            if not self._serving:
+                threading.Thread(target=self._serve, name="treadle-watcher", daemon=True).start()
+                self._serving = True
+        try:
+            yield future
+        finally:
+            with self._lock:
+                self._waiting.pop(future, None)
+
+    def _serve(self) -> None:
+        try:
+            with closing(self._store.listen({Topic.RESULTS})) as listener:
+                self._watch(listener)
+        except Exception as error:
+            with self._lock:
+                waiting, self._waiting, self._serving = self._waiting, {}, False
+            for future in waiting:
+                future.set_exception(error)
+
+    def _watch(self, listener: Listener) -> None:
+        needed_at = time.monotonic()
+        while True:
+            with self._lock:
+                waiting = list(self._waiting.items())
+                if waiting:
+                    needed_at = time.monotonic()
+                elif time.monotonic() - needed_at > IDLE_SECONDS:
+                    self._serving = False
+                    return
+            with suppress(StoreUnavailable):  # The jobs are safe, and each caller has its own timeout.
+                for start in range(0, len(waiting), BATCH):
+                    self._look(waiting[start : start + BATCH])
+            time.sleep(REST)
+            listener.wait(min(self._poll_interval, IDLE_SECONDS))
+
+    def _look(self, waiting: list[tuple[Future[None], str]]) -> None:
+        states = self._store.states([job_id for _, job_id in waiting])
+        with self._lock:
+            for future, job_id in waiting:
+                if (job_id not in states or states[job_id] in FINAL) and future in self._waiting:
+                    del self._waiting[future]
+                    future.set_result(None)

@@ -1,0 +1,59 @@
+"""The entry point of a child process."""
+
+import io
+import signal
+import sys
+
+import msgspec
+
+from treadle._process.loader import load_app
+from treadle._process.logs import configure_logs
+from treadle._system import in_forked_child, inherit, kill_own_tree
+from treadle._worker.frames import Broken, Marks, frame
+from treadle._worker.runner import Runner
+from treadle.errors import TreadleError
+from treadle.settings import Settings
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Briefing(msgspec.Struct):
+    """What a child needs in order to see the app as its supervisor does."""
+
+    app: str
+    path: list[str]
+    settings: Settings
+    log_level: int
+    log_json: bool
+
+
+def main() -> None:
+    _leave_signals_to_the_supervisor()
+    channel, memory, text = inherit(sys.argv[-2], sys.argv[-1], Marks.SIZE)
+    briefing = msgspec.json.decode(text, type=Briefing)
+    del sys.argv[1:]
+    sys.path[:] = briefing.path
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # What a task printed should not be lost when it is killed.
+    try:
+        client = load_app(briefing.app)._client
+    except TreadleError as error:
+        channel.sendall(frame([Broken(str(error))]))
+        sys.exit(1)
+    client.adopt(briefing.settings)
+    configure_logs(briefing.log_level, briefing.log_json)
+    if not Runner(client, channel, Marks(memory)).run():
+        kill_own_tree()
+    channel.detach()  # Its closing tells the supervisor that this process is over, so it must outlast `atexit`.
+
+
+def _leave_signals_to_the_supervisor() -> None:
+    """systemd signals every process of a service. A handler, unlike ignoring, does not pass to tasks' subprocesses."""
+
+    def restore() -> None:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    in_forked_child(restore)

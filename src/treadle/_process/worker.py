@@ -1,0 +1,53 @@
+"""The entry point of `treadle worker`."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import msgspec
+
+from treadle._process.child import STOP_SIGNALS, Briefing
+from treadle._process.logs import configure_logs
+from treadle._worker.health import serve_health
+from treadle._worker.hosts import ProcessLauncher
+from treadle._worker.options import WorkerOptions
+from treadle._worker.supervisor import Supervisor
+from treadle._worker.threads import post
+from treadle.app import App
+
+# -P keeps the project's own modules, which may have names like `queue`, from standing in for what a child starts with.
+_CHILD = (sys.executable, "-P", "-c", "from treadle._process.child import main; main()", "treadle-child")
+
+
+def run_worker(
+    spec: str,
+    load: Callable[[str], App],
+    options: WorkerOptions,
+    log_level: int,
+    log_json: bool,
+    health: tuple[str, int] | None,
+) -> None:
+    """Work until a signal comes. `load` gives the app here; the children get its settings, and import `spec`."""
+    folder, path = os.getcwd(), [str(Path(entry).resolve()) for entry in sys.path]  # Before the app changes them.
+    client = load(spec)._client
+    configure_logs(log_level, log_json)
+    briefing = msgspec.json.encode(Briefing(spec, path, client.settings, log_level, log_json))
+
+    async def supervise() -> None:
+        supervisor = Supervisor(client, options, ProcessLauncher(_CHILD, folder, briefing))
+        loop = asyncio.get_running_loop()
+        with ExitStack() as stack:
+            for number in STOP_SIGNALS:
+                try:
+                    loop.add_signal_handler(number, supervisor.stop)
+                except NotImplementedError:  # Windows
+                    signal.signal(number, lambda *_: post(loop, supervisor.stop))
+            if health:
+                stack.enter_context(closing(await serve_health(*health, lambda: supervisor.trouble)))
+            await supervisor.run()
+
+    asyncio.run(supervise())

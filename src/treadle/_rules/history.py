@@ -1,0 +1,54 @@
+"""A job's past attempts, as the one opaque value that a store keeps."""
+
+from enum import StrEnum
+
+import msgspec
+
+KEPT = 20
+
+
+class Outcome(StrEnum):
+    """How an attempt ended."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    POSTPONED = "postponed"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    """Stored by position: add fields at the end, with defaults."""
+
+    number: int
+    worker: str
+    started_at: float
+    finished_at: float
+    outcome: Outcome
+    error: str | None = None
+    traceback: str | None = None
+    log: str = ""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[Entry]).decode
+
+
+def read(history: bytes | None) -> list[Entry]:
+    """The attempts, oldest first. A damaged history reads as none, since it must not keep its job from running."""
+    try:
+        return _decode(history) if history else []
+    except ValueError:
+        return []
+
+
+def next_number(history: bytes | None) -> int:
+    return entries[-1].number + 1 if history and (entries := read(history)) else 1
+
+
+def append(history: bytes | None, entry: Entry) -> bytes:
+    """Add an attempt. The first one and the latest ones are kept."""
+    entries = [*read(history), entry]
+    del entries[1 : 1 - KEPT]
+    return _encode(entries)

@@ -1,0 +1,1 @@
+"""The SQLite store: one file, shared by the processes of one host."""

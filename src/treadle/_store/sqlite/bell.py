@@ -1,0 +1,69 @@
+"""Wake-ups between the processes of one host.
+
+Each listener has a named pipe in a folder beside the store, and a writer sends a byte down each after its commit. For
+commits that ring no bell, such as those of another program, a listener also watches SQLite's `data_version`.
+"""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+
+from treadle._store.records import Topic
+from treadle._system import open_fifo, read_fifo, write_fifo
+from treadle.errors import StoreError
+
+WATCH_INTERVAL = 0.05
+_LETTERS = {Topic.JOBS: "j", Topic.RESULTS: "r", Topic.REVOCATIONS: "v"}
+
+
+def ring(folder: Path, topics: Collection[Topic]) -> None:
+    """Never fails: the commit has happened, and this is only a hint."""
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return
+    for name in names:
+        if name.endswith(".bell"):
+            wanted = name.partition("-")[0]
+            if letters := "".join(_LETTERS[topic] for topic in topics if _LETTERS[topic] in wanted):
+                _send(f"{folder}/{name}", letters.encode())
+
+
+def _send(path: str, letters: bytes) -> None:
+    try:
+        write_fifo(path, letters)
+    except OSError as error:
+        if error.errno == errno.ENXIO:  # No reader: the listener died.
+            with suppress(OSError):
+                os.unlink(path)
+
+
+class Bell:
+    def __init__(self, folder: Path, mode: int, topics: Collection[Topic], version: Callable[[], int]) -> None:
+        self._topics = set(topics)
+        self._version, self._seen = version, version()
+        self._path = folder / f"{''.join(_LETTERS[topic] for topic in topics)}-{os.urandom(8).hex()}.bell"
+        self._fd: int | None = None
+        with suppress(OSError):  # Some file systems have no named pipes.
+            self._fd = open_fifo(str(self._path), mode)
+
+    def wait(self, timeout: float) -> set[Topic]:
+        deadline = time.monotonic() + timeout
+        while (left := deadline - time.monotonic()) > 0:
+            if heard := read_fifo(self._fd, min(left, WATCH_INTERVAL)).decode("latin-1"):
+                return {topic for topic in self._topics if _LETTERS[topic] in heard}
+            with suppress(StoreError):
+                if (version := self._version()) != self._seen:
+                    self._seen = version
+                    return set(self._topics)
+        return set()
+
+    def close(self) -> None:
+        if self._fd is not None:
+            with suppress(OSError):
+                self._path.unlink()
+            os.close(self._fd)
+            self._fd = None

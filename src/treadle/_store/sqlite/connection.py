@@ -1,0 +1,69 @@
+"""One connection to the file, and SQLite's errors in Treadle's words."""
+
+import sqlite3
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from treadle.errors import StoreError, StoreUnavailable
+
+OLDEST_SQLITE = (3, 33)
+
+
+class Connection:
+    """Runs statements that are written for the default namespace, in its own."""
+
+    def __init__(self, path: Path, namespace: str, timeout: float) -> None:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise StoreError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with SQLite 3.33 or later.")
+        self.raw = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
+        # One damaged text would otherwise fail the whole statement that reads it.
+        self.raw.text_factory = partial(str, encoding="utf-8", errors="replace")
+        self.localize = cache(lambda sql: sql.replace("treadle_", f"{namespace}_"))
+        self._pragmas: dict[str, object] = {}
+
+    def execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
+        return self.raw.execute(self.localize(sql), parameters)
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.execute(sql, *parameters).fetchall()
+        return rows[0][0] if rows else None
+
+    def pragma(self, name: str, value: object) -> None:
+        if self._pragmas.get(name) != value:
+            self.raw.execute(f"PRAGMA {name} = {value}")
+            self._pragmas[name] = value
+
+
+def locked(path: Path, timeout: float) -> StoreUnavailable:
+    return StoreUnavailable(
+        f"The store at {path} stayed locked for {timeout:g} s. "
+        "End the program that has a transaction open on it, or resume the one that is paused."
+    )
+
+
+def explain(error: sqlite3.Error | OSError, path: Path, timeout: float) -> StoreError:
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED | sqlite3.SQLITE_PROTOCOL:
+            return locked(path, timeout)
+        case sqlite3.SQLITE_NOTADB:
+            return StoreError(f"{path} is not a SQLite database. Point the URL at a store, or at a new file.")
+        case sqlite3.SQLITE_CORRUPT:
+            return StoreError(f"The store at {path} is damaged. Restore a backup, or use `.recover` in sqlite3.")
+        case sqlite3.SQLITE_FULL:
+            return StoreUnavailable(f"The disk that holds {path} is full. Free some space.")
+        case sqlite3.SQLITE_IOERR:
+            return StoreUnavailable(f"Reading or writing {path} failed. Check that its disk is not full or failing.")
+        case sqlite3.SQLITE_CANTOPEN if not path.parent.is_dir():
+            return StoreError(f"The folder {path.parent} does not exist. Create it, or correct the store's URL.")
+        case sqlite3.SQLITE_CANTOPEN if path.is_dir():
+            return StoreError(f"{path} is a folder. Point the URL at a file.")
+        case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
+            return StoreUnavailable(
+                f"The store at {path} is read-only or cannot be opened. "
+                "This user needs to write to both the file and its folder."
+            )
+    if isinstance(error, OSError):
+        return StoreUnavailable(f"The store at {path} cannot be used: {error}. Check its disk and permissions.")
+    return StoreError(f"The store at {path} failed: {error}. Run `treadle doctor`.")

@@ -1,0 +1,208 @@
+"""Transactions on the file: who may write when, what is flushed, and what survives a fork."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from weakref import WeakSet
+
+from treadle._store.formats import check_format
+from treadle._store.records import Topic
+from treadle._store.sqlite import schema
+from treadle._store.sqlite.bell import Bell, ring
+from treadle._store.sqlite.connection import Connection, explain, locked
+from treadle._store.sqlite.turnstile import Turnstile
+from treadle._store.sqlite.url import SqliteUrl
+from treadle._system import around_fork
+
+# Whole milliseconds by SQLite's own clock, which no patch of Python's `time` can move.
+NOW = "round((julianday('now') - 2440587.5) * 86400000) / 1000 + clock_shift"
+
+
+class Transaction:
+    """A connection inside a transaction, the time that it began, and what to ring once it commits."""
+
+    def __init__(self, db: Connection, location: str) -> None:
+        self.execute, self.value = db.execute, db.value
+        self.topics: set[Topic] = set()
+        self.now: float
+        [(self.now, found, oldest)] = db.execute(f"SELECT {NOW}, format, oldest_release FROM treadle_meta")
+        check_format(location, found, len(schema.MIGRATIONS), oldest)
+
+
+class Database:
+    """One connection for writing and one for reading, so that a wait for the write lock delays no read.
+
+    Lock order: `_reading`, `_writing`, the turnstile, SQLite's write lock.
+    """
+
+    def __init__(self, url: SqliteUrl, namespace: str) -> None:
+        self.path, self._timeout, self._namespace = url.path, url.timeout, namespace
+        self.location = str(url.path)
+        self._folder = Path(f"{url.path}-sync")
+        self._reading, self._writing = threading.Lock(), threading.Lock()
+        self._reader: Connection | None = None
+        self._writer: tuple[Connection, Turnstile] | None = None
+        with _registering:
+            _databases.add(self)
+
+    @contextmanager
+    def write(self, *, flush: bool = True) -> Iterator[Transaction]:
+        """Without `flush` a commit survives any process's crash, but a power cut may undo it."""
+        with self._exclusive(flush) as db:
+            transaction = Transaction(db, self.location)
+            yield transaction
+        if transaction.topics:
+            ring(self._folder, transaction.topics)
+
+    @contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with self._reading:
+            try:
+                db = self._reader or self._open_reader()
+                with db.raw:
+                    db.execute("BEGIN")
+                    yield Transaction(db, self.location)
+            except sqlite3.Error as error:
+                raise explain(error, self.path, self._timeout) from error
+
+    def migrate(self) -> tuple[int, int]:
+        with self._exclusive(flush=True, create=False) as db:
+            formats = schema.upgrade(db)
+            Transaction(db, self.location)
+        return formats
+
+    def listen(self, topics: Collection[Topic]) -> Bell:
+        with self.read():
+            mode = self.path.stat().st_mode & 0o666
+        with suppress(OSError):
+            self._make_folder()
+        return Bell(self._folder, mode, topics, self._data_version)
+
+    def close(self) -> None:
+        self._suspend()
+        self._resume()
+
+    def connect(self) -> Connection:
+        return Connection(self.path, self._namespace, self._timeout)
+
+    @contextmanager
+    def _exclusive(self, flush: bool, create: bool = True) -> Iterator[Connection]:
+        deadline = time.monotonic() + self._timeout
+        if not self._writing.acquire(timeout=self._timeout):
+            raise locked(self.path, self._timeout)
+        try:
+            opening = self._writer is None
+            db, turnstile = self._writer or self._open_writer(deadline)
+            if not turnstile.enter(deadline):
+                raise locked(self.path, self._timeout)
+            try:
+                db.pragma("synchronous", "FULL" if flush or opening else "NORMAL")
+                db.pragma("busy_timeout", int(max(0, round(deadline - time.monotonic(), 1)) * 1000))
+                with db.raw:
+                    db.execute("BEGIN IMMEDIATE")
+                    if opening and create and not schema.stored_format(db):
+                        schema.upgrade(db)
+                    yield db
+            finally:
+                turnstile.leave()
+        except BaseException as error:
+            if opening:  # The tables may have been rolled back, so the next writer has to look again.
+                self._close_writer()
+            if isinstance(error, sqlite3.Error | OSError):
+                raise explain(error, self.path, self._timeout) from error
+            raise
+        finally:
+            self._writing.release()
+
+    def _open_writer(self, deadline: float) -> tuple[Connection, Turnstile]:
+        db = self.connect()
+        try:
+            _switch_to_wal(db, deadline)  # First, so that nothing is created beside a file that is no database.
+            db.pragma("fullfsync", "ON")  # On macOS a plain fsync leaves data in the drive's cache.
+            db.pragma("journal_size_limit", 64 * 2**20)
+            self._make_folder()
+            self._writer = db, Turnstile(self._folder)
+        except BaseException:
+            db.raw.close()
+            raise
+        return self._writer
+
+    def _make_folder(self) -> None:
+        with suppress(FileExistsError):
+            self._folder.mkdir()
+            self._folder.chmod(self.path.parent.stat().st_mode & 0o7777)  # For all who may use the store.
+
+    def _open_reader(self) -> Connection:
+        db = self.connect()
+        try:
+            if not schema.stored_format(db):
+                with self._exclusive(flush=True) as writer:
+                    schema.upgrade(writer)
+        except BaseException:
+            db.raw.close()
+            raise
+        self._reader = db
+        return db
+
+    def _data_version(self) -> int:
+        with self._reading:
+            try:
+                return int((self._reader or self._open_reader()).value("PRAGMA data_version"))
+            except sqlite3.Error as error:
+                raise explain(error, self.path, self._timeout) from error
+
+    def _close_writer(self) -> None:
+        if self._writer:
+            (db, turnstile), self._writer = self._writer, None
+            db.raw.close()
+            turnstile.close()
+
+    def _suspend(self) -> None:
+        self._reading.acquire()
+        self._writing.acquire()
+        if self._reader:
+            self._reader.raw.close()
+            self._reader = None
+        self._close_writer()
+
+    def _resume(self) -> None:
+        self._writing.release()
+        self._reading.release()
+
+
+def _switch_to_wal(db: Connection, deadline: float) -> None:
+    while True:
+        try:
+            db.pragma("journal_mode", "WAL")
+            return
+        except sqlite3.OperationalError as error:  # This switch ignores the busy timeout.
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+# No connection may be open across a fork. SQLite remembers, per process, which file locks it holds, and a child
+# inherits that memory without the locks. Even its new connections would then go unseen by the parent, which deletes
+# the write-ahead log when it believes that it is the last to leave.
+_databases: WeakSet[Database] = WeakSet()
+_suspended: list[Database] = []
+_registering = threading.Lock()
+
+
+def _before_fork() -> None:
+    _registering.acquire()
+    for database in _databases:
+        database._suspend()
+        _suspended.append(database)
+
+
+def _after_fork() -> None:
+    while _suspended:
+        _suspended.pop()._resume()
+    _registering.release()
+
+
+around_fork(_before_fork, _after_fork)

@@ -1,0 +1,76 @@
+"""What can go wrong with a SQLite store."""
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from treadle._store.records import Finding
+from treadle._store.sqlite import schema
+from treadle._store.sqlite.connection import explain
+from treadle._store.sqlite.database import Database, Transaction
+from treadle.errors import StoreError
+
+LOW_DISK = 100 * 2**20
+LARGE_LOG = 256 * 2**20
+_CREATE = "Check the URL, or create it with `treadle migrate`."
+_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "9p", "fuse.sshfs", "ceph", "fuse.glusterfs")
+
+
+def diagnose(database: Database) -> Iterator[Finding]:
+    yield _version()
+    if not database.path.exists():
+        yield Finding("warning", f"There is no store at {database.path}. {_CREATE}", blocking=True)
+        return
+    try:
+        yield from _contents(database)
+    except sqlite3.Error as error:
+        yield Finding("error", str(explain(error, database.path, 0)), blocking=True)
+    except StoreError as error:
+        yield Finding("error", str(error), blocking=True)
+    yield from _disk(database.path)
+
+
+def _version() -> Finding:
+    version = sqlite3.sqlite_version_info
+    if version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45):
+        return Finding("ok", f"SQLite {sqlite3.sqlite_version}")
+    return Finding(
+        "warning",
+        f"SQLite {sqlite3.sqlite_version} can, very rarely, damage a file that two connections write and checkpoint "
+        "at once. Treadle's writers take turns; if other programs write to this file too, use SQLite 3.51.3 or later.",
+    )
+
+
+def _contents(database: Database) -> Iterator[Finding]:
+    db = database.connect()
+    with closing(db.raw):
+        if not (found := schema.stored_format(db)):
+            yield Finding("warning", f"{database.path} has no store in this namespace. {_CREATE}", blocking=True)
+            return
+        Transaction(db, database.location)
+        if (verdict := db.value("PRAGMA quick_check(1)")) != "ok":
+            raise StoreError(f"{database.path} is damaged ({verdict}). Restore a backup, or use `.recover` in sqlite3.")
+    yield Finding("ok", f"The store at {database.path} is sound, in format {found}")
+    with database.write(flush=False) as tx:
+        tx.execute("DELETE FROM treadle_paused WHERE 0")
+    yield Finding("ok", "It can be written")
+
+
+def _disk(path: Path) -> Iterator[Finding]:
+    if (free := shutil.disk_usage(path).free) < LOW_DISK:
+        yield Finding("warning", f"Its disk has only {free // 2**20} MB free. Free some space, or shorten retention.")
+    if (log := Path(f"{path}-wal")).exists() and (size := log.stat().st_size) > LARGE_LOG:
+        yield Finding("warning", f"Its log has grown to {size // 2**20} MB. End the program that keeps a read open.")
+    if (kind := _file_system(path)) in _NETWORK_FILE_SYSTEMS:
+        yield Finding("error", f"It is on a network file system ({kind}), where locks fail. Move it to a local disk.")
+
+
+def _file_system(path: Path) -> str | None:
+    if not os.path.exists("/proc/mounts"):
+        return None
+    mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text(errors="replace").splitlines()]
+    kinds = {point: kind for point, kind in mounts if path.is_relative_to(point)}
+    return kinds.get(max(kinds, key=len, default=""))

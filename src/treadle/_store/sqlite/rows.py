@@ -1,0 +1,38 @@
+"""From rows to records."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from treadle._store.records import Claimed, JobRecord
+
+log = logging.getLogger("treadle.store")
+
+_OPAQUE = {"payload", "meta", "history", "result", "progress", "log"}
+
+
+def _columns(record: type[msgspec.Struct]) -> str:
+    # The cast is for values that someone has edited by hand, and so turned into text.
+    columns = (f"CAST({field} AS BLOB)" if field in _OPAQUE else field for field in record.__struct_fields__)
+    return ", ".join("group_name" if column == "group" else column for column in columns)
+
+
+CLAIMED = _columns(Claimed)
+RECORD = _columns(JobRecord)
+
+
+def as_list(values: Iterable[object]) -> str:
+    """One parameter for `IN (SELECT value FROM json_each(?))`, so that a statement's text never depends on a count."""
+    return msgspec.json.encode(list(values)).decode()
+
+
+def records(rows: Iterable[tuple[Any, ...]]) -> list[JobRecord]:
+    found = []
+    for row in rows:
+        try:
+            found.append(msgspec.convert(row, JobRecord, strict=False))
+        except msgspec.ValidationError as error:
+            log.error("Job %r is damaged in the store and is left out (%s). Mend its row or delete it.", row[0], error)
+    return found

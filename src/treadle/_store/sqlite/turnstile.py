@@ -1,0 +1,42 @@
+"""Writers take turns.
+
+SQLite's busy handler sleeps and retries, so a writer that comes straight back keeps the lock for seconds. Here a
+writer passes a gate before it takes the lock, and holds the gate while it waits: the last holder cannot come back in
+before the one who is waiting.
+"""
+
+import os
+import time
+from pathlib import Path
+
+from treadle._system import try_lock, unlock
+
+
+class Turnstile:
+    def __init__(self, folder: Path) -> None:
+        self._gate, self._lock = (os.open(folder / name, os.O_RDONLY | os.O_CREAT, 0o666) for name in ("gate", "lock"))
+
+    def enter(self, deadline: float) -> bool:
+        if not _take(self._gate, deadline, pause=0.001):
+            return False
+        try:
+            return _take(self._lock, deadline, pause=0.0001)
+        finally:
+            unlock(self._gate)
+
+    def leave(self) -> None:
+        unlock(self._lock)
+
+    def close(self) -> None:
+        os.close(self._gate)
+        os.close(self._lock)
+
+
+def _take(fd: int, deadline: float, pause: float) -> bool:
+    # A blocking flock has no time limit, and its holder may be a paused process.
+    began = time.monotonic()
+    while not try_lock(fd):
+        if (now := time.monotonic()) >= deadline:
+            return False
+        time.sleep(max(pause, (now - began - 0.5) / 100))
+    return True

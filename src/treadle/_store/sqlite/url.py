@@ -1,0 +1,37 @@
+"""`sqlite:///relative.db`, `sqlite:////absolute.db`, and `?timeout=`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import parse_qsl, quote, unquote
+
+from treadle import _checks
+from treadle.errors import InvalidOption
+
+
+@dataclass(frozen=True)
+class SqliteUrl:
+    path: Path
+    timeout: float = 10.0  # The longest that a write waits for its turn.
+
+    @classmethod
+    def parse(cls, option: str, rest: str, folder: Path | None = None) -> Self:
+        """Read what follows `sqlite://`. A relative path starts from `folder`, or else the current one."""
+        location, _, query = rest.partition("?")
+        name = unquote(location.removeprefix("/"))
+        if name in ("", ":memory:"):
+            raise InvalidOption(f"{option} must name a file, for workers to share: write sqlite:///jobs.db.")
+        if not location.startswith("/") or "\0" in name:
+            raise InvalidOption(
+                f"{option} needs three slashes before a relative path, as in sqlite:///jobs.db, "
+                "or four before an absolute one."
+            )
+        given = dict(parse_qsl(query, keep_blank_values=True))
+        # Links are resolved so that every process finds the same lock files.
+        path = Path(os.path.realpath(Path(folder or "", os.path.expanduser(name))))
+        return cls(path, **_checks.options("A SQLite URL", given, {"timeout": _checks.parse_duration}))
+
+    def __str__(self) -> str:
+        query = "" if self.timeout == SqliteUrl.timeout else f"?timeout={self.timeout:f}"
+        return f"sqlite:///{quote(self.path.as_posix(), safe='/: ')}{query}"

@@ -1,0 +1,194 @@
+"""One attempt inside a child: calling the task, and turning whatever it does into an `Ending`."""
+
+import asyncio
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from treadle._client.client import Client
+from treadle._registry import Definition
+from treadle._rules.attempts import Ending
+from treadle._rules.history import Outcome
+from treadle._store.records import JSON
+from treadle._text import shorten, storable
+from treadle._worker.frames import Assignment, Finished, Lent, Progressed
+from treadle._worker.reporter import Reporter
+from treadle.context import running
+from treadle.errors import GiveUp, InvalidJob, RetryLater
+
+MAX_ERROR = 2_000
+MAX_TRACEBACK = 8_000
+MAX_LOG = 4_000
+
+
+class Attempt:
+    # Defaults stand on the class, since most attempts change none of them.
+    stopping: Outcome | None = None
+    coroutine: "asyncio.Task[None] | None" = None
+    _progress: tuple[float, float | None, str] | None = None
+    _log = ""
+    _has_news = False
+    _waits = 0
+    _over = False
+    _lending = threading.RLock()
+
+    def __init__(self, job: Assignment, client: Client, reporter: Reporter, lend: Callable[[int], None]) -> None:
+        self.job, self.facts, self.client = job, job.facts, client
+        self._reporter, self._lend = reporter, lend
+
+    def run(self, task: Definition) -> None:
+        """Call this in a context of its own, as also `arun`."""
+        started = time.monotonic()
+        if isinstance(call := self._begin(task), Ending):
+            return self._finish(started, call)
+        try:
+            value = task.function(*call[0], **call[1])
+        except BaseException as error:
+            return self._finish(started, _raised(task, error))
+        self._finish(started, self._returned(task, value))
+
+    async def arun(self, task: Definition) -> None:
+        started = time.monotonic()
+        self.coroutine = asyncio.current_task()
+        if isinstance(call := self._begin(task), Ending):
+            return self._finish(started, call)
+        try:
+            value = await task.function(*call[0], **call[1])
+        except BaseException as error:
+            return self._finish(started, _raised(task, error))
+        self._finish(started, self._returned(task, value))
+
+    def stop(self, outcome: Outcome) -> None:
+        # `arun` sets `coroutine` and then reads `stopping`, so one of the two sees the other.
+        self.stopping = self.stopping or outcome
+        if coroutine := self.coroutine:
+            coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
+
+    def abandon(self) -> None:
+        self._count_wait(+1)
+
+    def report_progress(self, progress: tuple[float, float | None, str]) -> None:
+        self._progress = progress
+        self._announce()
+
+    def append_log(self, line: str) -> None:
+        self._log = f"{self._log}{line}\n"[-MAX_LOG:]
+        self._announce()
+
+    @contextmanager
+    def lend_slot(self) -> Iterator[None]:
+        self._count_wait(+1)
+        try:
+            yield
+        finally:
+            self._count_wait(-1)
+
+    def _count_wait(self, change: int) -> None:
+        """A job has one slot to lend, however many results it waits for at once."""
+        with self._lending:
+            was_lent = self._waits > 0
+            self._waits += 0 if self._over else change
+            if was_lent != (self._waits > 0):
+                self._reporter.send(Lent(self.job.ticket, not was_lent))
+                self._lend(-1 if was_lent else +1)
+
+    def _begin(self, task: Definition) -> tuple[list[Any], dict[str, Any]] | Ending:
+        running.set(self)
+        if self.stopping:
+            return Ending(self.stopping)
+        try:
+            if self.job.format != JSON:
+                raise InvalidJob(
+                    f"The arguments are in the format {self.job.format!r}. Upgrade Treadle on this worker."
+                )
+            return task.signature.decode(self.job.payload)
+        except Exception as error:
+            return Ending(Outcome.FAILED, error=describe(error), retryable=False)
+
+    def _returned(self, task: Definition, value: object) -> Ending:
+        try:
+            result = task.signature.encode_result(value)
+            if len(result) > (limit := self.client.settings.max_payload):
+                raise InvalidJob(
+                    f"{task.name}: the result is {len(result):,} bytes of JSON, and max_payload is {limit:,}. "
+                    "Return a path or an id instead, or raise TREADLE_MAX_PAYLOAD."
+                )
+        except BaseException as error:  # The work is done, and another attempt would only do it twice.
+            return Ending(Outcome.FAILED, error=describe(error), retryable=False)
+        return Ending(Outcome.COMPLETED, result)
+
+    def _finish(self, started: float, ending: Ending) -> None:
+        if self.stopping:
+            ending = Ending(self.stopping, traceback=ending.traceback)
+        if self._progress or self._log:
+            ending.progress, ending.log = self._encoded_progress(), self._log
+        self._over = True
+        if self._waits:  # It was abandoned, or has left a thread or coroutine waiting.
+            with self._lending:
+                self._lend(-1 if self._waits else 0)
+                self._waits = 0
+        self._reporter.send(Finished(self.job.ticket, started, time.monotonic(), ending))
+
+    def _announce(self) -> None:
+        if not self._has_news and not self._over:
+            self._has_news = True
+            self._reporter.send_throttled(self._news)
+
+    def _news(self) -> Progressed:
+        self._has_news = False
+        return Progressed(self.job.ticket, self._encoded_progress(), self._log)
+
+    def _encoded_progress(self) -> bytes | None:
+        return msgspec.json.encode(self._progress) if self._progress else None
+
+
+def _raised(task: Definition, error: BaseException) -> Ending:
+    if isinstance(error, RetryLater):
+        return Ending(Outcome.POSTPONED, delay=getattr(error, "delay", 0.0))
+    retryable = isinstance(error, task.retry_on) and not isinstance(error, GiveUp)
+    return Ending(Outcome.FAILED, error=describe(error), traceback=trace(error), retryable=retryable)
+
+
+def describe(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except BaseException:
+        message = "(its message cannot be printed)"
+    return storable(shorten(f"{type(error).__name__}: {message}".removesuffix(": "), MAX_ERROR))
+
+
+def trace(error: BaseException) -> str:
+    """The traceback, from below the frame that caught the error."""
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    try:
+        lines = traceback.format_exception(type(error), error, frames)
+    except BaseException:
+        lines = [*traceback.format_tb(frames), describe(error)]
+    return storable(shorten("".join(lines), MAX_TRACEBACK))
+
+
+@cache
+def capture_logs() -> None:
+    """Keep what each task logs with its attempt.
+
+    A handler on the root logger would turn the app's own `basicConfig` into a no-op, and go with its `dictConfig`.
+    """
+    make_record = logging.getLogRecordFactory()
+    formatter = logging.Formatter("%(levelname)s %(name)s: %(message)s")
+
+    def make_and_keep(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if isinstance(attempt := running.get(), Attempt) and record.name is not None:
+            with suppress(Exception):  # The app's own handlers report a record that cannot be formatted.
+                attempt.append_log(storable(formatter.format(record)[-MAX_LOG:]))
+            record.exc_text = None  # Or their formatters would reuse ours.
+        return record
+
+    logging.setLogRecordFactory(make_and_keep)

@@ -1,0 +1,255 @@
+"""One child, as its supervisor sees it: the jobs that it was sent, their deadlines, and what its end means for them."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from treadle._rules.attempts import Blame, Ending
+from treadle._rules.history import Outcome
+from treadle._worker import frames
+from treadle._worker.flight import Flight
+from treadle._worker.frames import Assignment, Deframer, Finished, Order, Report
+from treadle._worker.hosts import Launcher
+from treadle._worker.ledger import Ledger
+from treadle._worker.lookahead import Lookahead
+from treadle._worker.threads import CallThread
+from treadle.context import Facts
+
+TICK = 0.02  # How often to look for the marks of jobs that have not been seen to start.
+STOP_SECONDS = 3.0  # How long a cancelled coroutine has to unwind, and a child to exit while jobs still run in it.
+QUIT_SECONDS = 10.0  # How long an idle child has for its shutdown hooks.
+
+
+class Child(asyncio.Protocol):
+    def __init__(
+        self,
+        launcher: Launcher,
+        solo: bool,
+        room: float,
+        ledger: Ledger,
+        lookahead: Lookahead,
+        changed: Callable[[], None],
+    ) -> None:
+        self.solo = solo
+        self.room = room  # How many more jobs it may be sent.
+        self.tasks: set[str] | None = None  # Known once it is ready.
+        self.broken: str | None = None
+        self.vetted = False
+        self.leaving = False
+        self.stalled = False  # It has let a job with a slot wait, and not spoken since.
+        self.active_at = time.monotonic()
+        self.flights: dict[int, Flight] = {}
+        self._unseen: dict[int, Flight] = {}
+        self._slots = self._lent = self._tickets = 0
+        self._launcher, self._ledger, self._lookahead, self._changed = launcher, ledger, lookahead, changed
+        self._loop = asyncio.get_running_loop()
+        self._deframer = Deframer[Report](Report)
+        self._transport: asyncio.Transport | None = None
+        self._closed: asyncio.Future[None] = self._loop.create_future()
+        self._ticker: asyncio.TimerHandle | None = None
+        self._channel, theirs = socket.socketpair()
+        self._host = launcher.launch(theirs)
+
+    @property
+    def booting(self) -> bool:
+        return self.tasks is None and not self.leaving
+
+    @property
+    def available(self) -> bool:
+        return self.tasks is not None and not self.leaving and not self.stalled and self.room > 0
+
+    @property
+    def busy(self) -> int:
+        """The slots that it may be using. Only `assign` and the end of a loan can raise this."""
+        return min(len(self.flights) - self._lent, self._slots)
+
+    @property
+    def queued(self) -> int:
+        """The jobs that wait in it for a slot."""
+        return len(self.flights) - self._lent - self.busy
+
+    async def live(self) -> str:
+        """Serve the child until it ends, account for the jobs that it leaves, and say how it ended."""
+        waiter = CallThread("treadle-child")
+        ended = waiter.call(self._host.wait)
+        waiter.close()
+        self._transport, _ = await self._loop.create_connection(lambda: self, sock=self._channel)
+        try:
+            signs: list[asyncio.Future[Any]] = [ended, self._closed]
+            await asyncio.wait(signs, return_when=asyncio.FIRST_COMPLETED)
+            self.kill()
+            how = await ended
+            # Its last reports can still be read. No more follow, even if a process that it forked holds the channel.
+            with suppress(OSError):
+                self._channel.shutdown(socket.SHUT_RD)
+            await self._closed
+        finally:
+            self.kill()
+            self._transport.abort()
+        self._account(how)
+        return how
+
+    def assign(self, slots: int, flights: Sequence[Flight]) -> None:
+        jobs = []
+        for ticket, flight in enumerate(flights, self._tickets + 1):
+            self.flights[ticket] = self._unseen[ticket] = flight
+            job = flight.job
+            facts = Facts(job.id, job.task, flight.attempt, job.tenant, job.meta, job.run_at)
+            jobs.append(Assignment(ticket, flight.start_by, facts, job.format, job.payload))
+        self._tickets += len(jobs)
+        self.room -= len(jobs)
+        self._slots = slots
+        self._send(frames.Assign(slots, jobs))
+        self._tick_soon()
+
+    def stop(self, ticket: int, outcome: Outcome) -> None:
+        """End an attempt: by asking, and by force where there is one."""
+        flight = self.flights[ticket]
+        if flight.stopping:
+            return
+        flight.stopping = outcome
+        self._send(frames.Stop(ticket, outcome))
+        if flight.task.is_async:
+            self._set_timer(flight, STOP_SECONDS, self._force, ticket)
+        elif self.solo or outcome is Outcome.TIMED_OUT:
+            self._force(ticket)
+
+    def recall(self) -> None:
+        if self._unseen:
+            self._send(frames.Recall())
+
+    def quit(self) -> None:
+        if self.leaving:
+            return
+        if self.booting or (self.solo and any(not flight.task.is_async for flight in self.flights.values())):
+            self.kill()
+        for flight in self.flights.values():
+            flight.stopping = flight.stopping or Outcome.INTERRUPTED
+        self.leaving = True
+        self._send(frames.Quit())
+        deadline = self._loop.call_later(STOP_SECONDS if self.flights else QUIT_SECONDS, self.kill)
+        self._closed.add_done_callback(lambda _: deadline.cancel())
+
+    def kill(self) -> None:
+        self.leaving = True
+        self._host.kill()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self._transport = transport
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self._closed.done():
+            self._closed.set_result(None)
+
+    def data_received(self, data: bytes) -> None:
+        self.stalled, self.active_at = False, time.monotonic()
+        for report in self._deframer.feed(data):
+            if type(report) is Finished:
+                self._finish(report.ticket, report.started, report.ended, report.ending)
+            else:
+                self._hear(report)
+        self._changed()
+
+    def _hear(self, report: Report) -> None:
+        match report:
+            case frames.Ready():
+                self.tasks = set(report.tasks)
+            case frames.Broken():
+                self.broken = report.error
+            case frames.Skipped():
+                self._hand_back(report.ticket)
+            case frames.Progressed() if flight := self.flights.get(report.ticket):
+                flight.log = report.log
+                self._ledger.note(flight, flight.started or time.monotonic(), report.progress)
+            case frames.Lent() if flight := self.flights.get(report.ticket):
+                if not report.lent:  # It takes its slot back at once, even if that is one too many for a while.
+                    self._slots = self.busy + 1
+                self._lent += report.lent - flight.lent
+                flight.lent = report.lent
+
+    def _finish(self, ticket: int, started: float, ended: float, ending: Ending) -> None:
+        if (flight := self._land(ticket)) is None:
+            return
+        if flight.stopping and ending.outcome is flight.stopping:
+            ending.error = ending.error or _why_stopped(flight)
+            ending.retryable = issubclass(TimeoutError, flight.task.retry_on)
+        if not self.solo:
+            self._lookahead.observe(flight.job.task, ended - started)
+        self._ledger.settle(flight, started, ended, ending)
+
+    def _hand_back(self, ticket: int) -> None:
+        if flight := self._land(ticket):
+            self._ledger.release(flight.job.id, flight.token)
+
+    def _land(self, ticket: int) -> Flight | None:
+        """Forget a job. None if that has happened, and the child's word about it comes late."""
+        if flight := self.flights.pop(ticket, None):
+            self._unseen.pop(ticket, None)
+            self._lent -= flight.lent
+            if flight.timer:
+                flight.timer.cancel()
+        return flight
+
+    def _cut_off(self, ticket: int, ending: Ending) -> None:
+        flight, now = self.flights[ticket], time.monotonic()
+        ending.log = flight.log
+        self._finish(ticket, flight.started or now, now, ending)
+
+    def _force(self, ticket: int) -> None:
+        if self._launcher.isolates:
+            self.kill()
+        elif outcome := self.flights[ticket].stopping:
+            self._send(frames.Stop(ticket, outcome, abandon=True))
+            self._cut_off(ticket, Ending(outcome))
+
+    def _account(self, how: str) -> None:
+        for ticket, flight in list(self.flights.items()):
+            if flight.started is None and not self._host.marks.is_marked(ticket):
+                self._hand_back(ticket)
+            elif flight.stopping:
+                self._cut_off(ticket, Ending(flight.stopping))
+            else:
+                blame = Blame.SOLE if self.solo else Blame.SHARED
+                self._cut_off(ticket, Ending(Outcome.INTERRUPTED, error=f"its process {how}", blame=blame))
+
+    def _tick_soon(self) -> None:
+        if self._unseen and not self._ticker:
+            self._ticker = self._loop.call_later(TICK, self._tick)
+
+    def _tick(self) -> None:
+        self._ticker, now = None, time.monotonic()
+        for ticket, flight in list(self._unseen.items()):
+            if flight.started is not None:  # A tick later and still not done: worth a write.
+                del self._unseen[ticket]
+                if flight.held:
+                    self._ledger.note(flight, flight.started)
+            elif self._host.marks.is_marked(ticket):
+                flight.started = now
+                if flight.timeout and not flight.stopping:
+                    self._set_timer(flight, flight.timeout, self._time_out, ticket)
+            elif now > flight.start_by + TICK / 2:
+                self.stalled |= not flight.held and not self.queued
+                self._hand_back(ticket)
+        self._tick_soon()
+
+    def _time_out(self, ticket: int) -> None:
+        self.stop(ticket, Outcome.TIMED_OUT)
+
+    def _set_timer(self, flight: Flight, seconds: float, callback: Callable[[int], None], ticket: int) -> None:
+        if flight.timer:
+            flight.timer.cancel()
+        flight.timer = self._loop.call_later(seconds, callback, ticket)
+
+    def _send(self, order: Order) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.write(frames.frame([order]))
+
+
+def _why_stopped(flight: Flight) -> str | None:
+    if flight.stopping is Outcome.TIMED_OUT:
+        return f"TimeoutError: it ran longer than its timeout of {flight.timeout:g} s"
+    return "its worker was stopped" if flight.stopping is Outcome.INTERRUPTED else None

@@ -1,0 +1,227 @@
+"""A worker's children: how many there are, and which runs what."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from treadle._registry import Registry
+from treadle._rules.attempts import is_suspect
+from treadle._rules.history import Outcome
+from treadle._store.protocol import BATCH
+from treadle._worker.child import Child
+from treadle._worker.dealing import Share, deal
+from treadle._worker.flight import Flight
+from treadle._worker.hosts import Launcher
+from treadle._worker.ledger import Ledger
+from treadle._worker.lookahead import HOLD_SECONDS, SLOW, Lookahead
+from treadle._worker.options import WorkerOptions
+from treadle.errors import WorkerError
+
+log = logging.getLogger("treadle.worker")
+
+MAX_SOLO = 64
+IDLE_SECONDS = 30.0
+START_SECONDS = 1.0  # A job with a slot is handed back if its child has not started it by then.
+MAX_FAILED_STARTS = 5
+
+
+class Crew:
+    def __init__(
+        self,
+        launcher: Launcher,
+        options: WorkerOptions,
+        registry: Registry,
+        ledger: Ledger,
+        changed: Callable[[], None],
+        failed: Callable[[BaseException], None],
+    ) -> None:
+        self._launcher, self._options, self._registry, self._ledger = launcher, options, registry, ledger
+        self._changed, self._failed = changed, failed
+        self.lookahead = Lookahead()
+        self._max_shared = min(options.processes, options.concurrency) if launcher.isolates else 1
+        self._children: dict[Child, asyncio.Task[None]] = {}
+        self._awaiting_solo: deque[Flight] = deque()
+        self._failed_starts = 0
+        self._able_at = time.monotonic()
+        self._was_ready = self._closing = False
+
+    @property
+    def has_slot(self) -> bool:
+        return self._slots() > 0
+
+    @property
+    def outage(self) -> float:
+        """For how long no child has been able to run anything."""
+        if self._closing or self._shared() or not self.idle:
+            return 0.0
+        return time.monotonic() - self._able_at
+
+    @property
+    def booting(self) -> bool:
+        return any(child.booting for child in self._children)
+
+    @property
+    def idle(self) -> bool:
+        return not self._awaiting_solo and not any(child.flights for child in self._children)
+
+    def start(self, backlog: int) -> None:
+        """Start as many shared children as the backlog can use, so that its first jobs are spread too."""
+        for _ in range(max(1, min(backlog, self._max_shared))):
+            self._spawn(solo=False)
+
+    def capacity(self) -> tuple[int, int]:
+        """How many jobs to claim for free slots, and how many more to hold."""
+        slots, shared = self._slots(), self._shared()
+        room = sum(child.room for child in shared)
+        turning = slots + sum(child.busy - self._tied_up(child) for child in shared)
+        ahead = self.lookahead.depth(turning) - sum(child.queued for child in shared)
+        return slots, int(max(0, min(ahead, room - slots, BATCH - slots)))
+
+    def dispatch(self, flights: list[Flight]) -> None:
+        """Place newly claimed jobs, and give the slots that are still free to jobs that were held."""
+        now, together = time.monotonic(), []
+        for flight in flights:
+            job = flight.job
+            flight.start_by = math.inf if job.expires_at is None else job.expires_at - flight.epoch
+            if not self._launcher.isolates or not (flight.task.runs_alone(job.timeout) or is_suspect(job)):
+                flight.start_by = min(flight.start_by, now + (HOLD_SECONDS if flight.held else START_SECONDS))
+                together.append(flight)
+            elif self._closing or self._alone() >= MAX_SOLO:
+                self._release(flight)
+            else:
+                self._awaiting_solo.append(flight)
+        self._share_out(together)
+        self._tend()
+
+    def flights(self) -> Iterator[Flight]:
+        yield from self._awaiting_solo
+        for child in self._children:
+            yield from child.flights.values()
+
+    def revoke(self, lost: Callable[[Flight], bool]) -> None:
+        for flight in [*filter(lost, self._awaiting_solo)]:
+            self._awaiting_solo.remove(flight)
+            self._release(flight)
+        for child in self._children:
+            for ticket in [ticket for ticket, flight in child.flights.items() if lost(flight)]:
+                child.stop(ticket, Outcome.CANCELLED)
+
+    def retire_idle(self) -> None:
+        if (keeper := next(iter(self._shared()), None)) or not self.idle:
+            self._able_at = time.monotonic()
+        for child in self._children:
+            idle = not child.flights and not child.booting and time.monotonic() - child.active_at > IDLE_SECONDS
+            if idle and child is not keeper:
+                child.quit()
+
+    def wind_down(self) -> None:
+        """Hand back every job that has not started."""
+        self._closing = True
+        while self._awaiting_solo:
+            self._release(self._awaiting_solo.popleft())
+        for child in self._children:
+            child.recall()
+
+    async def dismiss(self) -> None:
+        """Interrupt what still runs, and wait until every child has ended."""
+        for child in self._children:
+            child.quit()
+        if self._children:
+            await asyncio.wait(self._children.values())
+
+    def _share_out(self, flights: list[Flight]) -> None:
+        children = self._shared()
+        shares = [Share[Flight](child.busy, child.busy + child.queued, child.room) for child in children]
+        for flight in deal(flights, shares, self._free()):
+            self._release(flight)
+        for child, share in zip(children, shares, strict=True):
+            if share.dealt or share.slots != child.busy:
+                child.assign(share.slots, share.dealt)
+
+    def _tend(self) -> None:
+        """Bring the number of children in line with the work."""
+        if self._closing:
+            return
+        for child in self._children:
+            if child.solo and child.available and not child.flights and self._awaiting_solo:
+                child.assign(1, [self._awaiting_solo.popleft()])
+            elif child.room <= 0 and not child.flights:
+                child.quit()
+        staying = [child for child in self._children if not child.leaving and child.room > 0]
+        shared = [child for child in staying if not child.solo]
+        crowded = all(child.stalled or child.busy > 1 for child in shared)
+        if crowded and len(shared) < self._max_shared:
+            self._spawn(solo=False)
+        # Starting is CPU-bound, and meanwhile a solo child may come free.
+        booting = sum(child.solo and child.booting for child in staying)
+        for _ in range(min(len(self._awaiting_solo), self._options.processes) - booting):
+            self._spawn(solo=True)
+
+    def _spawn(self, solo: bool) -> None:
+        def changed() -> None:
+            self._check_tasks(child)
+            self._tend()
+            self._changed()
+
+        room = self._options.max_jobs_per_process or math.inf
+        try:
+            child = Child(self._launcher, solo, room, self._ledger, self.lookahead, changed)
+        except OSError as error:
+            return self._fail(f"No process could be started ({error}). Lower --concurrency, or raise the limits.")
+        self._children[child] = asyncio.create_task(self._mind(child))
+
+    async def _mind(self, child: Child) -> None:
+        try:
+            how = await child.live()
+        except Exception as error:
+            return self._failed(error)
+        finally:
+            del self._children[child]
+        if child.tasks is None and not self._closing:
+            self._failed_starts += 1
+            why = child.broken or f"A process {how} while it was starting. Look at what the app does on import."
+            if self._failed_starts >= MAX_FAILED_STARTS or (child.broken and not self._was_ready):
+                return self._fail(why)
+            log.error("%s", why)
+        self._tend()
+        self._changed()
+
+    def _check_tasks(self, child: Child) -> None:
+        if child.tasks is None or child.vetted:
+            return
+        child.vetted, self._was_ready, self._failed_starts = True, True, 0
+        if self._launcher.isolates and (missing := self._registry.tasks.keys() - child.tasks):
+            child.quit()
+            self._fail(f"A new process lacks the task {min(missing)}, so the code has changed. Restart the worker.")
+
+    def _fail(self, why: str) -> None:
+        self.wind_down()
+        self._failed(WorkerError(why))
+
+    def _shared(self) -> list[Child]:
+        """The shared children that can be sent jobs."""
+        return [] if self._closing else [child for child in self._children if child.available and not child.solo]
+
+    def _slots(self) -> int:
+        # What a job needs is known only once it is claimed, so a worker that runs some alone expects more of them.
+        solo_room = MAX_SOLO - alone if (alone := self._alone()) else BATCH
+        return int(max(0, min(self._free(), sum(child.room for child in self._shared()), solo_room)))
+
+    def _free(self) -> int:
+        return self._options.concurrency - sum(child.busy for child in self._children) - len(self._awaiting_solo)
+
+    def _alone(self) -> int:
+        return len(self._awaiting_solo) + sum(child.busy for child in self._children if child.solo)
+
+    def _tied_up(self, child: Child) -> int:
+        """The child's slots that are not about to come free. Its oldest jobs are the ones that have them."""
+        long_ago, quick = time.monotonic() - SLOW, self.lookahead.quick
+        oldest = islice((flight for flight in child.flights.values() if not flight.lent), child.busy)
+        return sum(flight.job.task not in quick or (flight.started or math.inf) < long_ago for flight in oldest)
+
+    def _release(self, flight: Flight) -> None:
+        self._ledger.release(flight.job.id, flight.token)

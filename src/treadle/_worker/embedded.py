@@ -1,0 +1,68 @@
+"""`app.worker()`: the supervisor on a thread of this process, and its one child on another."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Self
+
+from treadle._client.client import Client
+from treadle._twins import twin
+from treadle._worker.hosts import ThreadLauncher
+from treadle._worker.options import WorkerOptions
+from treadle._worker.supervisor import Supervisor
+from treadle._worker.threads import post
+from treadle.errors import WorkerError
+
+log = logging.getLogger("treadle.worker")
+
+
+class EmbeddedWorker:
+    """Entering returns once the startup hooks have run. Leaving raises what ended the worker early, if anything did."""
+
+    def __init__(self, client: Client, options: WorkerOptions) -> None:
+        self._client, self._options = client, options
+        self._running: tuple[Callable[[], None], Future[None]] | None = None
+
+    def __enter__(self) -> Self:
+        if self._running:
+            raise WorkerError("This worker is running already. Call app.worker() again for another.")
+        self._client.registry.import_included()
+        started: Future[Callable[[], None]] = Future()
+        ended: Future[None] = Future()
+        threading.Thread(target=self._run, args=(started, ended), name="treadle-supervisor", daemon=True).start()
+        self._running = started.result(), ended
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        assert self._running is not None
+        (stop, ended), self._running = self._running, None
+        stop()
+        try:
+            ended.result()
+        except KeyboardInterrupt:
+            stop()  # Ends the grace, so that running jobs are handed back and need no rescue.
+            ended.result()
+            raise
+
+    async def __aenter__(self) -> Self:
+        return await asyncio.to_thread(self.__enter__)
+
+    __aexit__ = twin(__exit__)
+
+    def _run(self, started: Future[Callable[[], None]], ended: Future[None]) -> None:
+        async def supervise() -> None:
+            supervisor = Supervisor(self._client, self._options, ThreadLauncher(self._client))
+            stop = partial(post, asyncio.get_running_loop(), supervisor.stop)
+            await supervisor.run(lambda: started.set_result(stop))
+
+        try:
+            asyncio.run(supervise())
+        except BaseException as error:
+            if started.done():
+                log.error("The worker has stopped: %s", error)
+            (ended if started.done() else started).set_exception(error)
+        else:
+            ended.set_result(None)

@@ -1,0 +1,30 @@
+"""A claimed job, as its supervisor tracks it."""
+
+import asyncio
+
+from msgspec import Struct
+
+from treadle._registry import Definition
+from treadle._rules.history import Outcome
+from treadle._store.records import Claimed
+
+
+class Flight(Struct, eq=False, gc=False):
+    """Times are by `time.monotonic`. Adding `epoch` gives the store's, so this host's wall clock never counts."""
+
+    job: Claimed
+    task: Definition
+    attempt: int
+    token: str
+    epoch: float
+    held: bool  # Claimed ahead: the store has not heard that it started.
+    start_by: float = 0.0
+    started: float | None = None
+    stopping: Outcome | None = None
+    timer: asyncio.TimerHandle | None = None
+    lent: bool = False
+    log: str = ""
+
+    @property
+    def timeout(self) -> float | None:
+        return self.job.timeout or self.task.timeout

@@ -1,0 +1,112 @@
+"""What the store has yet to hear from this worker. Nothing leaves the ledger until the store has confirmed it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from treadle._client.client import descendant
+from treadle._rules import attempts
+from treadle._rules.attempts import Ending
+from treadle._rules.history import Entry, Outcome
+from treadle._store.protocol import BATCH
+from treadle._store.records import Exchange, Exchanged, Note, Settlement, State
+from treadle._text import printable
+from treadle._worker.flight import Flight
+
+log = logging.getLogger("treadle.job")
+
+
+class Ledger:
+    def __init__(self, worker: str, changed: Callable[[], None]) -> None:
+        self._worker, self._changed = worker, changed
+        self._settled: list[tuple[Settlement, Flight, Entry]] = []
+        self._released: list[tuple[str, str]] = []
+        self._notes: dict[str, Note] = {}
+        self._sending = self._repeating = False
+
+    def __len__(self) -> int:
+        return len(self._settled) + len(self._released) + len(self._notes)
+
+    def settle(self, flight: Flight, started: float, ended: float, ending: Ending) -> None:
+        job, task = flight.job, flight.task
+        entry = Entry(
+            flight.attempt,
+            self._worker,
+            started + flight.epoch,
+            ended + flight.epoch,
+            ending.outcome,
+            ending.error,
+            ending.traceback,
+            ending.log,
+        )
+        settlement = attempts.settle(job, flight.token, entry, ending, task.retries, task.backoff)
+        if task.on_dead and settlement.state is State.DEAD:
+            settlement.followup = descendant(task.on_dead(job.id), job.id, job.tenant)
+        self._settled.append((settlement, flight, entry))
+        self._changed()
+
+    def release(self, job_id: str, token: str) -> None:
+        self._released.append((job_id, token))
+        self._changed()
+
+    def note(self, flight: Flight, started: float, progress: bytes | None = None) -> None:
+        flight.held = False
+        job_id = flight.job.id
+        self._notes[job_id] = Note(job_id, flight.token, started + flight.epoch, progress, flight.log.encode() or None)
+        self._changed()
+
+    def claims(self) -> Iterator[tuple[str, str]]:
+        yield from ((settlement.id, settlement.token) for settlement, _, _ in self._settled)
+        yield from self._released
+
+    def draft(self) -> Exchange:
+        """The oldest batch of each kind. Until `confirm`, the next draft starts with the same."""
+        self._repeating, self._sending = self._sending, True
+        settlements = [settlement for settlement, _, _ in self._settled[:BATCH]]
+        return Exchange(settlements, self._released[:BATCH], list(islice(self._notes.values(), BATCH)))
+
+    def confirm(self, sent: Exchange, answer: Exchanged) -> None:
+        self._sending = False
+        refused, verbose = set(answer.refused), log.isEnabledFor(logging.INFO)
+        for settlement, flight, entry in self._settled[: len(sent.settlements)]:
+            if verbose or refused or entry.outcome is not Outcome.COMPLETED:
+                _log(settlement, flight, entry, settlement.id in refused, self._repeating)
+        del self._settled[: len(sent.settlements)], self._released[: len(sent.releases)]
+        for note in sent.notes:
+            if self._notes.get(note.id) is note:
+                del self._notes[note.id]
+
+
+def _log(settlement: Settlement, flight: Flight, entry: Entry, refused: bool, repeated: bool) -> None:
+    level, sequel = logging.WARNING, ""
+    if entry.outcome is Outcome.CANCELLED:
+        level = logging.INFO
+    elif refused:
+        unless = ", unless the store took it before the outage" if repeated else ""
+        sequel = f"; dropped, as the job was cancelled or given to another worker{unless}"
+    elif settlement.state is State.COMPLETED:
+        level = logging.INFO
+    elif settlement.state is State.DEAD:
+        level, sequel = logging.ERROR, "; the job is dead"
+    else:
+        level = logging.INFO if entry.outcome is Outcome.POSTPONED else level
+        sequel = f"; runs again in {_span(settlement.delay)}" if settlement.delay else "; runs again"
+    job, seconds = flight.job, entry.finished_at - entry.started_at
+    facts = {"job": job.id, "task": job.task, "queue": job.queue, "tenant": job.tenant, "attempt": entry.number}
+    facts |= {"outcome": entry.outcome, "state": None if refused else settlement.state}
+    log.log(
+        level,
+        "%s %s %s in %s%s%s%s",
+        job.task,
+        job.id,
+        entry.outcome.replace("_", " "),
+        _span(seconds),
+        f" (attempt {entry.number})" if entry.number > 1 else "",
+        sequel,
+        f": {printable(entry.error)}" if entry.error else "",
+        extra={"treadle": {**facts, "seconds": round(seconds, 6), "error": entry.error, "traceback": entry.traceback}},
+    )
+
+
+def _span(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:,.1f} s"

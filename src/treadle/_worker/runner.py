@@ -1,0 +1,122 @@
+"""A child's life: the hooks, the event loop, and obeying the supervisor."""
+
+import asyncio
+import inspect
+import logging
+import socket
+import threading
+from collections.abc import Awaitable, Iterator
+from contextlib import suppress
+
+from treadle._client.client import Client
+from treadle._registry import Hook
+from treadle._worker.attempt import Attempt, capture_logs, describe
+from treadle._worker.frames import Assign, Broken, Deframer, Marks, Order, Quit, Ready, Recall, Stop
+from treadle._worker.lanes import Lanes
+from treadle._worker.reporter import Reporter
+
+log = logging.getLogger("treadle.worker")
+
+UNWIND_SECONDS = 1.0
+
+
+class Runner:
+    def __init__(self, client: Client, channel: socket.socket, marks: Marks) -> None:
+        self._client, self._channel, self._marks = client, channel, marks
+        self._reporter = Reporter(channel)
+        self._loop = asyncio.new_event_loop()
+        self._closing = False
+
+    def run(self) -> bool:
+        """Serve until told to quit. False if the supervisor vanished instead."""
+        threading.Thread(target=self._run_loop, name="treadle-loop", daemon=True).start()
+        try:
+            if not self._start():
+                return True
+            lanes = Lanes(self._client.registry, self._loop, self._marks, self._reporter)
+            self._reporter.send(Ready(list(self._client.registry.tasks)))
+            told = self._obey(lanes)
+            lanes.close()
+            if told:
+                self._shut_down(lanes)
+            return told
+        finally:
+            self._loop.call_soon_threadsafe(self._close_loop)
+            self._reporter.close()
+
+    def _start(self) -> bool:
+        capture_logs()
+        for task in self._client.registry.tasks.values():
+            with suppress(Exception):  # Each job of such a task goes dead with the reason.
+                task.signature.warm()
+        for hook in self._client.registry.on_startup:
+            if error := self._call(hook):
+                self._reporter.send(Broken(f"The startup hook {_name(hook)} raised {describe(error)}"))
+                return False
+        return True
+
+    def _obey(self, lanes: Lanes) -> bool:
+        for order in self._orders():
+            match order:
+                case Assign():
+                    lanes.assign(
+                        order.slots, [Attempt(j, self._client, self._reporter, lanes.lend) for j in order.jobs]
+                    )
+                case Stop() if attempt := lanes.attempts.get(order.ticket):
+                    attempt.stop(order.outcome)
+                    if order.abandon:
+                        attempt.abandon()
+                case Recall():
+                    lanes.recall()
+                case Quit():
+                    return True
+        return False
+
+    def _orders(self) -> Iterator[Order]:
+        deframer = Deframer[Order](Order)
+        with suppress(ConnectionError):
+            while data := self._channel.recv(2**16):
+                yield from deframer.feed(data)
+
+    def _shut_down(self, lanes: Lanes) -> None:
+        # Cancelled coroutines get a moment to unwind, before the hooks close what they use.
+        if unwinding := [attempt.coroutine for attempt in list(lanes.attempts.values()) if attempt.coroutine]:
+            waiting = asyncio.run_coroutine_threadsafe(asyncio.wait(unwinding), self._loop)
+            with suppress(TimeoutError):
+                waiting.result(UNWIND_SECONDS)
+        for hook in self._client.registry.on_shutdown:
+            self._call(hook)
+
+    def _call(self, hook: Hook) -> BaseException | None:
+        """Await an async hook on the tasks' own loop, since what it opens is bound to one."""
+        try:
+            if inspect.isawaitable(result := hook()):
+                asyncio.run_coroutine_threadsafe(_as_coroutine(result), self._loop).result()
+        except BaseException as error:
+            log.exception("The hook %s failed", _name(hook))
+            return error
+        return None
+
+    def _close_loop(self) -> None:
+        self._closing = True
+        self._loop.stop()
+
+    def _run_loop(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        while not self._closing:
+            # A task can stop the loop, and so can a SystemExit in any coroutine that it started.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        if leftovers := asyncio.all_tasks(self._loop):
+            for leftover in leftovers:
+                leftover.cancel()
+            self._loop.run_until_complete(asyncio.wait(leftovers, timeout=UNWIND_SECONDS))
+        self._loop.close()
+
+
+async def _as_coroutine(awaitable: Awaitable[object]) -> None:
+    await awaitable
+
+
+def _name(hook: Hook) -> str:
+    return getattr(hook, "__name__", repr(hook))

@@ -1,0 +1,261 @@
+"""The supervisor: it owns the lease and the conversation with the store, and runs no task code.
+
+All its state lives on one event loop. The store is called on one thread, and listened to on another.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import closing, suppress
+from typing import Any
+
+from treadle._client.client import Client
+from treadle._rules.history import next_number
+from treadle._store.protocol import Listener
+from treadle._store.records import Demand, State, Topic, WorkerProfile
+from treadle._version import __version__
+from treadle._worker.contact import Contact
+from treadle._worker.crew import Crew
+from treadle._worker.flight import Flight
+from treadle._worker.hosts import Launcher
+from treadle._worker.ledger import Ledger
+from treadle._worker.options import WorkerOptions
+from treadle._worker.threads import post
+from treadle._worker.upkeep import Upkeep
+from treadle.errors import StoreUnavailable, WorkerError
+
+log = logging.getLogger("treadle.worker")
+
+RETRY_SECONDS = 0.25
+LAST_WORDS_SECONDS = 3.0  # How long a stopping worker waits for the store after its grace and its children.
+
+
+class Supervisor:
+    def __init__(self, client: Client, options: WorkerOptions, launcher: Launcher) -> None:
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
+        self._options, self._registry, self._settings = options, client.registry, client.settings
+        self._loop = asyncio.get_running_loop()
+        self._store = client.store
+        self._contact = Contact(self._store.location)
+        self._upkeep = Upkeep(self._store, self._settings)
+        self._stirred = asyncio.Event()  # Something has happened that may call for an exchange.
+        self._progressed = asyncio.Event()  # The same, for `run`.
+        self._ledger = Ledger(self.id, self._stirred.set)
+        self._crew = Crew(launcher, options, self._registry, self._ledger, self._stir, self._fail)
+        self._may_have_jobs = True
+        self._audit_due = False
+        self._ask_at = 0.0
+        self._stop_by: float | None = None
+        self._failure: BaseException | None = None
+        self._ended = threading.Event()
+
+    @property
+    def trouble(self) -> str | None:
+        """What keeps this worker from making progress, if anything."""
+        if self._contact.silence > self._settings.lease_timeout:
+            return f"The store has not answered for {self._contact.silence:.0f} s."
+        return "No process has been able to take jobs." if self._crew.outage > self._settings.lease_timeout else None
+
+    async def run(self, started: Callable[[], object] = lambda: None) -> None:
+        """Work until `stop`, or in a burst until nothing is left. Raises what kept it from starting or going on."""
+        self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception") or context["message"]))
+        self._registry.on_change.append(self._tasks_changed)
+        loops: list[asyncio.Task[None]] = []
+        try:
+            await self._join()
+            loops.append(self._keep(self._renew()))
+            await self._until(lambda: self._stopping or not self._crew.booting)
+            loops.append(self._keep(self._converse()))
+            if not self._stopping:
+                started()
+            await self._until(lambda: self._stopping)
+            await self._leave(loops)
+        finally:
+            self._registry.on_change.remove(self._tasks_changed)
+            self._ended.set()
+            self._contact.close()
+            for task in loops:
+                task.cancel()
+        if self._failure:
+            raise self._failure
+
+    def stop(self) -> None:
+        """Stop claiming, and give running jobs their grace. A second call ends the grace."""
+        if not self._stopping and not self._crew.idle:
+            log.info("Stopping. Running jobs have %g s to finish, or stop the worker again.", self._options.grace)
+        self._stop_by = time.monotonic() + (0 if self._stopping else self._options.grace)
+        self._crew.wind_down()
+        self._stir()
+
+    @property
+    def _stopping(self) -> bool:
+        return self._stop_by is not None
+
+    async def _join(self) -> None:
+        await self._contact.write(self._upkeep.beat, self._profile())
+        listener = await self._contact.call(self._store.listen, {Topic.JOBS, Topic.REVOCATIONS})
+        threading.Thread(target=self._listen, args=(listener,), name="treadle-listener", daemon=True).start()
+        counts = await self._contact.call(self._store.counts)
+        self._crew.start(sum(each.jobs for each in counts if each.state is State.PENDING and self._serves(each.queue)))
+        log.info("Worker %s serves the store at %s", self.id, self._store.location)
+        log.info("Queues: %s. Jobs at once: %d", ", ".join(self._options.queues or ["all"]), self._options.concurrency)
+        if names := sorted({task.name for task in self._registry.tasks.values()}):
+            log.info("Tasks: %s", ", ".join(names))
+        else:
+            log.warning("This app has no tasks. Name their modules in App(include=[...]).")
+
+    async def _leave(self, loops: "list[asyncio.Task[None]]") -> None:
+        await self._until(lambda: self._crew.idle, lambda: self._stop_by or 0)
+        await self._crew.dismiss()
+        last_chance = time.monotonic() + LAST_WORDS_SECONDS
+
+        def deadline() -> float:
+            return last_chance if any(task.done() for task in loops) else max(last_chance, self._stop_by or 0)
+
+        # An exchange that is under way may yet bring jobs to hand back.
+        await self._until(lambda: not self._ledger and not self._contact.busy, deadline)
+        for task in loops:
+            task.cancel()
+        if self._ledger:
+            self._fail("The store was away, so some outcomes were not stored. Those jobs will run again.")
+            return
+        with suppress(StoreUnavailable, TimeoutError):  # The lease also ends by itself.
+            await asyncio.wait_for(self._contact.call(self._store.sign_off, self.id), LAST_WORDS_SECONDS)
+        log.info("Worker %s has stopped", self.id)
+
+    async def _renew(self) -> None:
+        while True:
+            try:
+                if await self._contact.write(self._upkeep.beat, self._profile()):
+                    self._hear({Topic.JOBS})
+                more = not self._stopping and await self._contact.call(self._upkeep.chores)
+            except StoreUnavailable:
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            self._hear({Topic.REVOCATIONS})
+            self._crew.retire_idle()
+            await asyncio.sleep(0 if more else self._upkeep.pause())
+
+    async def _converse(self) -> None:
+        while True:
+            self._stirred.clear()
+            try:
+                if self._audit_due:
+                    await self._audit()
+                if self._ledger or time.monotonic() >= self._ask_at or (self._may_have_jobs and self._crew.has_slot):
+                    await self._exchange()
+                elif self._options.burst and self._is_spent() and await self._nothing_is_left():
+                    self.stop()
+                else:
+                    self._progressed.set()
+                    await _wait(self._stirred, self._ask_at)
+            except StoreUnavailable:
+                self._may_have_jobs = self._audit_due = True
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _exchange(self) -> None:
+        exchange, (slots, ahead) = self._ledger.draft(), self._crew.capacity()
+        token, tasks = os.urandom(8).hex(), self._registry.tasks
+        if slots + ahead:
+            quick = self._crew.lookahead.quick
+            exchange.demand = Demand(self.id, token, frozenset(tasks), slots, self._options.queues, ahead, quick)
+            self._may_have_jobs = False  # Now, so that a wake-up during the call is not lost.
+        answer = await self._contact.call(self._store.exchange, exchange)
+        now = time.monotonic()
+        epoch = answer.now - now
+        self._may_have_jobs |= len(answer.jobs) >= slots
+        next_due = math.inf if answer.next_due is None else answer.next_due - answer.now
+        self._ask_at = now + min(next_due, self._settings.poll_interval)
+        self._crew.dispatch(
+            [
+                Flight(job, tasks[job.task], next_number(job.history), token, epoch, held=place >= slots)
+                for place, job in enumerate(answer.jobs)
+            ]
+        )
+        self._ledger.confirm(exchange, answer)
+
+    async def _audit(self) -> None:
+        """Compare what the store and this worker think it has. No exchange is under way, so both stand still."""
+        self._audit_due = False
+        claims = await self._contact.call(self._store.claims, self.id)
+        live = {(claim.id, claim.token) for claim in claims if not claim.revoked}
+        self._crew.revoke(lambda flight: (flight.job.id, flight.token) not in live)
+        known = {*self._ledger.claims(), *((flight.job.id, flight.token) for flight in self._crew.flights())}
+        for claim in claims:
+            if (claim.id, claim.token) not in known:  # The reply that carried it was lost.
+                self._ledger.release(claim.id, claim.token)
+
+    def _is_spent(self) -> bool:
+        return not self._stopping and not self._may_have_jobs and self._crew.idle
+
+    async def _nothing_is_left(self) -> bool:
+        """Others' claims count too: if their worker is dead, it falls to this one to run them."""
+        if any(self._serves(claim.queue) for claim in await self._contact.call(self._store.claims)):
+            await _wait(self._stirred, min(self._ask_at, time.monotonic() + RETRY_SECONDS))
+            return False
+        await self._exchange()  # For what was handed back just before that look.
+        return self._is_spent() and not self._ledger and self._ask_at > time.monotonic()
+
+    def _listen(self, listener: Listener) -> None:
+        try:
+            with closing(listener):
+                while not self._ended.is_set():
+                    if topics := listener.wait(0.5):
+                        post(self._loop, self._hear, topics)
+        except Exception as error:
+            post(self._loop, self._fail, error)
+
+    def _hear(self, topics: set[Topic]) -> None:
+        self._may_have_jobs |= Topic.JOBS in topics
+        self._audit_due |= Topic.REVOCATIONS in topics
+        self._stirred.set()
+
+    def _tasks_changed(self) -> None:
+        post(self._loop, self._hear, {Topic.JOBS})
+
+    def _stir(self) -> None:
+        self._stirred.set()
+        self._progressed.set()
+
+    def _fail(self, failure: BaseException | str) -> None:
+        self._failure = self._failure or (WorkerError(failure) if isinstance(failure, str) else failure)
+        if not self._stopping:
+            self.stop()
+
+    def _keep(self, loop: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """Run an endless loop. If it does end, so does the worker."""
+
+        def ended(task: "asyncio.Task[None]") -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._fail(error)
+
+        task = asyncio.create_task(loop)
+        task.add_done_callback(ended)
+        return task
+
+    async def _until(self, condition: Callable[[], bool], deadline: Callable[[], float] = lambda: math.inf) -> None:
+        while not condition() and time.monotonic() < deadline():
+            self._progressed.clear()
+            await _wait(self._progressed, min(deadline(), time.monotonic() + (0.05 if self._stopping else math.inf)))
+
+    def _serves(self, queue: str) -> bool:
+        return self._options.queues is None or queue in self._options.queues
+
+    def _profile(self) -> WorkerProfile:
+        options, tasks = self._options, tuple(sorted(self._registry.tasks))
+        return WorkerProfile(
+            self.id, socket.gethostname(), os.getpid(), __version__, options.concurrency, options.queues, tasks
+        )
+
+
+async def _wait(event: asyncio.Event, deadline: float) -> None:
+    timer = asyncio.get_running_loop().call_later(min(deadline - time.monotonic(), 86_400), event.set)
+    try:
+        await event.wait()
+    finally:
+        timer.cancel()

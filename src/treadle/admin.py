@@ -1,0 +1,185 @@
+"""Looking at a store and operating on it. Every front end goes through here."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from treadle import _checks
+from treadle._client.client import Client
+from treadle._client.describe import describe_jobs, describe_worker, surroundings
+from treadle._rules.transitions import CANCELLABLE, RETRYABLE
+from treadle._store.protocol import BATCH
+from treadle._store.records import Filter, Finding, State
+from treadle._twins import twin
+from treadle.errors import InvalidOption, StoreError
+from treadle.info import JobPage, QueueStats, Stats, WorkerInfo
+from treadle.task import TaskRef
+
+MAX_PAGE = 100_000
+
+
+class Filters(TypedDict, total=False):
+    state: str | Iterable[str] | None
+    queue: str | None
+    tenant: str | None
+    task: str | TaskRef[..., Any] | None
+    group: str | None
+
+
+class Admin:
+    """`app.admin`. The bulk methods work in batches, newest first, and return how many jobs they changed."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def jobs(self, *, limit: int = 100, cursor: str | None = None, **filters: Unpack[Filters]) -> JobPage:
+        """A page of the jobs that match every filter, newest first."""
+        where, store = _filter("jobs()", filters), self._client.store
+        limit = _checks.count("limit", limit, 1, MAX_PAGE)
+        found = store.find(where, limit + 1, _position(cursor))
+        ids = [job_id for _, job_id in found[:limit]]
+        jobs = [job for start in range(0, len(ids), BATCH) for job in store.get(ids[start : start + BATCH])]
+        # A job may have moved on between the two reads.
+        infos = describe_jobs(store, [job for job in jobs if job.state in where.states])
+        return JobPage(infos, str(found[limit - 1][0]) if len(found) > limit else None)
+
+    def stats(self, *, tenant: str | None = None) -> Stats:
+        """Counts by state, in all and for each queue that has jobs or is paused."""
+        store = self._client.store
+        paused = store.paused()
+        by_queue: defaultdict[str, Counter[State]] = defaultdict(Counter, {queue: Counter() for queue in paused})
+        for count in store.counts(None if tenant is None else _checks.name("tenant", tenant)):
+            by_queue[count.queue][count.state] += count.jobs
+        return Stats(
+            counts={state: sum(counts[state] for counts in by_queue.values()) for state in State},
+            queues={
+                queue: QueueStats({state: counts[state] for state in State}, queue in paused)
+                for queue, counts in sorted(by_queue.items())
+            },
+        )
+
+    def workers(self) -> list[WorkerInfo]:
+        """The workers that are in touch with the store."""
+        return [describe_worker(worker) for worker in self._client.store.workers()]
+
+    def pause(self, queue: str) -> None:
+        """Start no more of the queue's jobs. Running ones finish, and enqueueing goes on."""
+        self._client.store.set_paused(_checks.queue("queue", queue), True)
+
+    def resume(self, queue: str) -> None:
+        self._client.store.set_paused(_checks.queue("queue", queue), False)
+
+    def retry(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> int:
+        """Retry the matching dead jobs, or those in another `state` from which `Job.retry` works."""
+        where = _filter("retry()", {**filters, "state": filters.get("state") or State.DEAD})
+        return self._bulk(self._client.store.retry, _within(RETRYABLE, where, "retried"), limit)
+
+    def cancel(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> int:
+        """Cancel the matching jobs that are not final, running ones too."""
+        where = _within(CANCELLABLE, _filter("cancel()", filters, required=True), "cancelled")
+        return self._bulk(self._client.store.cancel, where, limit)
+
+    def delete(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> int:
+        """Remove the matching jobs for good. Running ones are stopped."""
+        return self._bulk(self._client.store.delete, _filter("delete()", filters, required=True), limit)
+
+    ajobs = twin(jobs)
+    astats = twin(stats)
+    aworkers = twin(workers)
+    apause = twin(pause)
+    aresume = twin(resume)
+    aretry = twin(retry)
+    acancel = twin(cancel)
+    adelete = twin(delete)
+
+    # For the front ends, and not part of the public interface.
+
+    @property
+    def _location(self) -> str:
+        return self._client.store.location
+
+    def _delete_job(self, job_id: str) -> bool:
+        return bool(self._client.store.delete([job_id], frozenset(State)))
+
+    def _migrate(self) -> tuple[int, int]:
+        return self._client.store.migrate()
+
+    def _diagnose(self) -> list[Finding]:
+        """The store's own findings and then, if it is usable, what keeps its jobs from running."""
+        store = self._client.store
+        findings = store.diagnose()
+        if any(finding.blocking for finding in findings):
+            return findings
+        try:
+            around, counts = surroundings(store), store.counts()
+        except StoreError as error:
+            return [*findings, Finding("error", str(error))]
+        if around.workers:
+            versions = ", ".join(sorted({worker.version for worker in around.workers}))
+            findings.append(Finding("ok", f"Workers in touch: {len(around.workers)} (Treadle {versions})"))
+        else:
+            findings.append(Finding("warning", "No worker is in touch. Start one with `treadle worker APP`."))
+        stuck: Counter[str | None] = Counter()
+        for count in counts:
+            if count.state is State.PENDING and around.workers:
+                stuck[around.obstacle(count.queue, count.task)] += count.jobs
+        findings += [
+            Finding("warning", f"Jobs that wait because {why}: {jobs:,}") for why, jobs in stuck.items() if why
+        ]
+        if dead := sum(count.jobs for count in counts if count.state is State.DEAD):
+            findings.append(Finding("warning", f"Dead jobs: {dead:,}. See `treadle jobs list --state dead`."))
+        return findings
+
+    def _bulk(self, act: Callable[[Sequence[str], Collection[State]], int], where: Filter, limit: int | None) -> int:
+        most = _checks.MAX_COUNT if limit is None else _checks.count("limit", limit, 1)
+        changed, before = 0, None
+        # The position only falls, so this ends even if jobs come to match again as fast as they are changed.
+        while changed < most and (found := self._client.store.find(where, min(BATCH, most - changed), before)):
+            changed += act([job_id for _, job_id in found], where.states)
+            before = found[-1][0]
+        return changed
+
+
+def _filter(method: str, filters: Mapping[str, Any], required: bool = False) -> Filter:
+    given = _checks.options(method, filters, _FILTER_CHECKS)
+    if required and not given:
+        raise InvalidOption(f"{method} needs a filter, such as state or queue. For every job, pass state=list(State).")
+    return Filter(given.pop("state", frozenset(State)), **given)
+
+
+def _within(allowed: frozenset[State], where: Filter, done: str) -> Filter:
+    if not (states := where.states & allowed):
+        raise InvalidOption(f"Only jobs that are {', '.join(sorted(allowed))} can be {done}. Choose another state.")
+    return replace(where, states=states)
+
+
+def _states(option: str, value: object) -> frozenset[State]:
+    words = [word.lower() for word in _checks.names(option, value)]
+    for word in words:
+        if word not in set(State):
+            raise _checks.refuse(option, "a job's state", word, _checks.suggest(word, map(str, State)))
+    return frozenset(map(State, words))
+
+
+def _task_name(option: str, value: object) -> str:
+    return value.name if isinstance(value, TaskRef) else _checks.name(option, value)
+
+
+def _position(cursor: object) -> int | None:
+    if cursor is None:
+        return None
+    if not isinstance(cursor, str) or not re.fullmatch("[0-9]{1,18}", cursor.strip()):
+        raise _checks.refuse("cursor", "the next_cursor of an earlier page", cursor)
+    return int(cursor)
+
+
+_FILTER_CHECKS: dict[str, _checks.Check] = {
+    "state": _states,
+    "queue": _checks.queue,
+    "tenant": _checks.name,
+    "task": _task_name,
+    "group": _checks.name,
+}

@@ -1,0 +1,103 @@
+"""The job that is running here, as its task sees it."""
+
+import math
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+import msgspec
+
+from treadle import _checks
+from treadle._text import shorten, storable
+from treadle.errors import TreadleError
+
+MAX_MESSAGE = 1_000
+
+
+class Running(Protocol):
+    """The attempt behind `current_job()`."""
+
+    @property
+    def facts(self) -> "Facts": ...
+
+    @property
+    def client(self) -> object: ...
+
+    @property
+    def stopping(self) -> object: ...
+
+    def report_progress(self, progress: tuple[float, float | None, str]) -> None: ...
+
+    def lend_slot(self) -> AbstractContextManager[None]:
+        """Let another job run while this one waits."""
+
+
+class Facts(msgspec.Struct, array_like=True, gc=False):
+    id: str
+    task: str
+    attempt: int
+    tenant: str
+    meta: bytes | None
+    run_at: float
+
+
+running: ContextVar[Running | None] = ContextVar("treadle.running", default=None)
+
+
+class CurrentJob:
+    """What `current_job()` returns. It can be passed to other threads."""
+
+    def __init__(self, attempt: Running) -> None:
+        self._attempt = attempt
+
+    @property
+    def id(self) -> str:
+        return self._attempt.facts.id
+
+    @property
+    def attempt(self) -> int:
+        """Which run of the job this is, from 1."""
+        return self._attempt.facts.attempt
+
+    @property
+    def tenant(self) -> str:
+        return self._attempt.facts.tenant
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return msgspec.json.decode(self._attempt.facts.meta or b"{}", type=dict[str, Any])
+
+    @property
+    def scheduled_for(self) -> datetime:
+        """When this attempt fell due."""
+        return datetime.fromtimestamp(self._attempt.facts.run_at, UTC)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the attempt should end now. Once it is true, what the task returns is dropped."""
+        return self._attempt.stopping is not None
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Say how far the job has come. Call it as often as you like: only the latest is written."""
+        amounts = _amount("done", done), None if total is None else _amount("total", total)
+        self._attempt.report_progress((*amounts, storable(shorten(str(message or ""), MAX_MESSAGE))))
+
+    def __repr__(self) -> str:
+        return f"<CurrentJob {self.id}, attempt {self.attempt}>"
+
+
+def current_job() -> CurrentJob:
+    """The job whose task is calling. Raises `TreadleError` outside a job."""
+    if attempt := running.get():
+        return CurrentJob(attempt)
+    raise TreadleError(
+        "current_job() was called outside a job. Enqueue the task instead of calling it; "
+        "in a thread of your own, pass it what current_job() returned."
+    )
+
+
+def _amount(name: str, value: Any) -> float:
+    if not hasattr(value, "__float__") or not math.isfinite(value):
+        raise _checks.refuse(f"progress's {name}", "a finite number", value)
+    return value if type(value) is int and abs(value) < 2**63 else float(value)

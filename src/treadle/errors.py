@@ -1,0 +1,53 @@
+"""What Treadle raises, and what a task raises to steer its job."""
+
+from datetime import timedelta
+
+
+class TreadleError(Exception):
+    """The base of every error that Treadle raises."""
+
+
+class InvalidOption(TreadleError, ValueError):
+    """An option, setting or filter is misspelled or has a value that cannot work."""
+
+
+class InvalidJob(TreadleError, ValueError):
+    """A job's arguments do not suit its task, or would not come back from the store equal."""
+
+
+class JobNotFound(TreadleError, LookupError):
+    """The store holds no such job: it never did, or the job was deleted or pruned."""
+
+
+class JobFailed(TreadleError):
+    """The job is dead. `job.info()` has its attempts."""
+
+
+class JobCancelled(TreadleError):
+    """The job was cancelled, or expired before it started."""
+
+
+class StoreError(TreadleError):
+    """The store cannot be used until someone mends it or its URL."""
+
+
+class StoreUnavailable(StoreError):
+    """The store is away, locked or full. The same call may work later."""
+
+
+class WorkerError(TreadleError):
+    """A worker could not start, or could not go on."""
+
+
+class RetryLater(Exception):
+    """Raise in a task to run its job again after `delay`, without spending a retry."""
+
+    def __init__(self, delay: float | timedelta) -> None:
+        from treadle._checks import duration  # That module raises the errors above.
+
+        self.delay = duration("RetryLater's delay", delay)
+        super().__init__(self.delay)
+
+
+class GiveUp(Exception):
+    """Raise in a task to make its job dead at once, whatever retries are left."""

@@ -1,0 +1,103 @@
+"""Snapshots of jobs, queues and workers. Moments are in UTC, by the store's clock."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from treadle._rules.history import Outcome
+from treadle._store.records import State
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    total: float | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of a job. `outcome` and `finished_at` are None while it runs."""
+
+    number: int
+    worker: str
+    started_at: datetime
+    finished_at: datetime | None
+    outcome: Outcome | None
+    error: str | None
+    traceback: str | None
+    log: str
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    """A job at one moment. `args` and `result` are plain JSON values, so they read the same without the task's code."""
+
+    id: str
+    task: str
+    args: Mapping[str, Any]
+    state: State
+    queue: str
+    tenant: str
+    priority: int
+    group: str | None
+    meta: Mapping[str, Any]
+    parent_id: str | None
+    idempotency_key: str | None
+    retries: int | None
+    """How many failures may be retried. None if the job was enqueued by name, and leaves that to its task."""
+    failures: int
+    created_at: datetime
+    run_at: datetime
+    expires_at: datetime | None
+    started_at: datetime | None
+    """When the latest attempt started."""
+    finished_at: datetime | None
+    result: Any
+    error: str | None
+    progress: Progress | None
+    wait_reason: str | None
+    attempts: tuple[Attempt, ...]
+
+
+class JobPage(list[JobInfo]):
+    """Jobs, newest first. Pass `next_cursor` as `cursor` for the next page; it is None on the last."""
+
+    def __init__(self, jobs: Iterable[JobInfo], next_cursor: str | None) -> None:
+        super().__init__(jobs)
+        self.next_cursor = next_cursor
+
+
+@dataclass(frozen=True)
+class QueueStats:
+    counts: Mapping[State, int]
+    paused: bool
+
+
+@dataclass(frozen=True)
+class Stats:
+    """How many jobs are kept in each state. Every state has a count."""
+
+    counts: Mapping[State, int]
+    queues: Mapping[str, QueueStats]
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A worker with a live lease. `queues` is None if it serves them all."""
+
+    id: str
+    host: str
+    pid: int
+    version: str
+    queues: tuple[str, ...] | None
+    tasks: tuple[str, ...]
+    concurrency: int
+    running: int
+    started_at: datetime
+    seen_at: datetime

@@ -1,0 +1,130 @@
+"""A handle on one job."""
+
+import time
+from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import timedelta
+from typing import Generic, TypeVar, cast
+
+from treadle import _checks
+from treadle._client.client import Client
+from treadle._client.describe import describe_jobs
+from treadle._rules.transitions import CANCELLABLE, RETRYABLE
+from treadle._store.records import FINAL, JobRecord, State
+from treadle._twins import twin
+from treadle._values.codec import Unfit, decode_unchecked
+from treadle.context import running
+from treadle.errors import InvalidJob, JobCancelled, JobFailed, JobNotFound
+from treadle.info import JobInfo
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Job(Generic[R_co]):
+    """Holds only an id: every method asks the store, and raises `JobNotFound` once the job is no longer kept."""
+
+    __slots__ = ("_client", "id")
+
+    def __init__(self, client: Client, id: str) -> None:
+        self._client = client
+        self.id = id
+
+    def result(self, timeout: float | timedelta | None = None) -> R_co:
+        """Wait for the job to end, and return what its task returned.
+
+        Raises `JobFailed` if it is dead, `JobCancelled`, or `TimeoutError`, which leaves the job as it is.
+        """
+        deadline = _Deadline(timeout)
+        job = self._record()
+        while job.state not in FINAL:
+            with self._client.link.watcher.watching(self.id) as ended:
+                if (job := self._record()).state in FINAL:
+                    break
+                if deadline.left == 0:
+                    raise self._timed_out(job, deadline)
+                with _slot_lent(), suppress(TimeoutError):
+                    ended.result(deadline.left)
+            job = self._record()
+        return self._conclude(job)
+
+    async def aresult(self, timeout: float | timedelta | None = None) -> R_co:
+        """`result`, without holding a thread while it waits."""
+        import asyncio
+
+        deadline = _Deadline(timeout)
+        job = await self._arecord()
+        while job.state not in FINAL:
+            with self._client.link.watcher.watching(self.id) as ended:
+                if (job := await self._arecord()).state in FINAL:
+                    break
+                if deadline.left == 0:
+                    raise await asyncio.to_thread(self._timed_out, job, deadline)
+                with _slot_lent(), suppress(TimeoutError):
+                    await asyncio.wait_for(asyncio.wrap_future(ended), deadline.left)
+            job = await self._arecord()
+        return self._conclude(job)
+
+    def info(self) -> JobInfo:
+        """The job as it is now."""
+        return describe_jobs(self._client.store, [self._record()])[0]
+
+    def cancel(self) -> bool:
+        """Cancel the job, and stop its attempt if one is running. False if it was final already."""
+        return bool(self._client.store.cancel([self.id], CANCELLABLE)) or not self._record()
+
+    def retry(self) -> bool:
+        """Run a dead or cancelled job again with fresh retries, or a delayed one now. False for any other."""
+        return bool(self._client.store.retry([self.id], RETRYABLE)) or not self._record()
+
+    ainfo = twin(info)
+    acancel = twin(cancel)
+    aretry = twin(retry)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def _record(self) -> JobRecord:
+        for job in self._client.store.get([self.id]):
+            return job
+        raise JobNotFound(f"No job {self.id} is kept in {self._client.store.location}. It may have been pruned.")
+
+    _arecord = twin(_record)
+
+    def _timed_out(self, job: JobRecord, deadline: "_Deadline") -> TimeoutError:
+        reason = describe_jobs(self._client.store, [job])[0].wait_reason
+        why = f": {reason}" if reason else ""
+        return TimeoutError(f"Job {job.id} ({job.task}) is still {job.state} after {deadline.seconds:g} s{why}.")
+
+    def _conclude(self, job: JobRecord) -> R_co:
+        if job.state is State.CANCELLED:
+            raise JobCancelled(f"Job {job.id} ({job.task}) was cancelled{f': {job.error}' if job.error else ''}.")
+        if job.state is State.DEAD:
+            failure = JobFailed(f"Job {job.id} ({job.task}) is dead: {job.error}")
+            if (attempts := describe_jobs(self._client.store, [job])[0].attempts) and attempts[-1].traceback:
+                failure.add_note(f"\nIn its last attempt:\n{attempts[-1].traceback}")
+            raise failure
+        if task := self._client.registry.tasks.get(job.task):
+            return cast("R_co", task.signature.decode_result(job.result or b"null"))
+        try:
+            return cast("R_co", decode_unchecked(job.result or b"null"))
+        except Unfit as unfit:
+            raise InvalidJob(f"{job.task}: the stored result {unfit}.") from None
+
+
+class _Deadline:
+    def __init__(self, timeout: float | timedelta | None) -> None:
+        self.seconds = None if timeout is None else _checks.duration("timeout", timeout)
+        self._began = time.monotonic()
+
+    @property
+    def left(self) -> float | None:
+        return None if self.seconds is None else max(0, self._began + self.seconds - time.monotonic())
+
+
+def _slot_lent() -> AbstractContextManager[None]:
+    return attempt.lend_slot() if (attempt := running.get()) else nullcontext()

@@ -1,0 +1,87 @@
+"""An app's settings: its arguments, else the environment, else the defaults."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from re import fullmatch
+from typing import Any, Self, TypedDict
+
+from treadle import _checks
+from treadle._store.urls import check_url
+
+DEFAULT_URL = "sqlite:///treadle.db"
+
+
+class SettingOptions(TypedDict, total=False):
+    namespace: str | None
+    lease_timeout: float | timedelta | None
+    poll_interval: float | timedelta | None
+    retention: float | timedelta | None
+    max_payload: int | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each is also read from `TREADLE_` and its name in upper case. Durations are seconds, sizes are bytes."""
+
+    url: str
+    namespace: str = "treadle"
+    lease_timeout: float = 10.0
+    poll_interval: float = 2.0
+    retention: float = 7 * 86_400.0
+    max_payload: int = 2**20
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any], folder: Path) -> Self:
+        """Fill in what `given` leaves out. A relative path starts from `folder`."""
+        values = dict(given)
+        for setting, check in (CHECKS | {"url": partial(check_url, folder=folder)}).items():
+            variable = f"TREADLE_{setting.upper()}"
+            if setting not in values and (text := os.environ.get(variable, "").strip()):
+                parse = _PARSERS.get(setting)
+                values[setting] = check(variable, parse(variable, text) if parse else text)
+        if "url" not in values:
+            values["url"] = check_url("url", DEFAULT_URL, folder)
+        return cls(**values)
+
+    def __repr__(self) -> str:
+        return f"<Settings of namespace {self.namespace!r}>"  # The URL may hold a password.
+
+
+def _namespace(option: str, value: object) -> str:
+    name = value.strip().lower() if isinstance(value, str) else ""
+    if not fullmatch(r"(?!(sqlite|pg)(_|$))[a-z][a-z0-9_]{0,39}", name):
+        wanted = "up to 40 letters, digits and underscores, starting with a letter but not with sqlite or pg"
+        raise _checks.refuse(option, wanted, value)
+    return name
+
+
+def _lease(option: str, value: object) -> float:
+    if (seconds := _checks.duration(option, value)) < 0.5:
+        raise _checks.refuse(option, "at least half a second", value)
+    return seconds
+
+
+def _parse_size(option: str, text: str) -> int:
+    if match := fullmatch(r"([0-9]{1,12})\s*(b|kb|kib|mb|mib|)", text.lower()):
+        return int(match[1]) * {"kb": 10**3, "kib": 2**10, "mb": 10**6, "mib": 2**20}.get(match[2], 1)
+    raise _checks.refuse(option, "bytes, or a size such as 256KiB or 4MiB", text)
+
+
+CHECKS: dict[str, _checks.Check] = {
+    "url": check_url,
+    "namespace": _namespace,
+    "lease_timeout": _lease,
+    "poll_interval": _checks.positive_duration,
+    "retention": _checks.duration,
+    "max_payload": partial(_checks.count, least=16, most=256 * 2**20),
+}
+_PARSERS: dict[str, _checks.Check] = {
+    "lease_timeout": _checks.parse_duration,
+    "poll_interval": _checks.parse_duration,
+    "retention": _checks.parse_duration,
+    "max_payload": _parse_size,
+}

@@ -1,0 +1,137 @@
+"""Tasks, and how calls to them become jobs."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+
+from msgspec.structs import replace
+
+from treadle._client.client import INHERIT, Client
+from treadle._naming import importable_name
+from treadle._options import JobOptions, job_fields
+from treadle._registry import Definition
+from treadle._store.records import NewJob
+from treadle._values.signature import encode_unknown, too_large
+from treadle.errors import InvalidJob, InvalidOption
+from treadle.job import Job
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+Returned_co = TypeVar("Returned_co", covariant=True)
+
+MAX_HELD_PAYLOAD = 16 * 2**10  # A worker holds thousands of jobs at a time.
+
+
+class PreparedJob(Generic[R_co]):
+    """A checked call that has not been enqueued. Each time that it is, it makes a new job."""
+
+    __slots__ = ("_job",)
+
+    def __init__(self, job: NewJob) -> None:
+        self._job = job
+
+    def __repr__(self) -> str:
+        return f"<PreparedJob of {self._job.task}>"
+
+
+class TaskRef(Generic[P, R_co]):
+    """A task's name and the options for its jobs: what `using` and `app.ref` return. It cannot be called."""
+
+    def __init__(self, client: Client, template: NewJob, definition: Definition | None) -> None:
+        self._client, self._template, self._definition = client, template, definition
+
+    @property
+    def name(self) -> str:
+        return self._template.task
+
+    def using(self, **options: Unpack[JobOptions]) -> "TaskRef[P, R_co]":
+        """The same task with other options for its jobs. None leaves an option as it was."""
+        return TaskRef(self._client, replace(self._template, **job_fields(options)), self._definition)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
+        """Store a job that calls the task with these arguments. Once this returns, the job is safe."""
+        job = self._client.stamp(self._build(args, kwargs))
+        return Job(self._client, self._client.store.insert([job])[0])
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
+        """`enqueue`. Coroutines that enqueue at the same time share one commit."""
+        import asyncio
+
+        job = self._client.stamp(self._build(args, kwargs))
+        return Job(self._client, await asyncio.wrap_future(self._client.link.batcher.submit(job)))
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:
+        """Check the arguments now, for `app.enqueue_many` to store."""
+        return PreparedJob(self._build(args, kwargs))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def _build(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NewJob:
+        unique_key = None
+        if self._definition is None:
+            payload = encode_unknown(self.name, args, kwargs)
+        else:
+            signature = self._definition.signature
+            named = signature.name_arguments(args, kwargs)
+            payload = signature.encode(named)
+            unique_key = signature.fingerprint(named) if self._definition.unique else None
+        if len(payload) > (limit := self._client.settings.max_payload):
+            raise too_large(self.name, payload, limit)
+        # A claim frees a unique key, so such a job must not be claimed before it can start.
+        holdable = unique_key is None and self._template.timeout is None and len(payload) <= MAX_HELD_PAYLOAD
+        return replace(self._template, payload=payload, unique_key=unique_key, holdable=holdable)
+
+
+class Task(TaskRef[P, R_co], Generic[P, R_co, Returned_co]):
+    """A registered function. Calling it is still a plain call."""
+
+    def __init__(self, client: Client, template: NewJob, definition: Definition) -> None:
+        super().__init__(client, template, definition)
+        self._function: Callable[P, Returned_co] = definition.function
+        update_wrapper(self, definition.function, updated=())
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned_co:
+        return self._function(*args, **kwargs)
+
+
+def template(task: str, **fields: Any) -> NewJob:
+    return NewJob(id="", task=task, payload=b"", tenant=INHERIT, **fields)
+
+
+def register(client: Client, function: Callable[..., Any], options: dict[str, Any]) -> Task[..., Any, Any]:
+    """Make a task of a function and its checked options."""
+    if not callable(function):
+        raise InvalidOption("@app.task takes a function. Give options by keyword, as in @app.task(name='send').")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidOption(f"{function.__name__} is a generator, so calling it does no work. Return a list instead.")
+    name = options.pop("name", None) or _default_name(function)
+    routing = {option: options.pop(option) for option in ("queue", "priority") if option in options}
+    swap = options.pop("replace", False)
+    if "on_dead" in options:
+        options["on_dead"] = _alert(options["on_dead"])
+    function = function._function if isinstance(function, Task) else function
+    definition = Definition(name, function, inspect.iscoroutinefunction(function), **options)
+    client.registry.add(definition, swap)
+    return Task(client, template(name, retries=definition.retries, **routing), definition)
+
+
+def _default_name(function: Callable[..., Any]) -> str:
+    if not (name := getattr(function, "__name__", "")).isidentifier():
+        raise InvalidOption(f"{function!r} has no name of its own. Pass name= to app.task.")
+    return f"{importable_name(function.__module__)}.{name}"
+
+
+def _alert(handler: TaskRef[[str], Any]) -> Callable[[str], NewJob]:
+    def build(job_id: str) -> NewJob:
+        if handler._definition is None:
+            return replace(handler._template, payload=encode_unknown(handler.name, (job_id,), {}))
+        signature = handler._definition.signature
+        return replace(handler._template, payload=signature.encode(signature.name_arguments((job_id,), {})))
+
+    try:
+        build("00000000-0000-7000-8000-000000000000")
+    except InvalidJob as error:
+        raise InvalidOption(f"on_dead must be a task that takes a job's id as text. {error}") from None
+    return build
