@@ -10,13 +10,15 @@ from re import fullmatch
 from typing import Any, Self, TypedDict
 
 from treadle import _checks
-from treadle._store.urls import check_url
+from treadle._store.urls import check_url, kind_of
+from treadle.errors import InvalidOption
 
 DEFAULT_URL = "sqlite:///treadle.db"
 
 
 class SettingOptions(TypedDict, total=False):
     namespace: str | None
+    wakeup_url: str | None
     lease_timeout: float | timedelta | None
     poll_interval: float | timedelta | None
     retention: float | timedelta | None
@@ -29,6 +31,7 @@ class Settings:
 
     url: str
     namespace: str = "treadle"
+    wakeup_url: str | None = None
     lease_timeout: float = 10.0
     poll_interval: float = 2.0
     retention: float = 7 * 86_400.0
@@ -45,6 +48,8 @@ class Settings:
                 values[setting] = check(variable, parse(variable, text) if parse else text)
         if "url" not in values:
             values["url"] = check_url("url", DEFAULT_URL, folder)
+        if "wakeup_url" in values and kind_of(values["url"]) != "postgres":
+            raise InvalidOption("wakeup_url is only for a PostgreSQL store: the others wake their own. Leave it unset.")
         return cls(**values)
 
     def __repr__(self) -> str:
@@ -57,6 +62,12 @@ def _namespace(option: str, value: object) -> str:
         wanted = "up to 40 letters, digits and underscores, starting with a letter but not with sqlite or pg"
         raise _checks.refuse(option, wanted, value)
     return name
+
+
+def _wakeup_url(option: str, value: object) -> str:
+    if not isinstance(value, str) or not value.strip().lower().startswith("redis"):
+        raise InvalidOption(f"{option} must be the URL of a Redis server, such as redis://localhost:6379.")
+    return check_url(option, value)
 
 
 def _lease(option: str, value: object) -> float:
@@ -74,6 +85,7 @@ def _parse_size(option: str, text: str) -> int:
 CHECKS: dict[str, _checks.Check] = {
     "url": check_url,
     "namespace": _namespace,
+    "wakeup_url": _wakeup_url,
     "lease_timeout": _lease,
     "poll_interval": _checks.positive_duration,
     "retention": _checks.duration,

@@ -63,7 +63,7 @@ class Client:
         if self._link is None or self._link.forks != _forks:
             with _linking:
                 if self._link is None or self._link.forks != _forks:
-                    store = open_store(self.settings.url, self.settings.namespace)
+                    store = open_store(self.settings.url, self.settings.namespace, self.settings.wakeup_url)
                     self._link = Link(store, Batcher(store), Watcher(store, self.settings.poll_interval), _forks)
         return self._link
 

@@ -5,8 +5,8 @@ to repeat after a lost reply. A store connects at its first call and again after
 `StoreUnavailable`, when the call may work later, and `StoreError`.
 """
 
-from collections.abc import Collection, Sequence
-from typing import Protocol
+from collections.abc import Collection, Generator, Sequence
+from typing import Any, Protocol
 
 from treadle._store.records import (
     Claim,
@@ -26,12 +26,29 @@ from treadle._store.records import (
 BATCH = 1_000
 """The most items in any list that a call is given, and the most that a store moves unasked in one call."""
 
+Steps = Generator[tuple[str, Sequence[object]], Sequence[Sequence[Any]], list[str]]
+"""Yields statements with their parameters, is sent the rows of each, and returns what `Store.insert` would."""
+
 
 class Listener(Protocol):
     """Wake-ups for one thread. They are hints: some are merged, some are spurious, and an outage loses some."""
 
     def wait(self, timeout: float) -> set[Topic]:
         """The topics rung since the last call, or none after `timeout`. It outlasts outages, and never raises."""
+
+    def close(self) -> None: ...
+
+
+class Wakeups(Protocol):
+    """Carries the wake-ups of a store that is elsewhere."""
+
+    def ring(self, topics: Collection[Topic]) -> None:
+        """Neither raises nor keeps the caller waiting when it is away."""
+
+    def listen(self, topics: Collection[Topic]) -> Listener:
+        """Does not raise when it is away: the listener connects once it is back."""
+
+    def diagnose(self) -> list[Finding]: ...
 
     def close(self) -> None: ...
 
@@ -48,6 +65,14 @@ class Store(Protocol):
 
         That is another job's id if one of the same tenant and task is kept under the same idempotency key, or has the
         same unique key and has been neither claimed nor cancelled. An id that is stored already adds nothing.
+        """
+
+    def enlist(self, jobs: Sequence[NewJob]) -> Steps:
+        """`insert` as statements for a caller's own connection, to commit or roll back with its transaction.
+
+        SQLite's parameters are `?`. PostgreSQL's are all text and written `%s`, and no other percent sign occurs, so
+        that any driver can take them. Raises `InvalidOption` if the store has no transactions to share, or the
+        connection is to another database.
         """
 
     # Working

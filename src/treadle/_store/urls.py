@@ -1,27 +1,83 @@
 """From a URL to a store. A URL can hold a password, so no message here repeats one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from treadle import _checks
-from treadle._store.protocol import Store
+from treadle._store.protocol import Store, Wakeups
 from treadle._store.sqlite.url import SqliteUrl
-from treadle.errors import InvalidOption
+from treadle.errors import InvalidOption, StoreError
 
-SCHEMES = ("sqlite",)
+Kind = Literal["sqlite", "postgres", "redis"]
+
+SCHEMES: dict[str, Kind] = {
+    "sqlite": "sqlite",
+    "postgresql": "postgres",
+    "postgres": "postgres",
+    "redis": "redis",
+    "rediss": "redis",
+}
+
+
+def kind_of(url: str) -> Kind:
+    """The kind of store at a checked URL."""
+    return SCHEMES[url.partition("://")[0]]
 
 
 def check_url(option: str, value: object, folder: Path | None = None) -> str:
-    """The URL in a form that means the same from any folder."""
+    """The URL in a form that means the same from any folder. It imports no driver."""
     scheme, separator, rest = value.strip().partition("://") if isinstance(value, str) else ("", "", "")
-    if not separator or not scheme.replace("+", "").isalnum():
+    scheme = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs also name a driver.
+    if not separator or not scheme.isalnum():
         raise InvalidOption(f"{option} must be a store's URL. For a SQLite file, write sqlite:///path/to/jobs.db.")
-    if scheme.lower() not in SCHEMES:
-        raise InvalidOption(f"{option} has the unknown scheme {scheme!r}. {_checks.suggest(scheme, SCHEMES)}")
-    return str(SqliteUrl.parse(option, rest, folder))
+    match SCHEMES.get(scheme):
+        case "sqlite":
+            return str(SqliteUrl.parse(option, rest, folder))
+        case "postgres":
+            from treadle._store.postgres.url import check as check_postgres
+
+            return check_postgres(option, rest)
+        case "redis":
+            from treadle._store.redis.url import check as check_redis
+
+            return check_redis(option, f"{scheme}://{rest}")
+        case None:
+            raise InvalidOption(f"{option} has the unknown scheme {scheme!r}. {_checks.suggest(scheme, SCHEMES)}")
 
 
-def open_store(url: str, namespace: str) -> Store:
+def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store:
     """The store at a checked URL. It connects at its first call."""
-    from treadle._store.sqlite.store import SqliteStore
+    match kind_of(url):
+        case "sqlite":
+            from treadle._store.sqlite.store import SqliteStore
 
-    return SqliteStore(SqliteUrl.parse("url", url.partition("://")[2]), namespace)
+            return SqliteStore(SqliteUrl.parse("url", url.partition("://")[2]), namespace)
+        case "postgres":
+            with _extra("postgres", driver="psycopg"):
+                from treadle._store.postgres.store import PostgresStore
+
+            return PostgresStore(url, namespace, _open_wakeups(wakeup_url, namespace) if wakeup_url else None)
+        case "redis":
+            with _extra("redis", driver="redis"):
+                from treadle._store.redis.store import RedisStore
+
+            return RedisStore(url, namespace)
+
+
+def _open_wakeups(url: str, namespace: str) -> Wakeups:
+    with _extra("redis", driver="redis"):
+        from treadle._store.redis.wakeups import RedisWakeups
+
+    return RedisWakeups(url, namespace)
+
+
+@contextmanager
+def _extra(extra: str, driver: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != driver:
+            raise
+        raise StoreError(f"This URL needs the {driver} package. Install it: pip install 'treadle[{extra}]'") from None

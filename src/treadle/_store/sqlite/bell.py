@@ -19,17 +19,27 @@ WATCH_INTERVAL = 0.05
 _LETTERS = {Topic.JOBS: "j", Topic.RESULTS: "r", Topic.REVOCATIONS: "v"}
 
 
-def ring(folder: Path, topics: Collection[Topic]) -> None:
-    """Never fails: the commit has happened, and this is only a hint."""
-    try:
-        names = os.listdir(folder)
-    except OSError:
-        return
-    for name in names:
-        if name.endswith(".bell"):
-            wanted = name.partition("-")[0]
+class Ringer:
+    """Never fails: the commit has happened, and a wake-up is only a hint."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+        self._bells: list[tuple[str, str]] = []
+        self._listed_as: int | None = None
+
+    def ring(self, topics: Collection[Topic]) -> None:
+        try:
+            # Listing the folder for each commit took a twentieth of an enqueue's time.
+            if (changed := os.stat(self._folder).st_mtime_ns) != self._listed_as:
+                names = [name for name in os.listdir(self._folder) if name.endswith(".bell")]
+                self._bells = [(name.partition("-")[0], f"{self._folder}/{name}") for name in names]
+                # File times are coarse, so one that is recent may hide a further change.
+                self._listed_as = changed if time.time_ns() - changed > 20_000_000 else None
+        except OSError:
+            return
+        for wanted, path in self._bells:
             if letters := "".join(_LETTERS[topic] for topic in topics if _LETTERS[topic] in wanted):
-                _send(f"{folder}/{name}", letters.encode())
+                _send(path, letters.encode())
 
 
 def _send(path: str, letters: bytes) -> None:

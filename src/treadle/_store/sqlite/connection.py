@@ -1,6 +1,7 @@
 """One connection to the file, and SQLite's errors in Treadle's words."""
 
 import sqlite3
+import time
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ class Connection:
         # One damaged text would otherwise fail the whole statement that reads it.
         self.raw.text_factory = partial(str, encoding="utf-8", errors="replace")
         self.localize = cache(lambda sql: sql.replace("treadle_", f"{namespace}_"))
-        self._pragmas: dict[str, object] = {}
+        self._flush: bool | None = None
+        self._patience = timeout
 
     def execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         return self.raw.execute(self.localize(sql), parameters)
@@ -30,10 +32,15 @@ class Connection:
         rows = self.execute(sql, *parameters).fetchall()
         return rows[0][0] if rows else None
 
-    def pragma(self, name: str, value: object) -> None:
-        if self._pragmas.get(name) != value:
-            self.raw.execute(f"PRAGMA {name} = {value}")
-            self._pragmas[name] = value
+    def begin(self, flush: bool, deadline: float) -> None:
+        """Take the write lock. Only another program can hold it, since Treadle's own writers have taken turns."""
+        if flush is not self._flush:
+            self.raw.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            self._flush = flush
+        if abs((left := deadline - time.monotonic()) - self._patience) > 0.1:
+            self.raw.execute(f"PRAGMA busy_timeout = {int(left * 1000)}")
+            self._patience = left
+        self.raw.execute("BEGIN IMMEDIATE")
 
 
 def locked(path: Path, timeout: float) -> StoreUnavailable:

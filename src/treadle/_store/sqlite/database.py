@@ -11,14 +11,16 @@ from weakref import WeakSet
 from treadle._store.formats import check_format
 from treadle._store.records import Topic
 from treadle._store.sqlite import schema
-from treadle._store.sqlite.bell import Bell, ring
+from treadle._store.sqlite.bell import Bell, Ringer
 from treadle._store.sqlite.connection import Connection, explain, locked
 from treadle._store.sqlite.turnstile import Turnstile
 from treadle._store.sqlite.url import SqliteUrl
 from treadle._system import around_fork
 
-# Whole milliseconds by SQLite's own clock, which no patch of Python's `time` can move.
-NOW = "round((julianday('now') - 2440587.5) * 86400000) / 1000 + clock_shift"
+# The time is whole milliseconds by SQLite's own clock, which no patch of Python's `time` can move.
+_META = """
+SELECT round((julianday('now') - 2440587.5) * 86400000) / 1000 + clock_shift, format, oldest_release FROM treadle_meta
+"""
 
 
 class Transaction:
@@ -28,7 +30,7 @@ class Transaction:
         self.execute, self.value = db.execute, db.value
         self.topics: set[Topic] = set()
         self.now: float
-        [(self.now, found, oldest)] = db.execute(f"SELECT {NOW}, format, oldest_release FROM treadle_meta")
+        [(self.now, found, oldest)] = db.execute(_META)
         check_format(location, found, len(schema.MIGRATIONS), oldest)
 
 
@@ -42,20 +44,44 @@ class Database:
         self.path, self._timeout, self._namespace = url.path, url.timeout, namespace
         self.location = str(url.path)
         self._folder = Path(f"{url.path}-sync")
+        self._ringer = Ringer(self._folder)
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._reader: Connection | None = None
         self._writer: tuple[Connection, Turnstile] | None = None
+        self._upgraded = (0, 0)
         with _registering:
             _databases.add(self)
 
     @contextmanager
-    def write(self, *, flush: bool = True) -> Iterator[Transaction]:
+    def write(self, *, flush: bool = True, upgrade: bool = False) -> Iterator[Transaction]:
         """Without `flush` a commit survives any process's crash, but a power cut may undo it."""
-        with self._exclusive(flush) as db:
-            transaction = Transaction(db, self.location)
-            yield transaction
+        deadline = time.monotonic() + self._timeout
+        if not self._writing.acquire(timeout=self._timeout):
+            raise locked(self.path, self._timeout)
+        opening = self._writer is None
+        try:
+            db, turnstile = self._writer or self._open_writer(deadline)
+            if not turnstile.enter(deadline):
+                raise locked(self.path, self._timeout)
+            try:
+                db.begin(flush or opening, deadline)
+                with db.raw:
+                    if upgrade or (opening and not schema.stored_format(db)):
+                        self._upgraded = schema.upgrade(db)
+                    transaction = Transaction(db, self.location)
+                    yield transaction
+            finally:
+                turnstile.leave()
+        except BaseException as error:
+            if opening:  # The tables may have been rolled back, so the next writer has to look again.
+                self._close_writer()
+            if isinstance(error, sqlite3.Error | OSError):
+                raise explain(error, self.path, self._timeout) from error
+            raise
+        finally:
+            self._writing.release()
         if transaction.topics:
-            ring(self._folder, transaction.topics)
+            self._ringer.ring(transaction.topics)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -69,10 +95,8 @@ class Database:
                 raise explain(error, self.path, self._timeout) from error
 
     def migrate(self) -> tuple[int, int]:
-        with self._exclusive(flush=True, create=False) as db:
-            formats = schema.upgrade(db)
-            Transaction(db, self.location)
-        return formats
+        with self.write(upgrade=True):
+            return self._upgraded
 
     def listen(self, topics: Collection[Topic]) -> Bell:
         with self.read():
@@ -88,41 +112,13 @@ class Database:
     def connect(self) -> Connection:
         return Connection(self.path, self._namespace, self._timeout)
 
-    @contextmanager
-    def _exclusive(self, flush: bool, create: bool = True) -> Iterator[Connection]:
-        deadline = time.monotonic() + self._timeout
-        if not self._writing.acquire(timeout=self._timeout):
-            raise locked(self.path, self._timeout)
-        try:
-            opening = self._writer is None
-            db, turnstile = self._writer or self._open_writer(deadline)
-            if not turnstile.enter(deadline):
-                raise locked(self.path, self._timeout)
-            try:
-                db.pragma("synchronous", "FULL" if flush or opening else "NORMAL")
-                db.pragma("busy_timeout", int(max(0, round(deadline - time.monotonic(), 1)) * 1000))
-                with db.raw:
-                    db.execute("BEGIN IMMEDIATE")
-                    if opening and create and not schema.stored_format(db):
-                        schema.upgrade(db)
-                    yield db
-            finally:
-                turnstile.leave()
-        except BaseException as error:
-            if opening:  # The tables may have been rolled back, so the next writer has to look again.
-                self._close_writer()
-            if isinstance(error, sqlite3.Error | OSError):
-                raise explain(error, self.path, self._timeout) from error
-            raise
-        finally:
-            self._writing.release()
-
     def _open_writer(self, deadline: float) -> tuple[Connection, Turnstile]:
         db = self.connect()
         try:
+            db.execute("PRAGMA page_size = 2048")  # For a new file. A commit writes five pages, and waits for them.
             _switch_to_wal(db, deadline)  # First, so that nothing is created beside a file that is no database.
-            db.pragma("fullfsync", "ON")  # On macOS a plain fsync leaves data in the drive's cache.
-            db.pragma("journal_size_limit", 64 * 2**20)
+            db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves data in the drive's cache.
+            db.value(f"PRAGMA journal_size_limit = {64 * 2**20}")
             self._make_folder()
             self._writer = db, Turnstile(self._folder)
         except BaseException:
@@ -139,8 +135,7 @@ class Database:
         db = self.connect()
         try:
             if not schema.stored_format(db):
-                with self._exclusive(flush=True) as writer:
-                    schema.upgrade(writer)
+                self.migrate()
         except BaseException:
             db.raw.close()
             raise
@@ -176,7 +171,7 @@ class Database:
 def _switch_to_wal(db: Connection, deadline: float) -> None:
     while True:
         try:
-            db.pragma("journal_mode", "WAL")
+            db.value("PRAGMA journal_mode = WAL")
             return
         except sqlite3.OperationalError as error:  # This switch ignores the busy timeout.
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:

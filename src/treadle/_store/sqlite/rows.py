@@ -1,7 +1,8 @@
-"""From rows to records."""
+"""Many values into one statement, and rows into records."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -26,6 +27,24 @@ RECORD = _columns(JobRecord)
 def as_list(values: Iterable[object]) -> str:
     """One parameter for `IN (SELECT value FROM json_each(?))`, so that a statement's text never depends on a count."""
     return msgspec.json.encode(list(values)).decode()
+
+
+def as_tables(sql: str, width: int, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
+    """`sql` with `{rows}` as a table of `values`, and those values, in as many parts as it takes.
+
+    A statement for each job took three times as long. Tables come in a few sizes, so that statements stay cached.
+    """
+    start = 0
+    for rows in (256, 64, 16, 4, 1):
+        while (end := start + rows * width) <= len(values):
+            yield _with_rows(sql, width, rows), values[start:end]
+            start = end
+
+
+@cache
+def _with_rows(sql: str, width: int, rows: int) -> str:
+    row = f"({', '.join('?' * width)})"
+    return sql.format(rows=f"(VALUES {', '.join([row] * rows)})")
 
 
 def records(rows: Iterable[tuple[Any, ...]]) -> list[JobRecord]:

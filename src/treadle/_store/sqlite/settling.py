@@ -1,11 +1,15 @@
-"""What workers report. Every statement here checks the claim's token."""
+"""What workers report. Nothing is written without the claim's token."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from treadle._store.records import FINAL, Note, Settlement, Topic
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.inserting import insert
+from treadle._store.sqlite.rows import as_list, as_tables
 
+_SHARED = attrgetter("token", "state", "failures", "interruptions", "crashes", "error", "delay", "progress")
 _UNCLAIM = "worker = NULL, token = NULL, started_at = NULL, log = NULL, revoked = 0"
 _NOTE = """
 UPDATE treadle_jobs
@@ -13,11 +17,15 @@ SET state = iif(revoked, state, 'running'), started_at = coalesce(started_at, ?)
     progress = coalesce(?, progress), log = coalesce(?, log)
 WHERE id = ? AND token = ?
 """
+_REFUSED = """
+SELECT value FROM json_each(?) AS job
+WHERE NOT EXISTS (SELECT 1 FROM treadle_jobs WHERE id = job.value AND token = ? AND NOT revoked)
+"""
 _SETTLE = f"""
 UPDATE treadle_jobs
-SET state = ?, history = ?, failures = ?, interruptions = ?, crashes = ?, result = ?, error = ?, finished_at = ?,
-    run_at = coalesce(?, run_at), progress = coalesce(?, progress), {_UNCLAIM}
-WHERE id = ? AND token = ? AND NOT revoked
+SET state = ?, failures = ?, interruptions = ?, crashes = ?, error = ?, finished_at = ?, run_at = coalesce(?, run_at),
+    progress = coalesce(?, progress), history = column2, result = column3, {_UNCLAIM}
+FROM {{rows}} WHERE id = column1
 """
 _SETTLE_REVOKED = f"UPDATE treadle_jobs SET history = ?, {_UNCLAIM} WHERE id = ? AND token = ?"
 _RELEASE = f"UPDATE treadle_jobs SET state = iif(revoked, state, 'pending'), {_UNCLAIM} WHERE id = ? AND token = ?"
@@ -30,30 +38,29 @@ def note(tx: Transaction, notes: Sequence[Note]) -> None:
 
 def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
     """Return the ids of those refused."""
-    refused = []
-    for after in settlements:
-        final = after.state in FINAL
-        settled = tx.execute(
-            _SETTLE,
-            str(after.state),
-            after.history,
-            after.failures,
-            after.interruptions,
-            after.crashes,
-            after.result,
-            after.error,
-            tx.now if final else None,
-            None if after.delay is None else tx.now + after.delay,
-            after.progress,
-            after.id,
-            after.token,
-        ).rowcount
-        tx.topics.add(Topic.RESULTS if settled and final else Topic.JOBS)
-        if not settled:
-            refused.append(after.id)
-            tx.execute(_SETTLE_REVOKED, after.history, after.id, after.token)
-        elif after.followup:
-            insert(tx, [after.followup])
+    alike: defaultdict[tuple[object, ...], list[Settlement]] = defaultdict(list)
+    for settlement in settlements:
+        alike[_SHARED(settlement)].append(settlement)
+    return [job_id for group in alike.values() for job_id in _settle_alike(tx, group)]
+
+
+def _settle_alike(tx: Transaction, group: list[Settlement]) -> set[str]:
+    first = group[0]
+    refused = {job_id for (job_id,) in tx.execute(_REFUSED, as_list(each.id for each in group), first.token)}
+    values: list[object] = []
+    for each in group:
+        if each.id not in refused:
+            values += each.id, each.history, each.result
+            if each.followup:
+                insert(tx, [each.followup])
+        elif tx.execute(_SETTLE_REVOKED, each.history, each.id, each.token).rowcount:
+            tx.topics.add(Topic.JOBS)  # It may have been retried meanwhile.
+    final = first.state in FINAL
+    times = tx.now if final else None, None if first.delay is None else tx.now + first.delay
+    shared = str(first.state), first.failures, first.interruptions, first.crashes, first.error, *times, first.progress
+    for sql, rows in as_tables(_SETTLE, 3, values):
+        tx.execute(sql, *shared, *rows)
+        tx.topics.add(Topic.RESULTS if final else Topic.JOBS)
     return refused
 
 

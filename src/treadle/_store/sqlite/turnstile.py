@@ -34,9 +34,10 @@ class Turnstile:
 
 def _take(fd: int, deadline: float, pause: float) -> bool:
     # A blocking flock has no time limit, and its holder may be a paused process.
-    began = time.monotonic()
+    began = None
     while not try_lock(fd):
         if (now := time.monotonic()) >= deadline:
             return False
-        time.sleep(max(pause, (now - began - 0.5) / 100))
+        began = began or now
+        time.sleep(max(pause, (now - began - 0.5) / 100))  # Less eagerly once this is no ordinary turn.
     return True

@@ -1,0 +1,68 @@
+"""A test that takes `place`, `store`, `app` or `project` runs on every kind of store, unless marked with `stores`."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.place import Place
+from tests.support.project import Project
+from treadle import App
+
+KINDS = ("sqlite", "postgres", "redis")
+UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL")
+
+pytest_plugins = ["tests.support.postgres", "tests.support.redis"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stores", default=",".join(KINDS), help="the kinds of store to test, separated by commas")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "stores(*kinds): run on these kinds of store alone")
+    for variable in [name for name in os.environ if name.startswith("TREADLE_") or name in UNPREFIXED]:
+        del os.environ[variable]  # No test may reach the developer's own store.
+
+
+def pytest_generate_tests(metafunc):
+    if "kind" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("stores")
+        metafunc.parametrize("kind", marker.args if marker else KINDS)
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = config.getoption("stores").split(",")
+    kinds = {item: item.callspec.params.get("kind") if hasattr(item, "callspec") else None for item in items}
+    config.hook.pytest_deselected(items=[item for item in items if kinds[item] not in (None, *wanted)])
+    items[:] = [item for item in items if kinds[item] in (None, *wanted)]
+
+
+@pytest.fixture
+def place(kind, request, tmp_path):
+    if kind == "sqlite":
+        return Place(kind, f"sqlite:///{tmp_path / 'jobs.db'}")
+    return request.getfixturevalue(f"{kind}_place")
+
+
+@pytest.fixture
+def app(place):
+    app = App(place.url, namespace=place.namespace)
+    yield app
+    app.close()
+
+
+@pytest.fixture
+def store(app):
+    """The app's store, behind the protocol."""
+    return app._client.store
+
+
+@pytest.fixture
+def project(place, tmp_path):
+    project = Project(tmp_path, place)
+    yield project
+    project.close()
