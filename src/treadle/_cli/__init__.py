@@ -1,9 +1,38 @@
+"""The `treadle` command."""
+
 import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from treadle._cli import worker
+from treadle._cli.failures import guarded
+from treadle._version import __version__
+
+# Plain help, because Rich's takes as long to import as all the rest.
+cli = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+cli.command()(worker.worker)
 
 
-def main():
-    from treadle._process.loader import load_app
-    from treadle._process.worker import run_worker
-    from treadle._worker.options import WorkerOptions
+@cli.callback(invoke_without_command=True)
+def _treadle(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """Run, enqueue and inspect background jobs."""
+    if version:
+        print(f"treadle {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
 
-    run_worker(sys.argv[2], load_app, WorkerOptions(), 30 if "warning" in sys.argv else 20, False, None)
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Carry out one command line, and return its exit code."""
+    # Calling `cli` itself would install Typer's exception hook, which can print locals. A URL may hold a password.
+    command = typer.main.get_command(cli)
+    return guarded(lambda: command.main(arguments, "treadle", standalone_mode=False))
+
+
+def main() -> None:
+    sys.exit(run())

@@ -1,0 +1,132 @@
+"""`--reload`: a process that imports none of the app, and so outlives any mistake in it, restarts the worker."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import cache_from_source
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from treadle._cli.failures import guarded
+from treadle._process.child import STOP_SIGNALS
+from treadle._process.logs import configure_logs
+from treadle._system import ProcessTree, describe_exit, inherit, kill_own_tree
+
+if TYPE_CHECKING:
+    from treadle._cli.worker import Launch
+
+log = logging.getLogger("treadle.worker")
+
+TICK_MS = 200
+_WORKER = (sys.executable, "-P", "-c", "from treadle._cli.reload import work; work()", "treadle-worker")
+_SHARED_BYTES = 1  # None are used, but a mapping cannot be empty.
+
+
+class Reloader:
+    def __init__(self, launch: "Launch") -> None:
+        self._launch = launch
+        self._worker: _Worker | None = None
+        self._stopping = False
+
+    def run(self) -> None:
+        configure_logs(self._launch.log_level, self._launch.log_json)
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._stop)
+        edited: set[str] = set()
+        wanted = True
+        # The first worker starts at the first tick, when the watch is in place, so that no edit is missed.
+        for files in _edits(self._folders()):
+            if files and not wanted and not self._stopping:
+                log.info("%s changed. Restarting the worker.", os.path.relpath(min(files)))
+                wanted = True
+                if self._worker:
+                    self._worker.stop()
+            edited |= files
+            if self._worker and (code := self._worker.reap()) is not None:
+                self._worker = None
+                if not wanted and not self._stopping:
+                    log.warning("The worker %s. It starts again when a Python file changes.", describe_exit(code))
+            if self._stopping and not self._worker:
+                return
+            if wanted and not self._worker:
+                _forget_bytecode(edited)
+                self._worker, edited, wanted = _Worker(self._launch), set(), False
+                if self._stopping:  # The signal came while there was no worker to pass it to.
+                    self._worker.stop()
+
+    def _stop(self, *_: object) -> None:
+        self._stopping = True
+        if self._worker:
+            self._worker.stop()
+
+    def _folders(self) -> set[Path]:
+        file = Path(self._launch.app.strip().partition(".py:")[0].removesuffix(".py") + ".py")
+        return {Path.cwd(), file.resolve().parent} if file.is_file() else {Path.cwd()}
+
+
+class _Worker:
+    """It has a session of its own, so Ctrl-C reaches it once, through the reloader."""
+
+    def __init__(self, launch: "Launch") -> None:
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            self._tree = ProcessTree(_WORKER, os.getcwd(), theirs, _SHARED_BYTES, msgspec.json.encode(launch))
+
+    def stop(self) -> None:
+        self._tree.process.terminate()
+
+    def reap(self) -> int | None:
+        """The exit code, once there is one."""
+        if (code := self._tree.process.poll()) is not None:
+            self._tree.close()
+            self._channel.close()
+        return code
+
+
+def work() -> None:
+    """The entry point of a reloader's worker."""
+    from treadle._cli.worker import Launch
+
+    channel, _, briefing = inherit(sys.argv[-2], sys.argv[-1], _SHARED_BYTES)
+    del sys.argv[1:]
+    threading.Thread(target=_follow, args=(channel,), name="treadle-lifeline", daemon=True).start()
+    sys.exit(guarded(msgspec.json.decode(briefing, type=Launch).work))
+
+
+def _follow(reloader: socket.socket) -> None:
+    """Die with the reloader, also where the kernel does not see to that."""
+    with suppress(OSError):
+        reloader.recv(1)
+    kill_own_tree()
+
+
+def _edits(folders: set[Path]) -> Iterator[set[str]]:
+    """The Python files that changed, at every tick."""
+    from watchfiles import PythonFilter, watch
+
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
+    is_python = PythonFilter()
+    # Given the filter, `watch` would not tick for as long as other files, such as a SQLite store, keep changing.
+    for changes in watch(
+        *folders,
+        watch_filter=None,
+        debounce=TICK_MS,
+        rust_timeout=TICK_MS,
+        yield_on_timeout=True,
+        ignore_permission_denied=True,
+    ):
+        yield {path for change, path in changes if is_python(change, path)}
+
+
+def _forget_bytecode(files: set[str]) -> None:
+    """Python trusts its cache if a file has the same size, and was changed within the same second."""
+    for file in files:
+        with suppress(OSError):
+            os.unlink(cache_from_source(file))

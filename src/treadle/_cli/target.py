@@ -1,0 +1,57 @@
+"""Which app and store a command works on."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from treadle import _checks
+from treadle._cli.failures import named_as_flags
+from treadle._process.loader import load_app
+from treadle.app import App
+from treadle.settings import CHECKS, Settings
+
+UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL")
+
+Url = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="The store. By default the app's, TREADLE_URL or sqlite:///treadle.db."),
+]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", metavar="NAME", help="Its namespace, where apps share a database.")
+]
+AppSpec = Annotated[str | None, typer.Option("--app", metavar="APP", help="Import this app, and use its store.")]
+
+
+def overrides(url: str | None, namespace: str | None) -> dict[str, Any]:
+    """The settings that flags give. Call this before importing an app, which reads the environment and may `chdir`."""
+    for variable in UNPREFIXED:
+        prefixed = f"TREADLE_{variable}"
+        if (text := os.environ.get(variable, "").strip()) and not os.environ.get(prefixed, "").strip():
+            CHECKS[variable.lower()](variable, _checks.parse_duration(variable, text))
+            os.environ[prefixed] = text
+    with named_as_flags():
+        return _checks.options("treadle", {"url": url, "namespace": namespace}, CHECKS)
+
+
+def load(spec: str, settings: dict[str, Any]) -> App:
+    app = load_app(spec)
+    if settings:
+        own = {name: value for name, value in asdict(app.settings).items() if value is not None}
+        app._client.adopt(Settings.resolve(own | settings, Path.cwd()))
+    return app
+
+
+@contextmanager
+def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
+    """The app that `--app` names, or one with no tasks."""
+    settings = overrides(url, namespace)
+    with redirect_stdout(sys.stderr):  # What an app prints as it is imported is not the command's output.
+        app = App(**settings) if spec is None else load(spec, settings)
+    with closing(app):
+        yield app

@@ -1,0 +1,94 @@
+"""`treadle worker`."""
+
+import logging
+from typing import Annotated, Any
+
+from msgspec import Struct
+from typer import Argument, Option
+
+from treadle import _checks
+from treadle._cli import flags, target
+from treadle._cli.failures import named_as_flags
+from treadle._worker.options import WorkerOptions
+from treadle.errors import InvalidOption
+
+LEVELS = ("debug", "info", "warning", "error", "critical")
+
+
+class Launch(Struct):
+    """A checked command line, in a form that `--reload` can hand to each worker that it starts."""
+
+    app: str
+    settings: dict[str, Any]
+    options: WorkerOptions
+    log_level: int
+    log_json: bool
+    health: tuple[str, int] | None
+
+    def work(self) -> None:
+        from treadle._process.worker import run_worker  # No other command needs asyncio.
+
+        run_worker(
+            self.app,
+            lambda spec: target.load(spec, self.settings),
+            self.options,
+            self.log_level,
+            self.log_json,
+            self.health,
+        )
+
+
+def worker(
+    app: Annotated[str, Argument(metavar="APP", help="module:attribute, a module or a file's path.")],
+    queues: Annotated[
+        list[str] | None, Option(metavar="NAMES", help="Serve only these queues. Use commas, or repeat the flag.")
+    ] = None,
+    concurrency: Annotated[int, Option(metavar="N", help="Jobs at once.")] = WorkerOptions.concurrency,
+    processes: Annotated[
+        int | None, Option(metavar="N", help="The most processes, started on demand. By default the CPU count.")
+    ] = None,
+    grace: Annotated[
+        str, Option(metavar="DURATION", help="How long running jobs get to finish at a stop.")
+    ] = f"{WorkerOptions.grace:g}s",
+    burst: Annotated[bool, Option("--burst", help="Exit when nothing is due or running.")] = False,
+    reload: Annotated[bool, Option("--reload", help="Restart when a Python file changes.")] = False,
+    max_jobs_per_process: Annotated[
+        int | None, Option(metavar="N", help="Replace a process after this many jobs.")
+    ] = None,
+    health_port: Annotated[int | None, Option(metavar="PORT", help="Answer HTTP health checks here.")] = None,
+    health_host: Annotated[str, Option(metavar="HOST", help="The address for --health-port.")] = "127.0.0.1",
+    log_level: Annotated[str, Option(metavar="LEVEL", help=f"One of {', '.join(LEVELS)}.")] = "info",
+    log_format: Annotated[str, Option(metavar="FORMAT", help="text or json.")] = "text",
+    url: target.Url = None,
+    namespace: target.Namespace = None,
+) -> None:
+    """Run an app's jobs.
+
+    Ctrl-C or SIGTERM stops the worker gracefully. A second one hands the running jobs back at once.
+    """
+    if burst and reload:
+        raise InvalidOption("--burst exits when the work is done, and --reload waits for changes. Keep one.")
+    with named_as_flags():
+        options = WorkerOptions.checked(
+            queues=flags.separated(queues),
+            concurrency=concurrency,
+            processes=processes,
+            grace=flags.duration("--grace", grace),
+            burst=burst,
+            max_jobs_per_process=max_jobs_per_process,
+        )
+    level = logging.getLevelNamesMapping()[flags.choice("--log-level", log_level, LEVELS).upper()]
+    as_json = flags.choice("--log-format", log_format, ("text", "json")) == "json"
+    launch = Launch(app, target.overrides(url, namespace), options, level, as_json, _health(health_host, health_port))
+    if reload:
+        from treadle._cli.reload import Reloader
+
+        Reloader(launch).run()
+    else:
+        launch.work()
+
+
+def _health(host: str, port: int | None) -> tuple[str, int] | None:
+    if port is None:
+        return None
+    return _checks.name("--health-host", host), _checks.count("--health-port", port, 1, 65_535)
