@@ -1,1 +1,172 @@
-"""Throwaway PostgreSQL servers."""
+"""Throwaway PostgreSQL servers and poolers. To test another version, put its `initdb` first on PATH."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+import pytest
+
+from tests.support.place import Place
+from tests.support.programs import missing, require
+from tests.support.waiting import PATIENCE, until
+
+# Killing a process loses nothing that it has written, so no test can tell that these servers do not flush.
+SETTINGS = {"fsync": "off", "shared_buffers": "64MB", "max_connections": 200, "dynamic_shared_memory_type": "mmap"}
+
+
+class Daemon:
+    """A program on a loopback port, with a folder that lasts until `close`."""
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="treadle-postgres-"))
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        self._process = None
+        self._how = {"cwd": self.folder}
+        if os.geteuid() == 0:  # Neither program runs as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self._how |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text(errors="replace")
+
+    def connect(self, **options):
+        return psycopg.connect(self.url, **{"autocommit": True, "prepare_threshold": None} | options)
+
+    def sql(self, statement, *parameters):
+        """Run a statement as the superuser, and return its rows."""
+        with self.connect() as connection:
+            cursor = connection.execute(statement, parameters or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def close(self):
+        self._end(signal.SIGQUIT)
+        shutil.rmtree(self.folder)
+
+    def _launch(self, *command):
+        with (self.folder / "log").open("a") as log:
+            self._process = psutil.Popen(command, stdout=log, stderr=log, **self._how)
+        until(self._answers, f"{command[0]} to start")
+
+    def _answers(self):
+        assert self._process.poll() is None, self.log
+        with suppress(psycopg.OperationalError), self.connect():
+            return True
+
+    def _end(self, *signals):
+        if self._process:
+            for number in signals:
+                self._process.send_signal(number)
+            self._process.wait(PATIENCE)
+            self._process = None
+
+
+class PostgresServer(Daemon):
+    """Trusts the user `postgres`, and asks any other for a password. Its Unix socket is in `folder`."""
+
+    def __init__(self):
+        self._programs = _programs()
+        super().__init__()
+        self.data = self.folder / "data"
+
+    def create(self):
+        options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([self._programs / "initdb", self.data, *options], check=True, capture_output=True, **self._how)
+        rules = ["local all all trust", "host all postgres 127.0.0.1/32 trust", "host all all 127.0.0.1/32 md5"]
+        (self.data / "pg_hba.conf").write_text("\n".join(rules))
+
+    def start(self, **settings):
+        """Start, always on the same port, and wait until it takes connections."""
+        options = [f"--{name}={value}" for name, value in (SETTINGS | settings).items()]
+        address = ["-h", "127.0.0.1", "-p", str(self.port), "-k", self.folder]
+        self._launch(self._programs / "postgres", "-D", self.data, *address, *options)
+
+    def stop(self):
+        """Shut down in good order, ending every session."""
+        self._end(signal.SIGINT)
+
+    def kill(self):
+        """Crash: every session dies without a word, and the next start recovers from the log."""
+        self._process.suspend()
+        for child in self._process.children():
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        self._end(signal.SIGQUIT, signal.SIGCONT)  # Killed outright, the parent would leave its shared memory behind.
+
+    def restart(self, **settings):
+        self.stop()
+        self.start(**settings)
+
+
+class PgBouncer(Daemon):
+    def __init__(self):
+        self._program = require("pgbouncer", "apt install pgbouncer")
+        super().__init__()
+
+    def start(self, server, mode="transaction"):
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={server.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
+            f"pool_mode = {mode}\ndefault_pool_size = 4\nserver_round_robin = 1\n"
+        )
+        self._launch(self._program, "pgbouncer.ini")
+
+    def close(self):
+        self._end(signal.SIGKILL)
+        super().close()
+
+
+def _programs():
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+    initdb = shutil.which("initdb") or (debian[-1] if debian else missing("PostgreSQL", "apt install postgresql"))
+    return Path(initdb).resolve().parent
+
+
+def _running_server():
+    with closing(PostgresServer()) as server:
+        server.create()
+        server.start()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    """The server that tests share. None may stop it or change its settings."""
+    yield from _running_server()
+
+
+@pytest.fixture
+def postgres_server():
+    """A server of the test's own, to stop, kill and start."""
+    yield from _running_server()
+
+
+@pytest.fixture
+def postgres_place(shared_postgres):
+    place = Place("postgres", shared_postgres.url, f"test_{os.urandom(6).hex()}")
+    yield place
+    shared_postgres.sql(f"DROP SCHEMA IF EXISTS {place.namespace} CASCADE")
+
+
+@pytest.fixture
+def pgbouncer(shared_postgres):
+    """PgBouncer in transaction mode, in front of the shared server."""
+    with closing(PgBouncer()) as pooler:
+        pooler.start(shared_postgres)
+        yield pooler
+
+
+@pytest.fixture
+def pgbouncer_place(postgres_place, pgbouncer):
+    return Place("postgres", pgbouncer.url, postgres_place.namespace)
