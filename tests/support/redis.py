@@ -1,1 +1,87 @@
-"""Throwaway Redis servers."""
+"""Throwaway Redis servers. `valkey-server` is used if it is on the PATH, and otherwise `redis-server`."""
+
+import itertools
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.place import Place
+from tests.support.programs import require
+from tests.support.waiting import until
+
+_namespaces = itertools.count()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class RedisServer:
+    """A server on a loopback port, with its data in `folder`. `settings` are those of redis.conf, with `_` for `-`."""
+
+    def __init__(self, folder, **settings):
+        self._program = shutil.which("valkey-server") or require("redis-server", "apt install redis-server")
+        self._folder, self._settings = folder, settings
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        """Start it, or start it again with the same port and data, and wait until it takes commands."""
+        self._folder.mkdir(exist_ok=True)
+        settings = {"bind": "127.0.0.1", "port": self.port, "save": "", **self._settings}
+        words = [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+        log = self._folder / "log"
+        with log.open("w") as output:
+            self.process = subprocess.Popen([self._program, *words], cwd=self._folder, stdout=output, stderr=output)
+        until(lambda: self.process.poll() is not None or "Ready to accept" in log.read_text(), "Redis to start")
+        assert self.process.poll() is None, log.read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def wipe(self):
+        """Kill it and remove its data, so that it starts empty."""
+        self.kill()
+        shutil.rmtree(self._folder)
+
+    def client(self, **options):
+        """A plain client, to look behind the store."""
+        import redis
+
+        return redis.Redis("127.0.0.1", self.port, protocol=2, **options)
+
+
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    """One server for all the tests that leave it in peace."""
+    with RedisServer(tmp_path_factory.mktemp("redis"), appendonly="yes", appendfsync="no") as server:
+        yield server
+
+
+@pytest.fixture
+def redis_place(shared_redis):
+    place = Place("redis", shared_redis.url, f"test_{next(_namespaces)}")
+    yield place
+    with shared_redis.client() as client:
+        if keys := client.keys(f"{{{place.namespace}}}:*"):
+            client.unlink(*keys)
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    """A durable server of the test's own, which it may kill and start again."""
+    with RedisServer(tmp_path_factory.mktemp("redis"), appendonly="yes", appendfsync="always") as server:
+        yield server

@@ -1,0 +1,1 @@
+"""The store on Redis or Valkey. `lua/shared/base.lua` describes its keys."""

@@ -1,0 +1,76 @@
+"""Commands to one server, each bounded in time.
+
+This uses redis-py's connections without its client, whose retries differ from release to release and whose pool
+checks a connection's socket before every command.
+"""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError, ResponseError
+from redis.retry import Retry
+
+from treadle._store.redis.url import RedisUrl
+
+FAILURES = (RedisError, OSError)
+Word = bytes | str | int
+
+
+class Server:
+    """Any thread may call. Each call borrows an idle connection or opens one, so that none waits for another."""
+
+    def __init__(self, url: RedisUrl) -> None:
+        self.url = url
+        self._idle: list[Any] = []
+        self._pid = os.getpid()
+
+    def call(self, *command: Word) -> Any:
+        """Raises one of `FAILURES`. The command is sent twice if an idle connection turns out to be dead."""
+        if self._pid != os.getpid():
+            # redis-py shuts a socket down only in the process that opened it, so the parent's stay usable.
+            self._idle, self._pid = [], os.getpid()
+        try:
+            idle = self._idle.pop()
+        except IndexError:
+            return self._ask(self.connect(), command)
+        try:
+            return self._ask(idle, command)
+        except (redis.ConnectionError, redis.TimeoutError):
+            self.close()  # Whatever ended this connection has probably ended the others.
+        return self._ask(self.connect(), command)
+
+    def connect(self) -> Any:
+        """A connection for the caller to close. It waits half the URL's timeout, since a call may try twice."""
+        kind: Any = redis.SSLConnection if self.url.tls else redis.Connection
+        connection = kind(
+            **self.url.for_driver(),
+            protocol=2,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=self.url.timeout / 2,
+            socket_connect_timeout=self.url.timeout / 2,
+            socket_keepalive=True,
+        )
+        connection.connect()
+        return connection
+
+    def close(self) -> None:
+        with suppress(IndexError):  # Popping is atomic, so no connection is both borrowed and closed.
+            while True:
+                self._idle.pop().disconnect()
+
+    def _ask(self, connection: Any, command: tuple[Word, ...]) -> Any:
+        try:
+            connection.send_command(*command)
+            reply = connection.read_response()
+        except BaseException as error:
+            # After a failover the host's name leads to another server, which only a new connection reaches.
+            if isinstance(error, ResponseError) and not isinstance(error, redis.ReadOnlyError):
+                self._idle.append(connection)
+            else:
+                connection.disconnect()
+            raise
+        self._idle.append(connection)
+        return reply
