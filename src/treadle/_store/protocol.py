@@ -64,7 +64,8 @@ class Store(Protocol):
         """Store the jobs durably, and return for each the id of the job that stands for it.
 
         That is another job's id if one of the same tenant and task is kept under the same idempotency key, or has the
-        same unique key and has been neither claimed nor cancelled. An id that is stored already adds nothing.
+        same unique key and has been neither claimed nor cancelled. An id that is stored already adds nothing and stands
+        for itself. The id is looked for first, then the idempotency key, and earlier jobs of the batch count as kept.
         """
 
     def enlist(self, jobs: Sequence[NewJob]) -> Steps:
@@ -80,13 +81,16 @@ class Store(Protocol):
     def exchange(self, exchange: Exchange) -> Exchanged:
         """Apply notes, settlements and releases, make due jobs pending, and then claim.
 
-        A write counts only if its token is the job's. Settlements are durable. One for a revoked claim stores the
-        history and ends the claim, and leaves the rest as the operator set it. Any other also inserts its followup.
+        A write counts only if its token is the job's. Settlements are durable. One for a revoked claim is refused: it
+        stores the history and ends the claim, and leaves the rest as the operator set it. One that is not refused also
+        inserts its followup. A note makes a held job running, and a release makes a job pending in its old place;
+        neither changes the state under a revoked claim. Due jobs become pending earliest first.
 
         Only a worker with a live lease can claim. Unpaused queues take turns, and so do the tenants within each, also
-        from one call to the next; a tenant's jobs go by priority, then due time, then insertion. The first `slots`
-        jobs become running, with no progress. Up to `ahead` more are held, and stay pending, until the first that is
-        not holdable, was ever interrupted, or is of a task outside `quick`.
+        from one call of this handle to the next; a tenant's jobs go by priority, then due time, then insertion. The
+        first `slots` jobs become running. Up to `ahead` more are held, and stay pending, until the first that is not
+        holdable, has interruptions, or is of a task outside `quick`. All lose their progress. A claim may come back
+        short of what it could have had only if `next_due` says to ask again.
 
         On its way a claim cancels expired jobs, makes unreadable ones dead, and parks those of tasks outside `tasks`,
         where they cost no claim anything until a worker that knows the task takes them back.
@@ -107,7 +111,10 @@ class Store(Protocol):
         """A batch of the jobs claimed by workers whose lease has ended. Settling them with their token rescues them."""
 
     def sweep(self, retention: float) -> bool:
-        """Cancel a batch of expired jobs; prune one completed or cancelled `retention` ago. True if more wait."""
+        """Cancel a batch of expired jobs, and delete a batch of those completed or cancelled `retention` ago.
+
+        A job does not expire while it is claimed, or once it is final. True if more may be waiting.
+        """
 
     # Reading
 
@@ -118,7 +125,7 @@ class Store(Protocol):
         """The state of each job that exists."""
 
     def find(self, where: Filter, limit: int, before: int | None = None) -> list[tuple[int, str]]:
-        """The position and id of the newest matching jobs before a position, newest first."""
+        """The position and id of the `limit` last inserted jobs that match and are before a position, newest first."""
 
     def counts(self, tenant: str | None = None) -> list[Count]:
         """The counts above zero. They are kept, not scanned."""
@@ -131,12 +138,16 @@ class Store(Protocol):
     # Operating. Each acts on those of the jobs that are in one of `states`, and returns how many that was.
 
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
-        """Make jobs cancelled at once. A claim is revoked, but lasts until its worker has stopped the attempt."""
+        """Make jobs cancelled at once, with no error. A claim is revoked, but lasts until it is settled or released."""
 
     def retry(self, ids: Sequence[str], states: Collection[State]) -> int:
-        """Make jobs pending now. One that was final gets its counters back at zero, and loses its error and expiry."""
+        """Make jobs pending now. One that was final gets its counters back at zero, and loses its error and expiry.
 
-    def delete(self, ids: Sequence[str], states: Collection[State]) -> int: ...
+        One with a revoked claim cannot be claimed until that has ended. `states` never selects a job with a live one.
+        """
+
+    def delete(self, ids: Sequence[str], states: Collection[State]) -> int:
+        """Remove jobs with their claims and keys."""
 
     def set_paused(self, queue: str, paused: bool) -> None: ...
 
@@ -151,10 +162,10 @@ class Store(Protocol):
         """Move the store's clock for all its users. For tests."""
 
     def migrate(self) -> tuple[int, int]:
-        """Bring the store's format up to date, and return its number before and after. Safe to race."""
+        """Bring the store's format up to date, and return its number before (0 if new) and after. Safe to race."""
 
     def diagnose(self) -> list[Finding]:
-        """Look for this kind of store's dangers. It changes nothing, and does not create the store."""
+        """Look for this kind of store's dangers. It changes nothing: a missing store is a blocking finding."""
 
     def close(self) -> None:
         """Let go of connections. A later call opens new ones."""

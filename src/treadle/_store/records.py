@@ -59,7 +59,7 @@ class NewJob(Struct, frozen=True, gc=False):
     group: str | None = None
     parent_id: str | None = None
     meta: bytes | None = None
-    holdable: bool = True  # Whether a worker may claim it ahead of a free slot.
+    holdable: bool = True  # Whether a worker may claim it ahead of a free slot. Never with a unique key.
 
 
 class Claimed(Struct, array_like=True, gc=False):
@@ -124,7 +124,7 @@ class Claim(Struct, frozen=True, gc=False):
 
 
 class Note(Struct, gc=False):
-    """News of an attempt that has started and not ended. `None` leaves what is stored."""
+    """News of an attempt that has started and not ended. `None` leaves what is stored, and a start stays."""
 
     id: str
     token: str

@@ -1,0 +1,23 @@
+"""The one suite that every store passes, through the protocol alone. It asserts only what the protocol promises."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.store.conformance.kit import Worker
+from treadle._store.urls import open_store
+
+
+@pytest.fixture
+def worker(store):
+    return Worker(store)
+
+
+@pytest.fixture
+def reopen(app):
+    """Opens another handle on the test's store, or on another namespace beside it."""
+    settings = app._client.settings
+    with ExitStack() as handles:
+        yield lambda namespace=settings.namespace: handles.enter_context(
+            closing(open_store(settings.url, namespace, settings.wakeup_url))
+        )

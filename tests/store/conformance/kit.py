@@ -1,0 +1,134 @@
+"""What the store tests are written with. Spans are hours long, so that a slow machine changes no outcome."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
+
+import pytest
+
+from treadle._store.protocol import BATCH
+from treadle._store.records import Demand, Exchange, Filter, NewJob, Note, Settlement, State, WorkerProfile
+
+HOUR = 3600.0
+YEAR = 365 * 24 * HOUR
+ANY_STATE = frozenset(State)
+
+
+def new(task="task", payload=b"{}", **fields):
+    """A job with a random id, so that no order can come from ids."""
+    fields.setdefault("holdable", "unique_key" not in fields)
+    return NewJob(fields.pop("id", str(uuid4())), task, payload, **fields)
+
+
+def add(store, **fields):
+    [job_id] = store.insert([new(**fields)])
+    return job_id
+
+
+def add_many(store, count, **fields):
+    jobs = [new(**fields) for _ in range(count)]
+    return [job_id for batch in batches(jobs) for job_id in store.insert(batch)]
+
+
+def batches(items):
+    return [items[start : start + BATCH] for start in range(0, len(items), BATCH)]
+
+
+def record(store, job_id):
+    [job] = store.get([job_id])
+    return job
+
+
+def state(store, job_id):
+    return store.states([job_id]).get(job_id)
+
+
+def found(store, **where):
+    return [job_id for _, job_id in store.find(Filter(**where), BATCH)]
+
+
+def totals(store):
+    """The kept count of each state."""
+    counts = store.counts()
+    return {count.state: sum(each.jobs for each in counts if each.state == count.state) for count in counts}
+
+
+def ids(jobs):
+    return [job.id for job in jobs]
+
+
+def moment(seconds):
+    return pytest.approx(seconds, abs=0.001, rel=0)
+
+
+def between(earliest, seconds, latest):
+    return earliest - 0.001 <= seconds <= latest + 0.001
+
+
+def race(count, action):
+    """What `action(index)` returns in each of `count` threads that start together."""
+    barrier = threading.Barrier(count)
+
+    def run(index):
+        barrier.wait()
+        return action(index)
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
+
+
+class Worker:
+    """A worker's side of the protocol. It remembers the latest token of each job that it was given."""
+
+    def __init__(self, store, tasks=("task",), lease=YEAR):
+        self.store, self.id, self.tokens = store, f"host-{uuid4().hex[:12]}", {}
+        self.profile = WorkerProfile(self.id, "host", 4321, "0.1.0", 8, None, tuple(tasks))
+        store.heartbeat(self.profile, lease)
+
+    def demand(self, slots=1, **fields):
+        tasks = frozenset(self.profile.tasks)
+        return Demand(self.id, uuid4().hex, tasks, slots, **{"quick": tasks} | fields)
+
+    def ask(self, slots=1, **fields):
+        """The answer to one exchange."""
+        demand = self.demand(slots, **fields)
+        answer = self.store.exchange(Exchange(demand=demand))
+        self.tokens |= dict.fromkeys(ids(answer.jobs), demand.token)
+        return answer
+
+    def take(self, slots=1, ahead=0, **fields):
+        """Claim jobs, asking again for as long as the store says that it left work undone."""
+        jobs = []
+        for _ in range(100):
+            answer = self.ask(slots, ahead=ahead, **fields)
+            jobs += answer.jobs
+            slots, ahead = max(slots - len(answer.jobs), 0), ahead - max(len(answer.jobs) - slots, 0)
+            if not slots + ahead or answer.next_due is None or answer.next_due > answer.now:
+                return jobs
+        pytest.fail("the store keeps asking to be asked again")
+
+    def claim(self, slots=1, **fields):
+        return ids(self.take(slots, **fields))
+
+    def start(self, **fields):
+        """Add a job and run it."""
+        job_id = add(self.store, **fields)
+        assert self.claim() == [job_id]
+        return job_id
+
+    def settlement(self, job_id, state=State.COMPLETED, history=b"history", **fields):
+        return Settlement(job_id, self.tokens[job_id], state, history, **fields)
+
+    def settle(self, job_id, state=State.COMPLETED, **fields):
+        """Whether the store accepted it."""
+        return not self.store.exchange(Exchange([self.settlement(job_id, state, **fields)])).refused
+
+    def finish(self, job_ids, state=State.COMPLETED):
+        for batch in batches(job_ids):
+            assert not self.store.exchange(Exchange([self.settlement(job_id, state) for job_id in batch])).refused
+
+    def release(self, *job_ids):
+        self.store.exchange(Exchange(releases=[(job_id, self.tokens[job_id]) for job_id in job_ids]))
+
+    def note(self, job_id, started_at=1_700_000_000.5, **fields):
+        self.store.exchange(Exchange(notes=[Note(job_id, self.tokens[job_id], started_at, **fields)]))
