@@ -1,18 +1,26 @@
 """The `treadle` command."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from treadle._cli import worker
+from treadle._cli import enqueue, jobs, overview, queues, upkeep, worker
 from treadle._cli.failures import guarded
 from treadle._version import __version__
 
 # Plain help, because Rich's takes as long to import as all the rest.
 cli = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 cli.command()(worker.worker)
+cli.command(cls=enqueue.TakesNegativeNumbers)(enqueue.enqueue)
+cli.command()(overview.stats)
+cli.command()(overview.workers)
+cli.command()(upkeep.migrate)
+cli.command()(upkeep.doctor)
+cli.add_typer(jobs.cli, name="jobs")
+cli.add_typer(queues.cli, name="queues")
 
 
 @cli.callback(invoke_without_command=True)
@@ -35,4 +43,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A job's text may not fit the locale's encoding.
     sys.exit(run())

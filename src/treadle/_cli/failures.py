@@ -13,6 +13,13 @@ from treadle.errors import InvalidJob, InvalidOption, TreadleError
 
 FAILED, MISUSED = 1, 2
 
+# A URL that was typed in the wrong place comes back in the message, whole or with its middle left out.
+_SECRETS = (
+    (r"(://[^\s:/@]*:)\S*@", r"\1***@"),
+    (r"password=[^\s&'\")]*", "password=***"),
+    (r"('[a-z]+(?::/|\+)[^']*\.\.\.)[^']*'", r"\1'"),
+)
+
 
 def guarded(command: Callable[[], int | None]) -> int:
     """Run a command for its exit code. Only a fault of Treadle's own gets a traceback."""
@@ -34,9 +41,9 @@ def guarded(command: Callable[[], int | None]) -> int:
 
 
 def complain(message: str) -> None:
-    # A URL that was typed in the wrong place comes back in the message.
-    line = re.sub(r"(://[^\s:/@]*:)\S*@|(password=)[^\s&'\")]*", _mask, re.sub(r"\s*\n\s*", " ", message))
-    print(f"Error: {printable(line)}", file=sys.stderr)
+    for secret, mask in _SECRETS:
+        message = re.sub(secret, mask, message)
+    print(f"Error: {printable(' '.join(map(str.strip, message.splitlines())))}", file=sys.stderr)
 
 
 @contextmanager
@@ -49,11 +56,7 @@ def named_as_flags() -> Iterator[None]:
         raise InvalidOption(message) from None
 
 
-def _mask(secret: re.Match[str]) -> str:
-    return f"{secret[1]}***@" if secret[1] else f"{secret[2]}***"
-
-
 def _usage(error: typer.TyperException) -> str:
-    context = getattr(error, "ctx", None)
-    message = error.format_message().rstrip(".")
-    return f"{message}{'' if message.endswith('?') else '.'} See `{context.command_path if context else 'treadle'} --help`."
+    context, message = getattr(error, "ctx", None), error.format_message()
+    stop = "" if message.endswith((".", "?")) else "."
+    return f"{message}{stop} See `{context.command_path if context else 'treadle'} --help`."

@@ -1,22 +1,69 @@
-"""Values as they are typed in a shell."""
+"""Command lines as people type them."""
 
 from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from typer import Option
+from typer.core import TyperGroup
 
 from treadle import _checks
+from treadle.errors import InvalidOption
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+class ListsByDefault(TyperGroup):
+    """A group whose `list` command need not be named."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
 
 
 def separated(values: Iterable[str] | None) -> list[str] | None:
-    """The items of a flag that may be repeated or hold commas."""
+    """The items of a flag that may be repeated or hold commas. An empty flag is not an absent one."""
     if values is None:
         return None
-    return [item.strip() for value in values for item in value.split(",") if item.strip()]
-
-
-def duration(flag: str, text: str | None) -> float | None:
-    return None if text is None else _checks.parse_duration(flag, text)
+    return [item.strip() for value in values for item in value.split(",") if item.strip()] or [""]
 
 
 def choice(flag: str, text: str, choices: Collection[str]) -> str:
     if (word := text.strip().lower()) not in choices:
         raise _checks.refuse(flag, f"one of {', '.join(choices)}", text)
     return word
+
+
+def duration(flag: str, text: str | None) -> float | None:
+    return None if text is None else _checks.parse_duration(flag, text)
+
+
+def moment(flag: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if (parsed := datetime.fromisoformat(text.strip().upper())).tzinfo:
+            return parsed
+    except ValueError:
+        pass
+    raise _checks.refuse(flag, "a time with its zone, such as 2030-01-31T09:00Z or 2030-01-31T09:00+01:00", text)
+
+
+def duration_or_moment(flag: str, text: str | None) -> float | datetime | None:
+    return moment(flag, text) if text and "-" in text.strip()[1:] else duration(flag, text)
+
+
+def priority(text: str | None) -> int | str | None:
+    try:
+        return None if text is None else int(text)
+    except ValueError:
+        return text
+
+
+def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
+    try:
+        return None if text is None else msgspec.json.decode(text, type=dict[str, Any])
+    except (ValueError, RecursionError) as error:
+        raise InvalidOption(f"""{flag} must be a JSON object, such as '{{"id": 7}}'. {error}.""") from None

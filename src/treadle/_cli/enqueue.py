@@ -1,0 +1,100 @@
+"""`treadle enqueue`."""
+
+import re
+from itertools import takewhile
+from typing import Annotated, Any
+
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from treadle import InvalidOption, Job, _checks
+from treadle._cli import arguments, flags, target
+from treadle._cli.failures import named_as_flags
+from treadle._cli.output import aside, print_json
+from treadle._options import JobOptions
+
+QUIET_SECONDS = 3
+
+
+class TakesNegativeNumbers(TyperCommand):
+    """To the parser, -1 is an unknown flag. So it lets those through, and the ones that are not numbers stop here."""
+
+    ignore_unknown_options = True
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        before_dashes = list(takewhile("--".__ne__, args))
+        rest = super().parse_args(ctx, args)
+        for word in (ctx.params["task"], *(ctx.params["words"] or ())):
+            if word in before_dashes and re.match(r"-[^0-9.]", word):
+                flag, known = word.partition("=")[0], [name for each in self.params for name in each.opts]
+                hint = _checks.suggest(flag, (name for name in known if name.startswith("--")))
+                advice = hint if hint.startswith("Did") else "Give the task's own arguments as name=value."
+                ctx.fail(f"No such option: {flag}. {advice}")
+        return rest
+
+
+def enqueue(
+    task: Annotated[str, Argument(metavar="TASK", help="The task's name, such as shop.tasks.charge.")],
+    words: Annotated[
+        list[str] | None, Argument(metavar="[ARGUMENT]...", help="JSON or plain words, alone or as name=value.")
+    ] = None,
+    args: Annotated[str | None, Option(metavar="JSON", help="Arguments by name, as one JSON object.")] = None,
+    queue: Annotated[str | None, Option(metavar="NAME", help="The queue to wait in.")] = None,
+    priority: Annotated[str | None, Option(metavar="LEVEL", help="high, normal, low, or -100 to 100.")] = None,
+    tenant: Annotated[str | None, Option(metavar="NAME", help="Whose job it is.")] = None,
+    delay: Annotated[str | None, Option(metavar="DURATION", help="Start after, say, 30s, 5m or 2h.")] = None,
+    at: Annotated[str | None, Option(metavar="TIME", help="Start at, say, 2030-01-31T09:00Z.")] = None,
+    expires: Annotated[str | None, Option(metavar="WHEN", help="Do not start after this duration or time.")] = None,
+    retries: Annotated[int | None, Option(metavar="N", help="How many failures may be retried.")] = None,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="The longest that an attempt may run.")] = None,
+    idempotency_key: Annotated[str | None, Option(metavar="KEY", help="The same key gives the same job.")] = None,
+    group: Annotated[str | None, Option(metavar="NAME", help="A name to find related jobs by.")] = None,
+    meta: Annotated[str | None, Option(metavar="JSON", help="An object that travels with the job.")] = None,
+    wait: Annotated[bool, Option("--wait", help="Wait, and print the result as JSON instead of the id.")] = False,
+    url: target.Url = None,
+    namespace: target.Namespace = None,
+    spec: target.AppSpec = None,
+) -> None:
+    """Enqueue a job, and print its id.
+
+    With --app, the name and the arguments are checked, and the task's queue, priority and uniqueness apply.
+    Without it, nothing is checked until a worker takes the job.
+    """
+    if delay is not None and at is not None:
+        raise InvalidOption("Both --delay and --at say when to start. Keep one.")
+    options = JobOptions(
+        queue=queue,
+        priority=flags.priority(priority),
+        tenant=tenant,
+        delay=flags.duration("--delay", delay),
+        at=flags.moment("--at", at),
+        expires=flags.duration_or_moment("--expires", expires),
+        retries=retries,
+        timeout=flags.duration("--timeout", timeout),
+        idempotency_key=idempotency_key,
+        group=group,
+        meta=flags.json_object("--meta", meta),
+    )
+    positional, named = arguments.split(words or [], flags.json_object("--args", args) or {})
+    with target.opened(spec, url, namespace) as app:
+        ref = app.ref(task) if spec is None else app._task(task)
+        with named_as_flags():
+            ref = ref.using(**options)
+        if ref._definition:
+            call = arguments.checked(ref._definition.signature, positional, named)
+        else:
+            call = arguments.unchecked(positional, named)
+        job = ref.enqueue(*call[0], **call[1])
+        if wait:
+            _await(job)
+        else:
+            print(job.id)
+
+
+def _await(job: Job[Any]) -> None:
+    try:
+        job.result(QUIET_SECONDS)
+    except TimeoutError as why:
+        aside(f"{why} Waiting; Ctrl-C leaves the job as it is.")
+        job.result()
+    print_json(job.info().result, indent=None)

@@ -1,0 +1,43 @@
+"""`treadle migrate` and `treadle doctor`."""
+
+import typer
+
+from treadle._cli import flags, target
+from treadle._cli.failures import FAILED
+from treadle._cli.output import Styled, print_json, say
+
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+def migrate(
+    as_json: flags.Json = False, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None
+) -> None:
+    """Create the store, or upgrade it for this release."""
+    with target.opened(spec, url, namespace) as app:
+        (before, after), location = app.admin._migrate(), app.admin._location
+    if as_json:
+        print_json({"store": location, "before": before, "after": after})
+    elif before == after:
+        say(f"The store at {location} is up to date (format {after}).")
+    elif before:
+        say(f"Upgraded the store at {location} from format {before} to {after}.")
+    else:
+        say(f"Created the store at {location} (format {after}).")
+
+
+def doctor(
+    as_json: flags.Json = False, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None
+) -> None:
+    """Check the store and its workers.
+
+    It changes nothing, and exits with 1 if it finds an error.
+    """
+    with target.opened(spec, url, namespace) as app:
+        findings = app.admin._diagnose()
+    if as_json:
+        print_json([{"level": finding.level, "text": finding.text} for finding in findings])
+    else:
+        for finding in findings:
+            say(Styled(f"{finding.level:<9}", _COLOURS[finding.level]), finding.text)
+    if any(finding.level == "error" for finding in findings):
+        raise typer.Exit(FAILED)
