@@ -78,6 +78,6 @@ def _extra(extra: str, driver: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name != driver:
+        if str(error.name).partition(".")[0] != driver:
             raise
         raise StoreError(f"This URL needs the {driver} package. Install it: pip install 'treadle[{extra}]'") from None

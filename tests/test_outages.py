@@ -1,0 +1,187 @@
+"""Real workers and producers, while their server restarts or the network between them fails."""
+
+import signal
+import sys
+
+import pytest
+
+from tests.support.place import Place
+from tests.support.proxy import Proxy
+from tests.support.waiting import until
+from treadle import App, StoreUnavailable
+
+pytestmark = [pytest.mark.slow, pytest.mark.stores("postgres", "redis")]
+
+TASKS = """
+    import os
+    import time
+
+    from treadle import App
+
+    app = App(lease_timeout=3)
+
+    @app.task(name="mark")
+    def mark(n: int, gate: str = ".") -> int:
+        with open("runs", "a") as runs:
+            runs.write(f"{n}\\n")
+        while not os.path.exists(gate):
+            time.sleep(0.01)
+        return n
+"""
+
+
+@pytest.fixture
+def server(kind, request):
+    return request.getfixturevalue(f"{kind}_server")
+
+
+@pytest.fixture
+def place(kind, server):
+    return Place(kind, server.url)
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server.port) as proxy:
+        proxy.url = server.url.replace(f":{server.port}", f":{proxy.port}") + "?timeout=1"
+        yield proxy
+
+
+@pytest.fixture
+def mark(app, project):
+    project.write("tasks.py", TASKS)
+    project.write("runs", "")
+    app.admin.stats()
+    return app.ref("mark")
+
+
+def runs(project):
+    return sorted(map(int, (project.folder / "runs").read_text().split()))
+
+
+def start_worker(project, *flags, **env):
+    worker = project.worker("tasks", *flags, env=env)
+    worker.wait_for("Tasks:")
+    return worker
+
+
+def test_work_resumes_unaided_after_three_restarts_and_nothing_runs_twice(project, server, app, mark):
+    workers = [start_worker(project), start_worker(project)]
+    jobs = [mark.enqueue(n, gate="open") for n in range(20)]
+    until(lambda: len(runs(project)) == 20)
+
+    for n in range(20, 23):
+        server.kill()
+        server.start()
+        jobs.append(mark.enqueue(n))
+    project.write("open", "")
+
+    assert [job.result(timeout=30) for job in jobs] == runs(project) == list(range(23))
+    assert [worker.popen.poll() for worker in workers] == [None, None]
+
+
+def test_outcomes_are_kept_and_no_job_is_rescued_when_an_outage_outlasts_every_lease(project, server, app, mark):
+    holder = start_worker(project)
+    ended, ongoing = mark.enqueue(0, gate="first"), mark.enqueue(1, gate="second")
+    until(lambda: len(runs(project)) == 2)
+    bystander = start_worker(project)
+
+    server.kill()
+    project.write("first", "")
+    for worker in (holder, bystander):
+        worker.wait_for("outcomes are kept")
+    server.start()
+    app._client.store.advance_clock(3600)
+
+    assert ended.result(timeout=30) == 0
+    until(lambda: len(app.admin.workers()) == 2, "both to renew their leases")
+    back = max(worker.seen_at for worker in app.admin.workers())
+    until(lambda: all((worker.seen_at - back).total_seconds() > 3 for worker in app.admin.workers()), "rescue passes")
+    project.write("second", "")
+    assert ongoing.result(timeout=30) == 1
+    assert runs(project) == [0, 1]
+
+
+def test_a_waiting_result_outlasts_a_restart(project, server, mark):
+    job = mark.enqueue(7)
+    wait = f"from tasks import app; job = app.job({job.id!r}); print('waiting', flush=True); print('got', job.result())"
+    waiter = project.start(sys.executable, "-c", wait)
+    waiter.wait_for("waiting")
+    until(lambda: waiter.popen.num_threads() > 1, "it to listen")
+
+    server.kill()
+    server.start()
+    start_worker(project)
+
+    waiter.wait_for("got 7")
+
+
+def test_wake_ups_return_after_a_restart(project, server, app, mark):
+    start_worker(project, TREADLE_POLL_INTERVAL="1h")
+    server.kill()
+    server.start()
+
+    assert [mark.enqueue(n).result(timeout=30) for n in range(5)] == list(range(5))
+
+
+def test_a_worker_notices_a_proxy_that_stops_forwarding_without_closing(project, proxy, mark):
+    worker = start_worker(project, "--url", proxy.url)
+    assert mark.enqueue(0).result(timeout=30) == 0
+
+    proxy.stall(new=False)
+
+    assert mark.enqueue(1).result(timeout=30) == 1
+    assert worker.popen.poll() is None
+
+
+def test_a_worker_that_is_cut_off_says_so_and_still_obeys_a_signal(project, proxy, mark):
+    worker = start_worker(project, "--url", proxy.url, "--grace", "0")
+    job = mark.enqueue(0, gate="open")
+    until(lambda: runs(project))
+
+    proxy.stall()
+    worker.wait_for("outcomes are kept")
+    worker.signal(signal.SIGTERM)
+
+    assert worker.wait() != 0
+    assert "will run again" in worker.output
+    project.write("open", "")
+    start_worker(project)
+    assert job.result(timeout=30) == 0
+
+
+def test_no_job_is_lost_or_run_twice_when_replies_to_a_worker_are_lost(project, proxy, app, mark):
+    start_worker(project, "--url", proxy.url, "--concurrency", "2")
+    jobs = []
+    for start in range(0, 500, 50):
+        proxy.drop_next_reply()
+        jobs += app.enqueue_many(mark.prepare(n) for n in range(start, start + 50))
+        assert proxy.dropped.wait(30)
+
+    assert [job.result(timeout=30) for job in jobs] == runs(project) == list(range(500))
+
+
+def test_an_enqueue_whose_reply_is_lost_makes_one_job(proxy, app, mark):
+    producer = App(proxy.url)
+    producer.ref("mark").enqueue(0)
+
+    proxy.drop_next_reply(containing=b"the second")
+    job = producer.ref("mark").enqueue(1, gate="the second")
+    producer.close()
+
+    assert proxy.dropped.is_set()
+    assert [info.id for info in app.admin.jobs()][:-1] == [job.id]
+
+
+@pytest.mark.parametrize("fault", ["stall", "cut"])
+def test_a_producer_gets_store_unavailable_and_then_recovers(proxy, mark, fault):
+    producer = App(proxy.url)
+    producer.ref("mark").enqueue(0)
+
+    getattr(proxy, fault)(new=True)
+    with pytest.raises(StoreUnavailable, match=str(proxy.port)):
+        producer.ref("mark").enqueue(1)
+
+    proxy.resume()
+    assert producer.ref("mark").enqueue(2).info().state == "pending"
+    producer.close()
