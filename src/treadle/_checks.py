@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from typing import Any
@@ -22,8 +22,9 @@ _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, or lists them."""
     choices = sorted(known)
-    if near := get_close_matches(word[:MAX_NAME].lower(), choices, n=1):
-        return f"Did you mean {near[0]!r}?"
+    folded = {choice.lower(): choice for choice in choices}
+    if near := get_close_matches(word[:MAX_NAME].lower(), folded, n=1):
+        return f"Did you mean {folded[near[0]]!r}?"
     return f"Use one of: {', '.join(choices)}." if choices else "There are none."
 
 
@@ -31,10 +32,15 @@ def refuse(option: str, wanted: str, value: object, hint: str = "") -> InvalidOp
     return InvalidOption(f"{option} must be {wanted}, not {reprlib.repr(value)}. {hint}".strip())
 
 
+def known(where: str, given: Iterable[str], allowed: Collection[str]) -> None:
+    for option in given:
+        if option not in allowed:
+            raise InvalidOption(f"{where} has no option {option!r}. {suggest(option, allowed)}")
+
+
 def options(where: str, given: Mapping[str, Any], checks: Mapping[str, Check]) -> dict[str, Any]:
     """Check keyword arguments by name. `None` means that an option was left out."""
-    for option in given.keys() - checks.keys():
-        raise InvalidOption(f"{where} has no option {option!r}. {suggest(option, checks)}")
+    known(where, given, checks)
     return {option: checks[option](option, value) for option, value in given.items() if value is not None}
 
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypedDict
 import msgspec
 
 from treadle import _checks
+from treadle._client import drivers
 from treadle._rules.backoff import Backoff
 from treadle._values.codec import Codec, Unfit
 from treadle.errors import InvalidOption
@@ -47,10 +48,11 @@ class JobOptions(TypedDict, total=False):
     idempotency_key: str | None
     group: str | None
     meta: Mapping[str, Any] | None
+    connection: object
 
 
 def job_fields(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a `NewJob` that the options of `using` set."""
+    """The fields of a `NewJob` that the options of `using` set, and their `connection`."""
     fields = _checks.options("using()", options, _JOB_CHECKS)
     if "delay" in fields and "at" in fields:
         raise InvalidOption("using() was given both delay and at. Keep one.")
@@ -75,7 +77,7 @@ def _exception_types(option: str, value: object) -> tuple[type[BaseException], .
 
 
 def _task(option: str, value: object) -> object:
-    if not hasattr(value, "prepare"):
+    if not hasattr(value, "_template"):
         raise _checks.refuse(option, "a task, or app.ref(name), that takes a job's id", value)
     return value
 
@@ -123,4 +125,5 @@ _JOB_CHECKS: dict[str, _checks.Check] = _SHARED | {
     "idempotency_key": _checks.key,
     "group": _checks.name,
     "meta": _meta,
+    "connection": drivers.check,
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle._naming import importable_name
 from treadle._rules.backoff import Backoff
-from treadle._store.records import NewJob
+from treadle._store.records import DEFAULT, NewJob
 from treadle._values.signature import Signature
 from treadle.errors import InvalidOption
 
@@ -23,6 +23,8 @@ class Definition:
     function: Callable[..., Any]
     is_async: bool
     aliases: tuple[str, ...] = ()
+    queue: str = DEFAULT
+    priority: int = 0
     retries: int = 3
     backoff: Backoff = field(default_factory=Backoff)
     retry_on: tuple[type[BaseException], ...] = (BaseException,)

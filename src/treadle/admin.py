@@ -74,7 +74,7 @@ class Admin:
 
     def retry(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> int:
         """Retry the matching dead jobs, or those in another `state` from which `Job.retry` works."""
-        where = _filter("retry()", {**filters, "state": filters.get("state") or State.DEAD})
+        where = _filter("retry()", {**filters, "state": State.DEAD} if filters.get("state") is None else filters)
         return self._bulk(self._client.store.retry, _within(RETRYABLE, where, "retried"), limit)
 
     def cancel(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> int:
@@ -144,6 +144,7 @@ class Admin:
 
 
 def _filter(method: str, filters: Mapping[str, Any], required: bool = False) -> Filter:
+    _checks.known(method, filters, [*_FILTER_CHECKS, "limit"])  # A near miss of either deserves its suggestion.
     given = _checks.options(method, filters, _FILTER_CHECKS)
     if required and not given:
         raise InvalidOption(f"{method} needs a filter, such as state or queue. For every job, pass state=list(State).")
@@ -158,6 +159,8 @@ def _within(allowed: frozenset[State], where: Filter, done: str) -> Filter:
 
 def _states(option: str, value: object) -> frozenset[State]:
     words = [word.lower() for word in _checks.names(option, value)]
+    if not words:
+        raise _checks.refuse(option, "at least one state, or left out", value)
     for word in words:
         if word not in set(State):
             raise _checks.refuse(option, "a job's state", word, _checks.suggest(word, map(str, State)))

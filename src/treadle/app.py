@@ -1,23 +1,24 @@
 """The app: where tasks are declared, and the way to their store."""
 
 import reprlib
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
 from treadle import _checks
+from treadle._client import drivers
+from treadle._client.bulk import Bulk
 from treadle._client.client import Client
 from treadle._options import TASK_CHECKS, TaskOptions
-from treadle._store.protocol import BATCH
 from treadle._store.records import NewJob
 from treadle._twins import twin
 from treadle._worker.options import WorkerOptions
 from treadle.admin import Admin
-from treadle.errors import InvalidJob, JobNotFound
+from treadle.errors import InvalidJob, InvalidOption, JobNotFound
 from treadle.job import Job
 from treadle.settings import CHECKS, SettingOptions, Settings
-from treadle.task import PreparedJob, Task, TaskRef, register, template
+from treadle.task import PreparedJob, Task, TaskRef, register, template, template_of
 
 if TYPE_CHECKING:
     from treadle._worker.embedded import EmbeddedWorker
@@ -26,8 +27,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 HookT = TypeVar("HookT", bound=Callable[[], Any])
 
-CHUNK_BYTES = 8 * 2**20
 _APP_CHECKS: dict[str, _checks.Check] = {**CHECKS, "include": _checks.names}
+
+
+class EmbeddedOptions(TypedDict, total=False):
+    concurrency: int
+    queues: str | Iterable[str] | None
+    grace: float | timedelta
 
 
 class TaskDecorator(Protocol):
@@ -84,16 +90,16 @@ class App:
         """A task by its name alone. The worker checks the arguments, and applies the task's retries and timeout."""
         return TaskRef(self._client, template(_checks.name("A task's name", name)), None)
 
-    def enqueue_many(self, jobs: Iterable[PreparedJob[R]]) -> list[Job[R]]:
-        """Enqueue prepared jobs in order. They commit in chunks, so after an error the earlier chunks stay."""
-        enqueued: list[Job[R]] = []
-        try:
-            for chunk in self._chunks(jobs):
-                enqueued += [Job(self._client, job_id) for job_id in self._client.store.insert(chunk)]
-        except Exception as error:
-            error.add_note(f"enqueue_many had stored the first {len(enqueued):,} jobs.")
-            raise
-        return enqueued
+    def enqueue_many(self, jobs: Iterable[PreparedJob[R]], *, connection: object = None) -> list[Job[R]]:
+        """Enqueue prepared jobs in order. They commit in chunks, so after an error the earlier chunks stay.
+
+        With a `connection`, given here or to `using`, all or none of them join its transaction.
+        """
+        return [Job(self._client, job_id) for job_id in self._bulk(jobs, connection).insert()]
+
+    async def aenqueue_many(self, jobs: Iterable[PreparedJob[R]], *, connection: object = None) -> list[Job[R]]:
+        """`enqueue_many`. Other coroutines run while each chunk commits."""
+        return [Job(self._client, job_id) for job_id in await self._bulk(jobs, connection).ainsert()]
 
     def job(self, id: str | UUID) -> Job[Any]:
         """The job with this id. Raises `JobNotFound`."""
@@ -104,7 +110,6 @@ class App:
         job._record()
         return job
 
-    aenqueue_many = twin(enqueue_many)
     ajob = twin(job)
 
     def on_startup(self, hook: HookT) -> HookT:
@@ -117,38 +122,38 @@ class App:
         self._client.registry.on_shutdown.append(_hook("on_shutdown", hook))
         return hook
 
-    def worker(
-        self,
-        *,
-        concurrency: int = WorkerOptions.concurrency,
-        queues: str | Iterable[str] | None = None,
-        grace: float | timedelta = WorkerOptions.grace,
-    ) -> "EmbeddedWorker":
+    def worker(self, **options: Unpack[EmbeddedOptions]) -> "EmbeddedWorker":
         """Run jobs in this process for the length of a `with` or `async with` block.
 
         At its end, running jobs get `grace` to finish and are then handed back.
         """
         from treadle._worker.embedded import EmbeddedWorker  # Producers need none of the worker's imports.
 
-        return EmbeddedWorker(self._client, WorkerOptions.checked(concurrency=concurrency, queues=queues, grace=grace))
+        _checks.known("app.worker()", options, EmbeddedOptions.__annotations__)
+        return EmbeddedWorker(self._client, WorkerOptions.checked(**options))
 
     def close(self) -> None:
         """Close the app's connections. It opens new ones if it is used again."""
         self._client.close()
 
-    def _chunks(self, jobs: Iterable[PreparedJob[Any]]) -> Iterator[list[NewJob]]:
-        chunk: list[NewJob] = []
-        size = 0
-        for prepared in jobs:
-            if not isinstance(prepared, PreparedJob):
-                raise InvalidJob(f"enqueue_many takes what task.prepare(...) returns, not {type(prepared).__name__}.")
-            chunk.append(self._client.stamp(prepared._job))
-            size += len(prepared._job.payload)
-            if len(chunk) == BATCH or size >= CHUNK_BYTES:
-                yield chunk
-                chunk, size = [], 0
-        if chunk:
-            yield chunk
+    def _task(self, name: str) -> TaskRef[..., Any]:
+        """The registered task with this name or alias. For the front ends."""
+        tasks = self._client.registry.tasks
+        if not (task := tasks.get(name.strip())):
+            raise InvalidOption(f"This app has no task {reprlib.repr(name)}. {_checks.suggest(name, tasks)}")
+        return TaskRef(self._client, template_of(task), task)
+
+    def _bulk(self, jobs: Iterable[PreparedJob[Any]], connection: object) -> Bulk:
+        if not isinstance(jobs, Iterable):
+            raise InvalidJob(f"enqueue_many takes a list or another iterable, not {type(jobs).__name__}.")
+        checked = None if connection is None else drivers.check("connection", connection)
+        return Bulk(self._client, map(_unpack, jobs), checked)
+
+
+def _unpack(prepared: PreparedJob[Any]) -> tuple[NewJob, object]:
+    if not isinstance(prepared, PreparedJob):
+        raise InvalidJob(f"enqueue_many takes what task.prepare(...) returns, not {type(prepared).__name__}.")
+    return prepared._job, prepared._connection
 
 
 def _hook(name: str, hook: HookT) -> HookT:

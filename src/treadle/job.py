@@ -69,11 +69,11 @@ class Job(Generic[R_co]):
 
     def cancel(self) -> bool:
         """Cancel the job, and stop its attempt if one is running. False if it was final already."""
-        return bool(self._client.store.cancel([self.id], CANCELLABLE)) or not self._record()
+        return self._confirm(self._client.store.cancel([self.id], CANCELLABLE))
 
     def retry(self) -> bool:
         """Run a dead or cancelled job again with fresh retries, or a delayed one now. False for any other."""
-        return bool(self._client.store.retry([self.id], RETRYABLE)) or not self._record()
+        return self._confirm(self._client.store.retry([self.id], RETRYABLE))
 
     ainfo = twin(info)
     acancel = twin(cancel)
@@ -94,6 +94,11 @@ class Job(Generic[R_co]):
         raise JobNotFound(f"No job {self.id} is kept in {self._client.store.location}. It may have been pruned.")
 
     _arecord = twin(_record)
+
+    def _confirm(self, changed: int) -> bool:
+        if not changed:
+            self._record()  # Tells a job in another state from one that is gone.
+        return bool(changed)
 
     def _timed_out(self, job: JobRecord, deadline: "_Deadline") -> TimeoutError:
         reason = describe_jobs(self._client.store, [job])[0].wait_reason

@@ -7,6 +7,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from msgspec.structs import replace
 
+from treadle._client import enlisting
 from treadle._client.client import INHERIT, Client
 from treadle._naming import importable_name
 from treadle._options import JobOptions, job_fields
@@ -26,10 +27,10 @@ MAX_HELD_PAYLOAD = 16 * 2**10  # A worker holds thousands of jobs at a time.
 class PreparedJob(Generic[R_co]):
     """A checked call that has not been enqueued. Each time that it is, it makes a new job."""
 
-    __slots__ = ("_job",)
+    __slots__ = ("_connection", "_job")
 
-    def __init__(self, job: NewJob) -> None:
-        self._job = job
+    def __init__(self, job: NewJob, connection: object) -> None:
+        self._job, self._connection = job, connection
 
     def __repr__(self) -> str:
         return f"<PreparedJob of {self._job.task}>"
@@ -38,8 +39,10 @@ class PreparedJob(Generic[R_co]):
 class TaskRef(Generic[P, R_co]):
     """A task's name and the options for its jobs: what `using` and `app.ref` return. It cannot be called."""
 
-    def __init__(self, client: Client, template: NewJob, definition: Definition | None) -> None:
-        self._client, self._template, self._definition = client, template, definition
+    def __init__(
+        self, client: Client, template: NewJob, definition: Definition | None, connection: object = None
+    ) -> None:
+        self._client, self._template, self._definition, self._connection = client, template, definition, connection
 
     @property
     def name(self) -> str:
@@ -47,11 +50,18 @@ class TaskRef(Generic[P, R_co]):
 
     def using(self, **options: Unpack[JobOptions]) -> "TaskRef[P, R_co]":
         """The same task with other options for its jobs. None leaves an option as it was."""
-        return TaskRef(self._client, replace(self._template, **job_fields(options)), self._definition)
+        fields = job_fields(options)
+        connection = fields.pop("connection", self._connection)
+        return TaskRef(self._client, replace(self._template, **fields), self._definition, connection)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
-        """Store a job that calls the task with these arguments. Once this returns, the job is safe."""
+        """Store a job that calls the task with these arguments.
+
+        The job is safe once this returns or, with a `connection`, once its transaction commits.
+        """
         job = self._client.stamp(self._build(args, kwargs))
+        if self._connection is not None:
+            return Job(self._client, enlisting.insert(self._client, self._connection, [[job]])[0])
         return Job(self._client, self._client.store.insert([job])[0])
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
@@ -59,16 +69,18 @@ class TaskRef(Generic[P, R_co]):
         import asyncio
 
         job = self._client.stamp(self._build(args, kwargs))
+        if self._connection is not None:
+            return Job(self._client, (await enlisting.ainsert(self._client, self._connection, [[job]]))[0])
         return Job(self._client, await asyncio.wrap_future(self._client.link.batcher.submit(job)))
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:
         """Check the arguments now, for `app.enqueue_many` to store."""
-        return PreparedJob(self._build(args, kwargs))
+        return PreparedJob(self._build(args, kwargs), self._connection)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
-    def _build(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NewJob:
+    def _build(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], max_payload: int = 0) -> NewJob:
         unique_key = None
         if self._definition is None:
             payload = encode_unknown(self.name, args, kwargs)
@@ -77,7 +89,7 @@ class TaskRef(Generic[P, R_co]):
             named = signature.name_arguments(args, kwargs)
             payload = signature.encode(named)
             unique_key = signature.fingerprint(named) if self._definition.unique else None
-        if len(payload) > (limit := self._client.settings.max_payload):
+        if len(payload) > (limit := max_payload or self._client.settings.max_payload):
             raise too_large(self.name, payload, limit)
         # A claim frees a unique key, so such a job must not be claimed before it can start.
         holdable = unique_key is None and self._template.timeout is None and len(payload) <= MAX_HELD_PAYLOAD
@@ -100,36 +112,44 @@ def template(task: str, **fields: Any) -> NewJob:
     return NewJob(id="", task=task, payload=b"", tenant=INHERIT, **fields)
 
 
+def template_of(task: Definition) -> NewJob:
+    return template(task.name, queue=task.queue, priority=task.priority, retries=task.retries)
+
+
 def register(client: Client, function: Callable[..., Any], options: dict[str, Any]) -> Task[..., Any, Any]:
     """Make a task of a function and its checked options."""
     if not callable(function):
         raise InvalidOption("@app.task takes a function. Give options by keyword, as in @app.task(name='send').")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise InvalidOption(f"{function.__name__} is a generator, so calling it does no work. Return a list instead.")
+        raise InvalidOption("A task cannot be a generator, since calling one does no work. Return a list instead.")
     name = options.pop("name", None) or _default_name(function)
-    routing = {option: options.pop(option) for option in ("queue", "priority") if option in options}
     swap = options.pop("replace", False)
     if "on_dead" in options:
         options["on_dead"] = _alert(options["on_dead"])
     function = function._function if isinstance(function, Task) else function
-    definition = Definition(name, function, inspect.iscoroutinefunction(function), **options)
+    definition = Definition(name, function, _is_async(function), **options)
     client.registry.add(definition, swap)
-    return Task(client, template(name, retries=definition.retries, **routing), definition)
+    return Task(client, template_of(definition), definition)
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def _default_name(function: Callable[..., Any]) -> str:
     if not (name := getattr(function, "__name__", "")).isidentifier():
         raise InvalidOption(f"{function!r} has no name of its own. Pass name= to app.task.")
-    return f"{importable_name(function.__module__)}.{name}"
+    scope = getattr(inspect.unwrap(function), "__globals__", None)
+    return f"{importable_name(function.__module__, scope)}.{name}"
 
 
 def _alert(handler: TaskRef[[str], Any]) -> Callable[[str], NewJob]:
     def build(job_id: str) -> NewJob:
-        if handler._definition is None:
-            return replace(handler._template, payload=encode_unknown(handler.name, (job_id,), {}))
-        signature = handler._definition.signature
-        return replace(handler._template, payload=signature.encode(signature.name_arguments((job_id,), {})))
+        # With a limit of its own, since reading the settings at registration would fix them too early.
+        return handler._build((job_id,), {}, max_payload=MAX_HELD_PAYLOAD)
 
+    if handler._connection is not None:
+        raise InvalidOption("on_dead cannot have a connection: a worker enqueues it, in a transaction of its own.")
     try:
         build("00000000-0000-7000-8000-000000000000")
     except InvalidJob as error:

@@ -36,12 +36,14 @@ class Batcher:
                 if not self._arrival.wait_for(lambda: self._requests, IDLE_SECONDS):
                     self._serving = False
                     return
+            batch = self._take(BATCH)
             try:
-                self._insert(self._take(BATCH))
+                self._insert(batch)
             except StoreUnavailable as error:
                 # Those who came meanwhile would otherwise wait out one timeout for each batch ahead of them.
-                for _, future in self._take(len(self._requests)):
-                    future.set_exception(error)
+                for _, future in batch + self._take(len(self._requests)):
+                    if not future.done():
+                        future.set_exception(error)
 
     def _take(self, most: int) -> list[Request]:
         requests = [self._requests.popleft() for _ in range(min(most, len(self._requests)))]
@@ -50,16 +52,13 @@ class Batcher:
     def _insert(self, batch: list[Request]) -> None:
         try:
             ids = self._store.insert([job for job, _ in batch]) if batch else []
-        except StoreUnavailable as error:
-            for _, future in batch:
-                future.set_exception(error)
+        except StoreUnavailable:
             raise
-        except Exception:
-            for job, future in batch:  # One bad job fails alone.
-                try:
-                    future.set_result(self._store.insert([job])[0])
-                except Exception as error:
-                    future.set_exception(error)
+        except Exception as error:
+            if len(batch) == 1:
+                return batch[0][1].set_exception(error)
+            for request in batch:  # One bad job fails alone.
+                self._insert([request])
         else:
             for (_, future), job_id in zip(batch, ids, strict=True):
                 future.set_result(job_id)

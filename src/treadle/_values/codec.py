@@ -1,10 +1,13 @@
 """One value, by one annotation.
 
-Messages name types and places but never values, which may be secrets. pydantic is imported only for the values that
-need it: it adds half again to a process's memory and to its start.
+pydantic is imported only for the values that need it: it adds half again to a process's memory and to its start.
 """
 
 import math
+from collections.abc import Coroutine, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +17,6 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _SCALARS = (int, float, str, bool, type(None))
-_UNEQUAL = "would not come back equal from JSON"
 
 
 class Unfit(Exception):
@@ -36,15 +38,15 @@ class Codec:
         """What `msgspec.json.encode` turns into the value's JSON."""
         if type(value) in self._scalars and _is_plain(value):
             return value
+        _refuse_lazy(value)
         adapter = self._adapter
-        try:
+        with suppress(Exception):  # Users' validators and comparisons may raise anything.
             text = adapter.dump_json([value], by_alias=True, round_trip=True, warnings="error")
-            equal = adapter.validate_json(text) == [value]
-        except Exception as error:  # Users' validators and comparisons may raise anything.
-            raise Unfit(self._misfit(value, error)) from None
-        if not equal:
-            raise Unfit(self._misfit(value, None))
-        return msgspec.Raw(text[1:-1])
+            if adapter.validate_json(text) == [value]:
+                return msgspec.Raw(text[1:-1])
+        from treadle._values.misfit import misfit
+
+        raise Unfit(misfit(value, adapter, self._name))
 
     def decode(self, text: bytes | msgspec.Raw) -> Any:
         if self._quick:
@@ -56,7 +58,9 @@ class Codec:
         try:
             return adapter.validate_json(b"[%b]" % text)[0]
         except Exception as error:
-            raise Unfit(f"does not fit {self._name}: {_first_problem(error)}") from None
+            from treadle._values.misfit import first_problem
+
+            raise Unfit(f"does not fit {self._name}: {first_problem(error, adapter)}") from None
 
     @cached_property
     def _adapter(self) -> "TypeAdapter[list[Any]]":
@@ -75,36 +79,28 @@ class Codec:
 
     @property
     def _name(self) -> str:
+        if self._annotation is type(None):
+            return "None"
         return self._annotation.__name__ if isinstance(self._annotation, type) else str(self._annotation)
-
-    def _misfit(self, value: object, error: Exception | None) -> str:
-        kind = type(value).__name__
-        if isinstance(value, float) and not math.isfinite(value):
-            return "is NaN or infinite, which JSON cannot hold. Use None instead"
-        if "surrogate" in str(error):
-            return "has a lone surrogate, which is not valid text. Use bytes instead"
-        if "recursion" in str(error).lower() or "circular" in str(error).lower():
-            return "contains itself, or is nested more than about 200 deep. Flatten it"
-        if self._annotation is Any:
-            return f"({kind}) {_UNEQUAL}. Annotate it with its type, or use plain JSON values"
-        try:
-            self._adapter.validate_python([value], strict=True)
-        except Exception as mismatch:
-            return f"({kind}) does not fit {self._name}: {_first_problem(mismatch)}"
-        return f"({kind}) {_UNEQUAL} as {self._name}. Look for NaN, a subclass, or a part with a looser annotation"
 
 
 def encode_unchecked(value: object) -> object:
     """As `Codec.encode`, for a value whose annotation only the worker knows."""
     if type(value) in _SCALARS and _is_plain(value):
         return value
+    _refuse_lazy(value)
     from pydantic_core import from_json, to_json
 
     try:
         text = to_json([value], bytes_mode="base64", inf_nan_mode="constants", round_trip=True)
         from_json(text, allow_inf_nan=False)
     except ValueError:
-        raise Unfit(f"({type(value).__name__}) has no JSON form. Look for NaN, lone surrogates and objects") from None
+        text = b""
+    if not text or b"**********" in text:  # As pydantic writes a secret.
+        from treadle._values.misfit import obstacle
+
+        if (found := obstacle(value)) or not text:
+            raise Unfit(found or f"({type(value).__name__}) has no JSON form. Pass an id or plain values instead")
     return msgspec.Raw(text[1:-1])
 
 
@@ -117,6 +113,10 @@ def canonical(value: object) -> str:
         return msgspec.json.encode(value).decode()
     if isinstance(value, int | float):
         return str(int(value) if value == int(value) else value)
+    if isinstance(value, Decimal):
+        return "{}/{}".format(*value.as_integer_ratio()) if abs(value.adjusted()) < 1_000 else str(value)
+    if isinstance(value, datetime) and value.tzinfo:
+        return str(value - datetime.fromtimestamp(0, UTC))
     if isinstance(value, list | tuple):
         return f"[{','.join(map(canonical, value))}]"
     if isinstance(value, set | frozenset):
@@ -137,11 +137,9 @@ def _is_plain(scalar: object) -> bool:
     return not isinstance(scalar, int) or -(2**63) <= scalar < 2**63
 
 
-def _first_problem(error: Exception) -> str:
-    from pydantic import ValidationError
-
-    if not isinstance(error, ValidationError):
-        return f"checking it raised {type(error).__name__}"
-    problem = error.errors(include_input=False)[0]
-    place = ".".join(map(str, problem["loc"][1:]))
-    return f"{problem['msg']} at {place}" if place else problem["msg"]
+def _refuse_lazy(value: object) -> None:
+    """Before pydantic sees it: it would use up an iterator, and one may have no end."""
+    if isinstance(value, Iterator):
+        raise Unfit(f"({type(value).__name__}) can be read only once. Make a list of it")
+    if isinstance(value, Coroutine):
+        raise Unfit("is a coroutine. Await it; a decorator around an async task must itself be async")

@@ -6,6 +6,7 @@ The keys are parameter names. A caller who does not know the function keys its p
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any, get_type_hints
@@ -19,14 +20,18 @@ from treadle.errors import InvalidJob
 _encode = msgspec.json.Encoder().encode
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_NAME_TYPES = "Import or define its types at the top level of the module, outside TYPE_CHECKING."
 
 
 class Signature:
     def __init__(self, task: str, function: Callable[..., Any]) -> None:
         self._task = task
-        self._signature = inspect.signature(function)
+        try:
+            self._signature = inspect.signature(function)
+        except (NameError, ValueError) as error:  # Since Python 3.14, this evaluates the annotations.
+            raise InvalidJob(f"{task}: its signature cannot be read ({error}). {_NAME_TYPES}") from None
         parameters = self._signature.parameters.values()
-        scope = getattr(inspect.unwrap(function), "__globals__", {})
+        scope = _scope(function)
         self._codecs = {each.name: Codec(self._annotation(each.name, each.annotation, scope)) for each in parameters}
         self._result = Codec(self._annotation("return", self._signature.return_annotation, scope))
         self._rest = next((each.name for each in parameters if each.kind is Parameter.VAR_POSITIONAL), None)
@@ -129,10 +134,16 @@ class Signature:
         try:
             return get_type_hints(SimpleNamespace(__annotations__={name: written}), scope, include_extras=True)[name]
         except Exception as error:
-            raise InvalidJob(
-                f"{self._task}: the annotation of {name!r} cannot be evaluated ({error}). "
-                "Import or define its type at the top level of the module, outside TYPE_CHECKING."
-            ) from None
+            problem = f"the annotation of {name!r} cannot be evaluated ({error})"
+            raise InvalidJob(f"{self._task}: {problem}. {_NAME_TYPES}") from None
+
+
+def _scope(function: Callable[..., Any]) -> dict[str, Any]:
+    """The names that annotations in quotes can use."""
+    function = inspect.unwrap(function)
+    if isinstance(function, partial):
+        return _scope(function.func)
+    return getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
 
 
 def encode_unknown(task: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:

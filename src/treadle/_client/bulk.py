@@ -1,0 +1,67 @@
+"""`enqueue_many`: any number of jobs, in chunks that a store can take."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from treadle._client import enlisting
+from treadle._client.client import Client
+from treadle._store.protocol import BATCH
+from treadle._store.records import NewJob
+from treadle.errors import InvalidOption
+
+CHUNK_BYTES = 8 * 2**20
+
+
+class Bulk:
+    """Takes each job with the connection that it was prepared with, if any."""
+
+    def __init__(self, client: Client, jobs: Iterable[tuple[NewJob, object]], connection: object) -> None:
+        self._client, self._jobs, self._connection = client, jobs, connection
+        self._ids: list[str] = []
+
+    def insert(self) -> list[str]:
+        chunks = self._chunks()
+        with self._counting():
+            for chunk in chunks:
+                if self._connection is not None:
+                    # All are checked before any is written: the caller may catch an error and still commit.
+                    return enlisting.insert(self._client, self._connection, [chunk, *chunks])
+                self._ids += self._client.store.insert(chunk)
+        return self._ids
+
+    async def ainsert(self) -> list[str]:
+        """The jobs are read on the caller's thread, since they may come from a cursor that is bound to it."""
+        import asyncio
+
+        chunks = self._chunks()
+        with self._counting():
+            for chunk in chunks:
+                if self._connection is not None:
+                    return await enlisting.ainsert(self._client, self._connection, [chunk, *chunks])
+                self._ids += await asyncio.to_thread(self._client.store.insert, chunk)
+        return self._ids
+
+    @contextmanager
+    def _counting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._ids:
+                error.add_note(f"enqueue_many had stored the first {len(self._ids):,} jobs.")
+            raise
+
+    def _chunks(self) -> Iterator[list[NewJob]]:
+        chunk: list[NewJob] = []
+        size, given, stamp = 0, self._connection, self._client.stamp
+        for position, (job, connection) in enumerate(self._jobs):
+            if connection is not self._connection and (connection is not None or given is None):
+                if position or given is not None:
+                    raise InvalidOption("enqueue_many was given jobs for different connections. Enqueue them apart.")
+                self._connection = connection
+            chunk.append(stamp(job))
+            size += len(job.payload)
+            if len(chunk) == BATCH or size >= CHUNK_BYTES:
+                yield chunk
+                chunk, size = [], 0
+        if chunk:
+            yield chunk

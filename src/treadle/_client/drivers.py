@@ -1,0 +1,178 @@
+"""Callers' database connections, each reduced to running a statement and telling how it commits.
+
+No library is imported here: a caller who has one of its connections has imported it already. Rows are always read
+as tuples, whatever row factory the caller has chosen.
+"""
+
+import itertools
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from treadle.errors import InvalidOption
+
+Rows = Sequence[Sequence[Any]]
+Parameters = Sequence[object]
+
+_ALCHEMY, _ASYNC_ALCHEMY = "sqlalchemy.orm", "sqlalchemy.ext.asyncio"
+_BLOCKING = (
+    ("sqlite3", "Connection"),
+    ("psycopg", "Connection"),
+    ("psycopg2.extensions", "connection"),
+    ("sqlalchemy.engine", "Connection"),
+    (_ALCHEMY, "Session"),
+    (_ALCHEMY, "scoped_session"),
+)
+_ASYNC = (
+    ("aiosqlite", "Connection"),
+    ("psycopg", "AsyncConnection"),
+    ("asyncpg", "Connection"),  # What its pool lends counts as one.
+    (_ASYNC_ALCHEMY, "AsyncConnection"),
+    (_ASYNC_ALCHEMY, "AsyncSession"),
+    (_ASYNC_ALCHEMY, "async_scoped_session"),
+)
+
+
+@dataclass(frozen=True)
+class Transactional:
+    kind: str
+    in_transaction: bool
+    autocommits: bool  # Whether a statement outside a transaction commits at once.
+
+
+@dataclass(frozen=True)
+class Driver(Transactional):
+    execute: Callable[[str, Parameters], Rows]
+
+
+@dataclass(frozen=True)
+class AsyncDriver(Transactional):
+    execute: Callable[[str, Parameters], Awaitable[Rows]]
+
+
+def check(option: str, value: object) -> object:
+    if any(_is(value, *kind) for kind in _BLOCKING) or is_async(value):
+        return value
+    # Its type alone, since a URL or an engine shows a password.
+    raise InvalidOption(
+        f"{option} must be a sqlite3, psycopg or asyncpg connection, or a SQLAlchemy session or connection, "
+        f"not {type(value).__name__}. From a pool or an engine, pass the connection that has your transaction."
+    )
+
+
+def is_async(connection: object) -> bool:
+    return any(_is(connection, *kind) for kind in _ASYNC)
+
+
+def async_alchemy(connection: Any) -> Any:
+    """The object whose `run_sync` gives a blocking view of the connection, if it is SQLAlchemy's."""
+    if _is(connection, _ASYNC_ALCHEMY, "async_scoped_session"):
+        return connection()
+    return connection if hasattr(connection, "run_sync") else None
+
+
+@contextmanager
+def blocking(connection: Any) -> Iterator[Driver]:
+    if _is(connection, "sqlite3", "Connection"):
+        text_factory, connection.text_factory = connection.text_factory, str
+        try:
+            yield Driver(*_sqlite_state(connection), partial(_on_sqlite, connection))
+        finally:
+            connection.text_factory = text_factory
+    elif _is(connection, "psycopg", "Connection"):
+        yield Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg, connection))
+    elif _is(connection, "psycopg2.extensions", "connection"):
+        yield Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg2, connection))
+    else:
+        yield _alchemy(connection if _is(connection, "sqlalchemy.engine", "Connection") else connection.connection())
+
+
+def awaitable(connection: Any) -> AsyncDriver:
+    if _is(connection, "aiosqlite", "Connection"):
+        return AsyncDriver(*_sqlite_state(connection), partial(_on_aiosqlite, connection))
+    if _is(connection, "psycopg", "AsyncConnection"):
+        return AsyncDriver(*_postgres_state(connection, connection.autocommit), partial(_on_async_psycopg, connection))
+    return AsyncDriver(*_postgres_state(connection, True), partial(_on_asyncpg, connection))
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _sqlite_state(connection: Any) -> tuple[str, bool, bool]:
+    # Since Python 3.12, `autocommit` overrides `isolation_level` unless it is -1.
+    mode = getattr(connection, "autocommit", -1)
+    return "sqlite", connection.in_transaction, connection.isolation_level is None if mode == -1 else mode
+
+
+def _postgres_state(connection: Any, autocommits: bool) -> tuple[str, bool, bool]:
+    if _is(connection, "asyncpg", "Connection"):
+        return "postgres", connection.is_in_transaction(), autocommits
+    return "postgres", connection.info.transaction_status != 0, autocommits  # libpq's 0 is idle.
+
+
+def _alchemy(connection: Any) -> Driver:
+    """Statements go through SQLAlchemy, or it would not know that it has something to commit."""
+    if not connection.in_transaction():
+        connection.begin()  # Now, since a listener may answer with a BEGIN of its own.
+    pooled, execute = connection.connection, partial(_on_alchemy, connection)
+    match connection.dialect.name:
+        case "sqlite":
+            return Driver(*_sqlite_state(pooled.driver_connection), execute)
+        case "postgresql" if connection.dialect.driver in ("psycopg", "psycopg2", "asyncpg"):
+            return Driver(*_postgres_state(pooled.driver_connection, pooled.dbapi_connection.autocommit), execute)
+        case other:
+            return Driver(f"{other}+{connection.dialect.driver}", False, False, execute)
+
+
+def _on_alchemy(connection: Any, sql: str, parameters: Parameters) -> Rows:
+    sql = _numbered(sql) if connection.dialect.driver == "asyncpg" else sql
+    result = connection.exec_driver_sql(sql, tuple(parameters))
+    return [tuple(row) for row in result] if result.returns_rows else []
+
+
+def _on_sqlite(connection: Any, sql: str, parameters: Parameters) -> Rows:
+    with closing(connection.cursor()) as cursor:
+        cursor.row_factory = None
+        return list(cursor.execute(sql, parameters))
+
+
+async def _on_aiosqlite(connection: Any, sql: str, parameters: Parameters) -> Rows:
+    async with connection.cursor() as cursor:
+        cursor.row_factory = None
+        await cursor.execute(sql, parameters)
+        return list(await cursor.fetchall())
+
+
+def _on_psycopg(connection: Any, sql: str, parameters: Parameters) -> Rows:
+    psycopg = sys.modules["psycopg"]
+    with psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+async def _on_async_psycopg(connection: Any, sql: str, parameters: Parameters) -> Rows:
+    psycopg = sys.modules["psycopg"]
+    async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+        await cursor.execute(sql, parameters)
+        return list(await cursor.fetchall()) if cursor.description else []
+
+
+def _on_psycopg2(connection: Any, sql: str, parameters: Parameters) -> Rows:
+    with connection.cursor(cursor_factory=sys.modules["psycopg2.extensions"].cursor) as cursor:
+        cursor.execute(sql, parameters)
+        return list(cursor) if cursor.description else []
+
+
+async def _on_asyncpg(connection: Any, sql: str, parameters: Parameters) -> Rows:
+    records = await connection.fetch(_numbered(sql), *parameters, record_class=sys.modules["asyncpg"].Record)
+    return [tuple(record) for record in records]
+
+
+def _numbered(sql: str) -> str:
+    numbers = itertools.count(1)
+    return re.sub("%s", lambda _: f"${next(numbers)}", sql)

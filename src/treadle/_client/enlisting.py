@@ -1,0 +1,121 @@
+"""Enqueueing inside a caller's transaction, so that the jobs commit or roll back with the caller's own rows.
+
+The store supplies the statements, and they all run on the caller's connection and thread. What its driver raises is
+left as it is: code that retries a deadlock looks for the driver's own errors.
+"""
+
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from treadle._client import drivers
+from treadle._client.client import Client
+from treadle._client.drivers import AsyncDriver, Driver, Rows, Transactional
+from treadle._store.protocol import Steps
+from treadle._store.records import NewJob
+from treadle._store.urls import kind_of
+from treadle.errors import InvalidOption
+
+Chunks = Sequence[Sequence[NewJob]]
+
+_NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+
+
+def insert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
+    """`Store.insert` for all the chunks or none."""
+    _require_transactions(client)
+    if drivers.is_async(connection):
+        raise InvalidOption(
+            f"connection is an async {type(connection).__name__}. Await aenqueue or aenqueue_many instead."
+        )
+    with drivers.blocking(connection) as driver:
+        return _run(_steps(client, driver, chunks), driver)
+
+
+async def ainsert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
+    """A blocking connection is used in place, as its owner uses it: another thread may not be allowed to."""
+    _require_transactions(client)
+    if not drivers.is_async(connection):
+        return insert(client, connection, chunks)
+    if alchemy := drivers.async_alchemy(connection):
+        ids: list[str] = await alchemy.run_sync(lambda blocking: insert(client, blocking, chunks))
+        return ids
+    driver = drivers.awaitable(connection)
+    return await _arun(_steps(client, driver, chunks), driver)
+
+
+def _require_transactions(client: Client) -> None:
+    if kind_of(client.settings.url) not in _NAMES:
+        raise InvalidOption(
+            "connection cannot be used with a Redis store, which shares no transaction with your database. "
+            "Enqueue after the commit, with an idempotency_key so that it is safe to try again."
+        )
+
+
+def _steps(client: Client, driver: Transactional, chunks: Chunks) -> Steps:
+    if driver.kind != (kind := kind_of(client.settings.url)):
+        raise InvalidOption(
+            f"connection is to {_NAMES.get(driver.kind, driver.kind)}, and the store is {_NAMES[kind]} at "
+            f"{client.store.location}. Use a connection to that database, or enqueue after the commit."
+        )
+    if not chunks:
+        return []
+    begin, end, undo = _brackets(driver)
+    ids: list[str] = []
+    try:
+        yield from _each(begin)
+        for chunk in chunks:
+            ids += yield from client.store.enlist(chunk)
+        yield from _each(end)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        with suppress(Exception):  # The transaction may not have begun, or the error may have ended it.
+            yield from _each(undo)
+        raise
+    return ids
+
+
+def _brackets(driver: Transactional) -> tuple[list[str], list[str], list[str]]:
+    """The statements before the jobs, after them, and after an error."""
+    if driver.kind == "postgres":
+        # An error spoils the caller's whole transaction, so there is nothing to undo within one.
+        alone = driver.autocommits and not driver.in_transaction
+        return (["BEGIN"], ["COMMIT"], ["ROLLBACK"]) if alone else ([], [], [])
+    if driver.in_transaction:
+        return ["SAVEPOINT treadle"], ["RELEASE treadle"], ["ROLLBACK TO treadle", "RELEASE treadle"]
+    # sqlite3 would begin only at the INSERT, and a savepoint outside a transaction commits when it is released.
+    return ["BEGIN IMMEDIATE"], ["COMMIT"] if driver.autocommits else [], ["ROLLBACK"]
+
+
+def _each(statements: list[str]) -> Generator[tuple[str, Sequence[object]], Rows, None]:
+    for sql in statements:
+        yield sql, ()
+
+
+def _run(steps: Steps, driver: Driver) -> list[str]:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                rows = driver.execute(*step)
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(rows)
+    except StopIteration as stop:
+        return list(stop.value)
+
+
+async def _arun(steps: Steps, driver: AsyncDriver) -> list[str]:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                rows = await driver.execute(*step)
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(rows)
+    except StopIteration as stop:
+        return list(stop.value)

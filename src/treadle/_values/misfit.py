@@ -1,0 +1,82 @@
+"""Why a value was refused. The words name types and places but never values, which may be secrets."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+MAX_DEPTH = 195  # pydantic's parser stops a few levels further down.
+MAX_DIGITS = 4_300
+_QUOTING = ("value_error", "assertion_error", "union_tag_invalid")  # Their messages can repeat the value.
+
+
+def obstacle(value: object) -> str | None:
+    """A part of the value that JSON cannot hold under any annotation."""
+    for part, depth in _parts(value):
+        if depth > MAX_DEPTH:
+            return "contains itself, or is nested more than about 200 deep. Flatten it"
+        if isinstance(part, float) and not math.isfinite(part):
+            return "has a NaN or an infinity, which JSON cannot hold. Use None instead"
+        if isinstance(part, int) and abs(part) >= 10 ** (MAX_DIGITS - 1):
+            return "has an integer with too many digits to be read back. Use bytes instead"
+        if isinstance(part, str) and re.search("[\ud800-\udfff]", part):
+            return "has a lone surrogate, which is not valid text. Use bytes instead"
+        if hasattr(part, "get_secret_value"):
+            return "has a secret, which would be stored as asterisks. Let the task look it up instead"
+    return None
+
+
+def misfit(value: object, adapter: TypeAdapter[list[Any]], annotation: str) -> str:
+    """Why the value did not come back equal through the adapter."""
+    kind = type(value).__name__
+    if found := obstacle(value):
+        return found
+    if annotation == "Any":
+        return f"({kind}) would not come back equal from JSON. Annotate it with its type, or use plain JSON values"
+    try:
+        [checked] = adapter.validate_python([value], strict=True)
+        # That takes an instance's fields on trust.
+        adapter.validate_json(adapter.dump_json([value], by_alias=True, round_trip=True, warnings=False))
+    except Exception as error:
+        return f"({kind}) does not fit {annotation}: {first_problem(error, adapter)}"
+    if isinstance(value, dict) and not isinstance(checked, dict):
+        return f"({kind}) does not fit {annotation}: make an instance of it"
+    return (
+        f"({kind}) would not come back equal from JSON as {annotation}. "
+        "Look for a subclass, a class without equality, or a part that its annotation does not name exactly"
+    )
+
+
+def first_problem(error: Exception, adapter: TypeAdapter[list[Any]]) -> str:
+    if not isinstance(error, ValidationError):
+        return f"checking it raised {type(error).__name__}"
+    problem = error.errors(include_input=False)[0]
+    message = "a validator refused it" if problem["type"] in _QUOTING else problem["msg"]
+    # A step that the schema does not name is a key of the user's dict.
+    schema = repr(adapter.core_schema)
+    place = ".".join(str(step) if isinstance(step, int) or repr(step) in schema else "*" for step in problem["loc"][1:])
+    return f"{message} (at {place})" if place.strip("*.") else message
+
+
+def _parts(value: object) -> Iterator[tuple[object, int]]:
+    """Depth first, so that a caller who stops at some depth also stops on a cycle."""
+    stack = [(value, 0)]
+    while stack:
+        part, depth = stack.pop()
+        yield part, depth
+        stack += [(child, depth + 1) for child in _children(part)]
+
+
+def _children(value: object) -> list[object]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    if isinstance(value, BaseModel):
+        return list(vars(value).values())
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return []
