@@ -1,0 +1,28 @@
+#!lua flags=allow-oom
+--include salvage
+--include records
+
+local ids = {}
+
+local function gather(worker)
+  local shelf = child(CLAIMS, worker)
+  local claimed, sound = members(shelf, BATCH - #ids), {}
+  for _, job in ipairs(load_or_salvage(claimed)) do
+    sound[job.id] = job.worker == worker
+  end
+  for _, id in ipairs(claimed) do
+    if sound[id] then
+      ids[#ids + 1] = id
+    else
+      remove(shelf, id)
+    end
+  end
+  unregister_if_empty(shelf)
+end
+
+for _, worker in ipairs(members(CLAIMS)) do
+  if #ids < BATCH and (tonumber(call('ZSCORE', PREFIX .. 'leases', worker)) or 0) <= now then
+    gather(worker)
+  end
+end
+return finish(records(ids))

@@ -1,0 +1,6 @@
+#!lua flags=allow-oom
+--include writes
+
+call('HSET', META, 'clock_shift', (tonumber(meta[2]) or 0) + request)
+topics.jobs = true
+return finish()

@@ -1,0 +1,6 @@
+#!lua flags=allow-oom
+--include operating
+
+return finish(operate(function(job)
+  terminate(job, 'cancelled')
+end))

@@ -1,0 +1,9 @@
+#!lua flags=no-writes
+--include base
+--include shelves
+
+local batches = {}
+for i, worker in ipairs(request and { request } or members(CLAIMS)) do
+  batches[i] = values_of(PREFIX .. 'jobs', members(child(CLAIMS, worker)))
+end
+return batches

@@ -1,0 +1,45 @@
+#!lua flags=no-writes
+-- Merges the newest jobs of each shelf that matches. A shelf matches whole or not at all, so no job is read in vain.
+--include base
+--include shelves
+
+local states, limit = set_of(request.states), request.limit
+local ceiling, floor = request.before and string.format('(%d', request.before) or '+inf', '-inf'
+local positions, ids = {}, {}
+
+local function keep_newest()
+  table.sort(positions, function(a, b)
+    return a > b
+  end)
+  for i = #positions, limit + 1, -1 do
+    positions[i] = nil
+  end
+  floor = positions[limit] or floor
+end
+
+local function gather(shelf)
+  local found = call('ZRANGE', shelf.key, ceiling, floor, 'BYSCORE', 'REV', 'LIMIT', '0', limit, 'WITHSCORES')
+  for i = 1, #found, 2 do
+    local position = tonumber(found[i + 1])
+    positions[#positions + 1], ids[position] = position, found[i]
+  end
+  if #positions >= 2 * limit then
+    keep_newest()
+  end
+end
+
+for _, listing in ipairs(scopes_for(request.tenant, request.group)) do
+  for _, name in ipairs(members(listing)) do
+    local state, queue, task = state_queue_task(name)
+    if states[state] and queue == (request.queue or queue) and task == (request.task or task) then
+      gather(child(listing, name))
+    end
+  end
+end
+keep_newest()
+
+local page = {}
+for i, position in ipairs(positions) do
+  page[i] = { position, ids[position] }
+end
+return page

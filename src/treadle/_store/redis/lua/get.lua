@@ -1,0 +1,4 @@
+#!lua flags=no-writes
+--include records
+
+return records(request)

@@ -1,0 +1,88 @@
+-- A job's record alone decides which shelves it is on. To change a job: `withdraw` it, edit it, and `save` it.
+--include writes
+
+local JOBS, KEYS_TAKEN = hash('jobs'), hash('keys')
+local PAYLOAD, META_DATA, HISTORY = hash('payload'), hash('meta_data'), hash('history')
+local RESULT, PROGRESS, LOG = hash('result'), hash('progress'), hash('log')
+
+-- Its score is minus its priority, and ties sort by these bytes. Positive big-endian doubles sort as they compare.
+local RANK_PREFIX = 16
+
+local function rank(job)
+  return struct.pack('>dd', job.run_at, job.position) .. job.id
+end
+
+-- Where a pending job waits. Each reason to park one has a shelf of its own.
+local function line_of(job)
+  if job.parked_on == 'task' then
+    return child(child(UNKNOWN, job.task), job.queue)
+  end
+  return child(child(READY, job.queue), job.tenant)
+end
+
+local function take_off(shelf, _, member)
+  remove(shelf, member)
+end
+
+local function each_place(job, visit)
+  local id, state = job.id, job.state
+  if job.worker then
+    visit(child(CLAIMS, job.worker), state == 'running' and '1' or '0', id)
+  elseif state == 'pending' then
+    visit(line_of(job), job.priority and -job.priority or '0', rank(job))
+  end
+  if state == 'scheduled' or state == 'retry' then
+    visit(FUTURE, job.run_at, id)
+  elseif state == 'completed' or state == 'cancelled' then
+    visit(FINISHED, job.finished_at, id)
+  end
+  if job.expires_at and not job.finished_at and not job.worker then
+    visit(EXPIRING, job.expires_at, id)
+  end
+end
+
+local function each_listing(job, state, visit)
+  local id, position, tenant, group = job.id, job.position, job.tenant, job.group
+  local name = state .. SEPARATOR .. job.queue .. SEPARATOR .. job.task
+  visit(child(scope(tenant), name), position, id)
+  if tenant ~= DEFAULT then
+    visit(child(scope(OTHERS), name), position, id)
+  end
+  if group then
+    visit(child(scope(tenant, group), name), position, id)
+    if tenant ~= DEFAULT then
+      visit(child(scope(OTHERS, group), name), position, id)
+    end
+  end
+end
+
+local function withdraw(job)
+  each_place(job, take_off)
+end
+
+-- Returns the record as it is stored.
+local function save(job, state)
+  if state ~= job.state then
+    if job.state then
+      each_listing(job, job.state, take_off)
+    end
+    each_listing(job, state, add)
+    job.state = state
+  end
+  each_place(job, add)
+  local record = encode(job)
+  add(JOBS, job.id, record)
+  return record
+end
+
+-- `kind` is 'idempotency_key' or 'unique_key'.
+local function key_field(job, kind)
+  return kind .. SEPARATOR .. job.tenant .. SEPARATOR .. job.task .. SEPARATOR .. job[kind]
+end
+
+local function free_key(job, kind)
+  if job[kind] then
+    remove(KEYS_TAKEN, key_field(job, kind))
+    job[kind] = nil
+  end
+end

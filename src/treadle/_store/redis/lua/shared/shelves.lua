@@ -1,0 +1,42 @@
+-- A shelf is a sorted set that holds either jobs or the names of smaller shelves. A shelf's name is on its parent for
+-- just as long as it is not empty. So all that exists can be found without a scan, and nothing is left behind.
+
+local function root(name)
+  return { key = PREFIX .. name, children = {} }
+end
+
+local function child(parent, name)
+  local shelf = parent.children[name]
+  if not shelf then
+    shelf = { key = parent.key .. SEPARATOR .. name, children = {}, parent = parent, name = name }
+    parent.children[name] = shelf
+  end
+  return shelf
+end
+
+local function members(shelf, count)
+  return call('ZRANGE', shelf.key, '0', count and count - 1 or '-1')
+end
+
+local function due(shelf, moment)
+  return call('ZRANGE', shelf.key, '-inf', moment, 'BYSCORE', 'LIMIT', '0', BATCH)
+end
+
+local READY, UNKNOWN, CLAIMS, LISTED = root('ready'), root('unknown'), root('claims'), root('listed')
+local FUTURE, EXPIRING, FINISHED = root('future'), root('expiring'), root('finished')
+
+-- A job is listed under its tenant. Unless that is the default one, it is also listed under OTHERS, so that listing
+-- all tenants merges just two scopes, and those who have no tenants pay for one. The same goes within its group.
+local DEFAULT, OTHERS = 'default', ''
+
+local function scope(tenant, group)
+  return child(LISTED, group and tenant .. SEPARATOR .. group or tenant)
+end
+
+local function scopes_for(tenant, group)
+  return tenant and { scope(tenant, group) } or { scope(DEFAULT, group), scope(OTHERS, group) }
+end
+
+local function state_queue_task(name)
+  return string.match(name, '^(%Z*)%z(%Z*)%z(%Z*)$')
+end

@@ -1,0 +1,98 @@
+-- Writes are gathered and sent by `flush`, a few commands for a whole batch. A script does not roll back, so this
+-- also puts all of a step's decisions before its first write. Removals go before additions: change a job only once
+-- between flushes.
+--include base
+--include shelves
+
+local changed, topics = {}, {}
+local damaged, evicted = {}, {} -- The jobs and the keys for the caller to report.
+
+-- Tickets order jobs by insertion, and shelves by whose turn it is. Starting from the time keeps them rising if the
+-- meta key is lost.
+local recorded_tickets = tonumber(meta[3])
+local tickets = recorded_tickets or time[1] * 1e6 + time[2]
+
+local function ticket()
+  tickets = tickets + 1
+  return tickets
+end
+
+local function hash(name)
+  return { key = PREFIX .. name, is_hash = true }
+end
+
+local function touch(target)
+  target.added, target.removed, target.added_count, target.removed_count = {}, {}, 0, 0
+  changed[#changed + 1] = target
+end
+
+-- A score and a member for a shelf, or a field and a value for a hash.
+local function add(target, first, second)
+  if not target.added then
+    touch(target)
+  end
+  local added, count = target.added, target.added_count
+  added[count + 1], added[count + 2], target.added_count = first, second, count + 2
+end
+
+local function remove(target, member)
+  if not target.added then
+    touch(target)
+  end
+  local count = target.removed_count + 1
+  target.removed[count], target.removed_count = member, count
+end
+
+local function put(target, field, value)
+  if value then
+    add(target, field, value)
+  else
+    remove(target, field)
+  end
+end
+
+local function send(command, key, words, count)
+  for first = 1, count, CHUNK do
+    call(command, key, unpack(words, first, math.min(first + CHUNK - 1, count)))
+  end
+end
+
+-- All the way up, even if it was there already, which mends a parent that was evicted.
+local function register(shelf)
+  while shelf.parent and not shelf.registered do
+    call('ZADD', shelf.parent.key, 'NX', ticket(), shelf.name)
+    shelf.registered, shelf = true, shelf.parent
+  end
+end
+
+local function unregister_if_empty(shelf)
+  while shelf.parent and call('EXISTS', shelf.key) == 0 do
+    call('ZREM', shelf.parent.key, shelf.name)
+    shelf.registered, shelf = false, shelf.parent
+  end
+end
+
+local function flush()
+  for _, target in ipairs(changed) do
+    send(target.is_hash and 'HDEL' or 'ZREM', target.key, target.removed, target.removed_count)
+    send(target.is_hash and 'HSET' or 'ZADD', target.key, target.added, target.added_count)
+    if target.added_count > 0 then
+      register(target)
+    else
+      unregister_if_empty(target)
+    end
+    target.added = nil
+  end
+  changed = {}
+end
+
+local function finish(result)
+  flush()
+  if tickets ~= recorded_tickets or not meta[1] then
+    call('HSET', META, 'tickets', tickets, 'format', ARGV[1])
+  end
+  for topic in pairs(topics) do
+    redis.pcall('PUBLISH', ARGV[3] .. topic, '') -- A refused hint must not fail what is already stored.
+  end
+  return { result or false, damaged, evicted }
+end

@@ -1,0 +1,4 @@
+#!lua flags=no-writes
+--include base
+
+return values_of(PREFIX .. 'jobs', request)

@@ -1,0 +1,169 @@
+"""Records as the scripts take and return them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from struct import Struct as Layout
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from treadle._store.records import JSON, Claimed, Exchange, JobRecord, NewJob, Settlement, State
+from treadle._store.redis.scripts import text
+
+log = logging.getLogger("treadle.store")
+
+_string_header = Layout(">BI").pack
+_STR32 = 0xDB
+_NOTHING = (None,) * 7
+
+
+def _string(value: bytes | None) -> Raw | None:
+    """Redis's MessagePack has no binary type, but its strings hold any bytes."""
+    return None if value is None else Raw(_string_header(_STR32, len(value)) + value)
+
+
+class Draft(Struct, omit_defaults=True, gc=False):
+    """A new job. The script completes it, and stores it as the job's record."""
+
+    id: str
+    task: str
+    queue: str
+    tenant: str
+    payload: Raw | None
+    meta: Raw | None = None
+    format: str = JSON
+    priority: int = 0
+    delay: float | None = None
+    at: float | None = None
+    expires_in: float | None = None
+    expires_at: float | None = None
+    retries: int | None = None
+    timeout: float | None = None
+    idempotency_key: str | None = None
+    unique_key: str | None = None
+    group: str | None = None
+    parent_id: str | None = None
+    holdable: bool = True
+
+
+class Stored(Struct, gc=False):
+    """A job's record, without its opaque values."""
+
+    id: str
+    task: str
+    queue: str
+    tenant: str
+    state: State
+    created_at: float
+    run_at: float
+    format: str = JSON
+    priority: int = 0
+    expires_at: float | None = None
+    finished_at: float | None = None
+    retries: int | None = None
+    timeout: float | None = None
+    failures: int = 0
+    interruptions: int = 0
+    crashes: int = 0
+    idempotency_key: str | None = None
+    group: str | None = None
+    parent_id: str | None = None
+    error: str | None = None
+    worker: str | None = None
+    token: str | None = None
+    started_at: float | None = None
+    revoked: bool = False
+
+
+class Worker(Struct):
+    profile: str  # As JSON, which the scripts pass through.
+    started_at: float
+    seen_at: float
+
+
+_decode = msgspec.msgpack.Decoder(Stored).decode
+
+
+def draft(job: NewJob) -> Draft:
+    return Draft(
+        job.id,
+        job.task,
+        job.queue,
+        job.tenant,
+        _string(job.payload),
+        _string(job.meta),
+        JSON if job.format == JSON else job.format,  # msgspec knows a default by its identity.
+        job.priority,
+        job.delay or None,
+        job.at,
+        job.expires_in,
+        job.expires_at,
+        job.retries,
+        job.timeout,
+        job.idempotency_key,
+        job.unique_key,
+        job.group,
+        job.parent_id,
+        job.holdable,
+    )
+
+
+def request(exchange: Exchange) -> dict[str, object]:
+    notes = [(n.id, n.token, n.started_at, _string(n.progress), _string(n.log)) for n in exchange.notes]
+    demand = exchange.demand
+    return {
+        "notes": notes,
+        "settlements": [_settlement(each) for each in exchange.settlements],
+        "releases": exchange.releases,
+        "demand": demand if demand and demand.slots + demand.ahead else None,
+    }
+
+
+def _settlement(s: Settlement) -> tuple[object, ...]:
+    """In the order of `settle`'s parameters in settling.lua. A first attempt that went well needs only the start."""
+    start = s.id, s.token, s.state, _string(s.history), _string(s.result)
+    counters = s.failures or None, s.interruptions or None, s.crashes or None
+    rest = *counters, s.delay, s.error, _string(s.progress), s.followup and draft(s.followup)
+    return start if rest == _NOTHING else start + rest
+
+
+def stored(record: bytes | None) -> Stored | None:
+    try:
+        return _decode(record) if record else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def claimed(record: bytes, payload: bytes | None, meta: bytes | None, history: bytes | None) -> Claimed | None:
+    if payload is None or not (job := stored(record)):
+        return None
+    return Claimed(
+        job.id,
+        job.task,
+        job.queue,
+        job.tenant,
+        job.format,
+        payload,
+        meta,
+        history,
+        job.run_at,
+        job.expires_at,
+        job.retries,
+        job.timeout,
+        job.failures,
+        job.interruptions,
+        job.crashes,
+    )
+
+
+def records(columns: Sequence[Sequence[Any]]) -> Iterator[JobRecord]:
+    """From the columns of records.lua."""
+    for job_id, record, payload, meta, history, result, progress, job_log in zip(*columns, strict=True):
+        if payload is not None and (job := stored(record)):
+            values = {"payload": payload, "meta": meta, "history": history, "result": result, "progress": progress}
+            yield JobRecord(**msgspec.structs.asdict(job), **values, log=job_log)
+        elif record is not None or payload is not None:
+            log.error(
+                "Job %r is damaged in the store and is left out. Run `treadle doctor`, or delete it.", text(job_id)
+            )
