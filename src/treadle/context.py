@@ -1,6 +1,5 @@
 """The job that is running here, as its task sees it."""
 
-import math
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -98,6 +97,6 @@ def current_job() -> CurrentJob:
 
 
 def _amount(name: str, value: Any) -> float:
-    if not hasattr(value, "__float__") or not math.isfinite(value):
+    if not hasattr(value, "__float__") or not abs(value) < 1e308:
         raise _checks.refuse(f"progress's {name}", "a finite number", value)
     return value if type(value) is int and abs(value) < 2**63 else float(value)

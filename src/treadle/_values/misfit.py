@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError
 
 MAX_DEPTH = 195  # pydantic's parser stops a few levels further down.
 MAX_DIGITS = 4_300
@@ -41,6 +42,8 @@ def misfit(value: object, adapter: TypeAdapter[list[Any]], annotation: str) -> s
         # That takes an instance's fields on trust.
         adapter.validate_json(adapter.dump_json([value], by_alias=True, round_trip=True, warnings=False))
     except Exception as error:
+        if isinstance(error, PydanticSerializationError) and "utf-8" in str(error):
+            return "has binary data in a model. Set ser_json_bytes and val_json_bytes to 'base64' in its model_config"
         return f"({kind}) does not fit {annotation}: {first_problem(error, adapter)}"
     if isinstance(value, dict) and not isinstance(checked, dict):
         return f"({kind}) does not fit {annotation}: make an instance of it"

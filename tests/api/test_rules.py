@@ -1,0 +1,120 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import asdict, replace
+
+from treadle import Backoff, Outcome, State
+from treadle._rules import history
+from treadle._rules.attempts import Blame, Ending, is_suspect, rescue, settle
+from treadle._rules.waiting import Surroundings, wait_reason
+from treadle._store.records import JobRecord, WorkerProfile
+
+JOB = JobRecord(
+    **dict.fromkeys(JobRecord.__struct_fields__)
+    | {"id": "1", "task": "add", "queue": "sums", "state": State.PENDING, "run_at": 0}
+    | {"failures": 0, "interruptions": 0, "crashes": 0}
+)
+WORKER = WorkerProfile(id="w", host="h", pid=1, version="1", concurrency=1, queues=None, tasks=("add",))
+
+
+def entry(number=1, outcome=Outcome.FAILED):
+    return history.Entry(number, "w", 0.0, 1.0, outcome)
+
+
+def test_the_default_backoff_doubles_up_to_an_hour():
+    assert [Backoff(jitter=0).delay(n) for n in (1, 2, 3, 12, 10**9)] == [2, 4, 8, 3_600, 3_600]
+    assert Backoff(initial=timedelta(seconds=2)) == Backoff()
+    assert Backoff(initial=0).delay(10**9) == 0
+
+
+@given(st.integers(1, 5_000), st.floats(0, 1))
+def test_jitter_stays_within_its_share_and_under_the_maximum(failures, jitter):
+    plain = Backoff(jitter=0).delay(failures)
+    assert plain * (1 - jitter) - 1e-9 <= Backoff(jitter=jitter).delay(failures) <= min(plain * (1 + jitter), 3_600)
+
+
+def test_jobs_at_the_maximum_still_spread_out():
+    assert len({Backoff().delay(99) for _ in range(10)}) > 1
+
+
+@pytest.mark.parametrize(
+    ("before", "ending", "after"),
+    [
+        ({}, Ending(Outcome.COMPLETED, b"1"), {"state": "completed", "result": b"1", "failures": 0}),
+        ({"failures": 1}, Ending(Outcome.FAILED), {"state": "retry", "failures": 2, "delay": 4}),
+        ({"failures": 2}, Ending(Outcome.FAILED), {"state": "dead", "failures": 3}),
+        ({"retries": 0}, Ending(Outcome.TIMED_OUT), {"state": "dead"}),
+        ({"retries": 5, "failures": 4}, Ending(Outcome.TIMED_OUT), {"state": "retry"}),
+        ({}, Ending(Outcome.FAILED, retryable=False), {"state": "dead"}),
+        ({}, Ending(Outcome.POSTPONED, delay=30), {"state": "scheduled", "delay": 30, "failures": 0}),
+        ({}, Ending(Outcome.CANCELLED), {"state": "cancelled"}),
+        ({}, Ending(Outcome.INTERRUPTED), {"state": "pending", "delay": None, "interruptions": 0}),
+        (
+            {"interruptions": 9},
+            Ending(Outcome.INTERRUPTED, blame=Blame.SHARED),
+            {"state": "pending", "interruptions": 10, "crashes": 0, "failures": 0},
+        ),
+        ({"crashes": 1}, Ending(Outcome.INTERRUPTED, blame=Blame.SOLE), {"state": "pending", "crashes": 2}),
+        ({"crashes": 2}, Ending(Outcome.INTERRUPTED, blame=Blame.SOLE), {"state": "dead", "failures": 0}),
+    ],
+)
+def test_what_an_attempt_leads_to(before, ending, after):
+    settlement = settle(replace(JOB, **before), "t", entry(), ending, retries=2, backoff=Backoff(jitter=0))
+    assert {field: asdict(settlement)[field] for field in after} == after
+    assert history.read(settlement.history) == [entry()]
+
+
+def test_a_job_that_was_interrupted_twice_is_a_suspect():
+    assert [is_suspect(replace(JOB, interruptions=n)) for n in range(3)] == [False, False, True]
+
+
+def test_a_rescue_spends_no_retry_and_shows_an_attempt_only_if_one_started():
+    held = replace(JOB, worker="w", token="t")
+    unstarted, started = rescue(held, 9.0), rescue(replace(held, started_at=5.0, log=b"so far"), 9.0)
+    assert {(each.state, each.failures, each.interruptions) for each in (unstarted, started)} == {("pending", 0, 1)}
+    assert unstarted.history is None
+    [attempt] = history.read(started.history)
+    assert (attempt.outcome, attempt.started_at, attempt.finished_at, attempt.log) == ("interrupted", 5, 9, "so far")
+
+
+def test_numbers_go_on_past_the_cap_of_the_history():
+    past = None
+    for _ in range(50):
+        past = history.append(past, entry(history.next_number(past)))
+    assert [each.number for each in history.read(past)] == [1, *range(32, 51)]
+
+
+@pytest.mark.parametrize("damaged", [b"\xc1", b"\x91\x01", b"text"])
+def test_a_damaged_history_starts_again(damaged):
+    assert history.next_number(damaged) == 1
+    assert history.read(history.append(damaged, entry())) == [entry()]
+
+
+@pytest.mark.parametrize(
+    ("job", "paused", "workers", "reason"),
+    [
+        ({}, [], [WORKER], "waiting for a free slot on a worker"),
+        ({"state": State.RETRY}, [], [WORKER], "waiting for a free slot on a worker"),
+        ({}, ["sums"], [], "queue 'sums' is paused"),
+        ({}, [], [], "no worker serves the store at here"),
+        ({}, [], [replace(WORKER, queues=("mail",))], "no worker serves queue 'sums'"),
+        (
+            {},
+            [],
+            [replace(WORKER, queues=("mail",)), replace(WORKER, tasks=())],
+            "no worker of queue 'sums' knows task 'add'",
+        ),
+        ({"worker": "w"}, [], [WORKER], "next in line on worker w"),
+        ({"worker": "w", "revoked": True}, [], [WORKER], "its cancelled attempt has not stopped yet on worker w"),
+        (
+            {"state": State.RETRY, "run_at": 60},
+            ["sums"],
+            [WORKER],
+            "will retry at 1970-01-01 00:01:00+00:00, and queue 'sums' is paused",
+        ),
+    ],
+)
+def test_why_a_job_waits(job, paused, workers, reason):
+    assert wait_reason(replace(JOB, **job), Surroundings("here", 10.0, paused, workers)) == reason
