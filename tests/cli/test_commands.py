@@ -83,6 +83,7 @@ def test_unprefixed_settings_are_read_and_prefixed_ones_win(treadle, folder):
     ("line", "message"),
     [
         ("wroker", "Did you mean 'worker'"),
+        ("--url x stats", "flags go after its name"),
         ("stats --jsno", "--json"),
         ("jobs show", "Missing argument 'ID'. See `treadle jobs show --help`."),
         ("stats --url jobs.db", "--url must be"),
@@ -95,6 +96,7 @@ def test_unprefixed_settings_are_read_and_prefixed_ones_win(treadle, folder):
         ("worker x --queues ,", "--queues must be"),
         ("worker x --grace long", "--grace must be"),
         ("worker x --health-port 70000", "--health-port must be"),
+        ("worker x --health-port 1 --health-host 127..1", "--health-host must be"),
         ("worker x --log-level loud", "--log-level must be"),
         ("worker x --log-format xml", "--log-format must be"),
         ("worker x --burst --reload", "Keep one"),

@@ -2,6 +2,7 @@ import io
 import logging
 
 import pytest
+from rich.text import Text
 
 from treadle import JobFailed
 
@@ -66,14 +67,33 @@ def test_show_has_the_attempt_with_its_log_and_traceback(treadle, dead):
 
 @pytest.mark.parametrize("stream", [io.StringIO, Terminal])
 @pytest.mark.parametrize("line", ["jobs", "jobs show {id}", "jobs --json"])
-def test_users_text_stays_text_and_ids_stay_whole_on_a_narrow_screen(treadle, dead, monkeypatch, line, stream):
-    monkeypatch.setenv("COLUMNS", "30")
+def test_users_text_stays_text(treadle, dead, monkeypatch, line, stream):
+    monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setattr("sys.stdout", screen := stream())
     assert treadle(line.format(id=dead.id)).code == 0
     for text in (dead.id, "[bold]fail", "[/red]"):
         assert text in screen.getvalue()
     for control in ("\x1b[2J", "\x9b", "\r"):
         assert control not in screen.getvalue()
+
+
+@pytest.mark.parametrize("columns", [60, 80, 110])
+def test_a_list_fits_the_terminal(treadle, dead, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    monkeypatch.setattr("sys.stdout", screen := Terminal())
+    treadle("jobs")
+    shown = Text.from_ansi(screen.getvalue()).plain.splitlines()
+    assert "ValueError" in shown[1]
+    assert max(map(len, shown)) <= columns
+
+
+@pytest.mark.parametrize("stream", [io.StringIO, Terminal])
+@pytest.mark.parametrize("line", ["jobs", "jobs show {id}"])
+def test_ids_stay_whole_on_a_screen_narrower_than_they_are(treadle, mail, monkeypatch, line, stream):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setattr("sys.stdout", screen := stream())
+    treadle(line.format(id=mail[0].id))
+    assert mail[0].id in screen.getvalue()
 
 
 def test_jobs_are_cancelled_retried_and_deleted_by_id(treadle, app, mail):

@@ -36,7 +36,7 @@ class TakesNegativeNumbers(TyperCommand):
 def enqueue(
     task: Annotated[str, Argument(metavar="TASK", help="The task's name, such as shop.tasks.charge.")],
     words: Annotated[
-        list[str] | None, Argument(metavar="[ARGUMENT]...", help="JSON or plain words, alone or as name=value.")
+        list[str] | None, Argument(metavar="ARGUMENT", help="JSON or plain words, alone or as name=value.")
     ] = None,
     args: Annotated[str | None, Option(metavar="JSON", help="Arguments by name, as one JSON object.")] = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="The queue to wait in.")] = None,

@@ -30,6 +30,7 @@ def guarded(command: Callable[[], int | None]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
         return FAILED
     except typer.Abort:
+        print(file=sys.stderr)  # Ctrl-C or Ctrl-D left the cursor after a question.
         return FAILED
     except typer.TyperException as error:
         complain(_usage(error))
@@ -59,4 +60,6 @@ def named_as_flags() -> Iterator[None]:
 def _usage(error: typer.TyperException) -> str:
     context, message = getattr(error, "ctx", None), error.format_message()
     stop = "" if message.endswith((".", "?")) else "."
+    if context and not context.parent and hasattr(error, "option_name"):
+        stop += " A command's flags go after its name."
     return f"{message}{stop} See `{context.command_path if context else 'treadle'} --help`."

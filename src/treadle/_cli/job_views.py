@@ -5,16 +5,25 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from treadle import Attempt, JobInfo, Progress, State
-from treadle._cli.output import GAP, Cell, Styled, age, say, span, table
+from treadle._cli.output import GAP, Cell, Styled, age, column_widths, fit, say, screen_width, span, table
 from treadle._text import shorten
 
-MAX_NOTE = 200
+LEAST_NOTE, MAX_NOTE = 30, 200
 _COLOURS = {State.RUNNING: "cyan", State.RETRY: "yellow", State.COMPLETED: "green", State.DEAD: "red"}
 
 
 def print_jobs(jobs: Sequence[JobInfo]) -> None:
-    rows = [(job.id, _state(job), job.task, job.queue, age(job.created_at), _note(job)) for job in jobs]
-    table(("id", "state", "task", "queue", "age", "note"), rows, noted=True)
+    """A table where there is room for one, and otherwise two lines for each job."""
+    header = ("id", "state", "task", "queue", "age")
+    rows = [(job.id, _state(job), job.task, job.queue, age(job.created_at)) for job in jobs]
+    widths = column_widths([header, *rows])
+    if (room := screen_width() - sum(widths) - len(GAP) * len(widths)) >= LEAST_NOTE:
+        table((*header, "note"), [(*row, fit(_note(job), room)) for row, job in zip(rows, jobs, strict=True)])
+        return
+    for job in jobs:
+        say(job.id, GAP, _state(job), " " * (widths[1] - len(job.state)), GAP, job.task)
+        details = ": ".join(filter(None, (f"queue {job.queue}, {age(job.created_at)} old", _note(job))))
+        say(Styled(fit(GAP + details, screen_width()), "dim"))
 
 
 def print_job(job: JobInfo) -> None:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from treadle import App, Job, State, TreadleError
 from treadle._cli import flags, target
-from treadle._cli.failures import named_as_flags
+from treadle._cli.failures import FAILED, named_as_flags
 from treadle._cli.job_views import print_job, print_jobs
 from treadle._cli.output import aside, counted, print_json, say
 from treadle._rules.transitions import CANCELLABLE, RETRYABLE
@@ -86,9 +86,7 @@ class Action:
 
     def command(
         self,
-        ids: Annotated[
-            list[str] | None, Argument(metavar="[ID]...", help="The jobs, unless filters choose them.")
-        ] = None,
+        ids: Annotated[list[str] | None, Argument(metavar="ID", help="The jobs, unless filters choose them.")] = None,
         state: States = None,
         queue: Queue = None,
         tenant: Tenant = None,
@@ -139,7 +137,7 @@ class Action:
         amount = f"{'more than ' if page.next_cursor and most != limit else ''}{counted(len(page), 'job')}"
         if not typer.confirm(printable(f"{self.verb.capitalize()} {amount} in {admin._location}?"), err=True):
             aside("Nothing was changed.")
-            raise typer.Abort
+            raise typer.Exit(FAILED)
 
 
 def _any(filters: Filters) -> bool:

@@ -1,4 +1,4 @@
-"""What commands print. All text passes through `say`, so none of it can act as markup or steer a terminal."""
+"""What commands print. No text in it can act as markup or steer a terminal."""
 
 import json
 import shutil
@@ -12,7 +12,6 @@ import msgspec
 from treadle._text import printable
 
 GAP = "  "
-LEAST_NOTE_WIDTH = 24
 
 
 class Styled(NamedTuple):
@@ -24,7 +23,7 @@ Cell = str | int | Styled
 
 
 def say(*parts: Cell) -> None:
-    """Print one line. It is never wrapped or cut here, so an id can always be copied whole."""
+    """Print one line. It is never wrapped or cut, so an id can always be copied whole."""
     cells = [_clean(part) for part in parts]
     if not sys.stdout.isatty():
         print("".join(cell.text for cell in cells).rstrip())
@@ -48,29 +47,35 @@ def print_json(value: object, indent: int | None = 2) -> None:
     print("\n".join(map(printable, text.split("\n"))))
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], noted: bool = False) -> None:
-    """Aligned columns, with numbers to the right.
-
-    If `noted`, the last column is free text. A terminal shows what fits of it, on a line of its own if need be.
-    """
+def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+    """Aligned columns, with numbers to the right."""
     from rich.cells import cell_len
 
-    lines = [[Styled(title.upper(), "bold") for title in header], *([*map(_clean, row)] for row in rows)]
-    widths = [max(cell_len(line[column].text) for line in lines) for column in range(len(header) - noted)]
-    screen = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    room = screen - sum(widths) - len(GAP) * len(widths)
-    beside = noted and room >= min(LEAST_NOTE_WIDTH, max(cell_len(line[-1].text) for line in lines))
-    for line in lines:
+    widths = column_widths([header, *rows])
+    for row in ([Styled(title.upper(), "bold") for title in header], *rows):
         parts: list[Cell] = []
-        for cell, width, sample in zip(line, widths, rows[0], strict=False):
+        for cell, width, sample in zip(map(_clean, row), widths, rows[0], strict=True):
             padding = " " * (width - cell_len(cell.text))
             parts += [padding, cell, GAP] if isinstance(sample, int) else [cell, padding, GAP]
-        if beside:
-            say(*parts, _fit(line[-1], room))
-            continue
         say(*parts)
-        if noted and line is not lines[0] and line[-1].text:
-            say(GAP, _fit(Styled(line[-1].text, "dim"), screen - len(GAP)))
+
+
+def column_widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
+    from rich.cells import cell_len
+
+    return [max(cell_len(_clean(cell).text) for cell in column) for column in zip(*rows, strict=True)]
+
+
+def screen_width() -> int:
+    """A pipe has no edge."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
+def fit(text: str, width: int) -> str:
+    from rich.cells import cell_len, set_cell_size
+
+    text = printable(text)
+    return text if cell_len(text) <= width else f"{set_cell_size(text, max(0, width - 3))}..."
 
 
 def counted(number: int, noun: str) -> str:
@@ -93,9 +98,3 @@ def _clean(cell: Cell) -> Styled:
     if isinstance(cell, int):
         return Styled(f"{cell:,}", "" if cell else "dim")
     return Styled(printable(cell)) if isinstance(cell, str) else Styled(printable(cell.text), cell.style)
-
-
-def _fit(cell: Styled, width: int) -> Styled:
-    from rich.cells import cell_len, set_cell_size
-
-    return cell if cell_len(cell.text) <= width else Styled(f"{set_cell_size(cell.text, width - 3)}...", cell.style)

@@ -8,7 +8,7 @@ from treadle import State, _checks
 from treadle._cli import flags, target
 from treadle._cli.output import Styled, aside, print_json, say, table
 
-Names = Annotated[list[str], typer.Argument(metavar="QUEUE...", help="One queue or several.")]
+Names = Annotated[list[str], typer.Argument(metavar="QUEUE", help="One queue or several.")]
 
 cli = typer.Typer(cls=flags.ListsByDefault, help="List, pause and resume queues.")
 

@@ -18,6 +18,7 @@ from treadle._cli.failures import guarded
 from treadle._process.child import STOP_SIGNALS
 from treadle._process.logs import configure_logs
 from treadle._system import ProcessTree, describe_exit, inherit, kill_own_tree
+from treadle.errors import WorkerError
 
 if TYPE_CHECKING:
     from treadle._cli.worker import Launch
@@ -114,15 +115,19 @@ def _edits(folders: set[Path]) -> Iterator[set[str]]:
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
     is_python = PythonFilter()
     # Given the filter, `watch` would not tick for as long as other files, such as a SQLite store, keep changing.
-    for changes in watch(
+    ticks = watch(
         *folders,
         watch_filter=None,
         debounce=TICK_MS,
         rust_timeout=TICK_MS,
         yield_on_timeout=True,
         ignore_permission_denied=True,
-    ):
-        yield {path for change, path in changes if is_python(change, path)}
+    )
+    try:
+        for changes in ticks:
+            yield {path for change, path in changes if is_python(change, path)}
+    except OSError as error:
+        raise WorkerError(f"--reload cannot watch {os.getcwd()}: {error}. Run it from a smaller folder.") from None
 
 
 def _forget_bytecode(files: set[str]) -> None:

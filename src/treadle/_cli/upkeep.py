@@ -1,11 +1,14 @@
 """`treadle migrate` and `treadle doctor`."""
 
+import textwrap
+
 import typer
 
 from treadle._cli import flags, target
 from treadle._cli.failures import FAILED
-from treadle._cli.output import Styled, print_json, say
+from treadle._cli.output import Styled, print_json, say, screen_width
 
+_MARGIN = 9
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
@@ -38,6 +41,12 @@ def doctor(
         print_json([{"level": finding.level, "text": finding.text} for finding in findings])
     else:
         for finding in findings:
-            say(Styled(f"{finding.level:<9}", _COLOURS[finding.level]), finding.text)
+            _print_finding(finding.level, finding.text)
     if any(finding.level == "error" for finding in findings):
         raise typer.Exit(FAILED)
+
+
+def _print_finding(level: str, text: str) -> None:
+    lines = textwrap.wrap(text, max(1, screen_width() - _MARGIN), break_long_words=False, break_on_hyphens=False)
+    for number, line in enumerate(lines):
+        say(Styled(("" if number else level).ljust(_MARGIN), _COLOURS[level]), line)

@@ -91,4 +91,8 @@ def worker(
 def _health(host: str, port: int | None) -> tuple[str, int] | None:
     if port is None:
         return None
-    return _checks.name("--health-host", host), _checks.count("--health-port", port, 1, 65_535)
+    try:
+        address = _checks.name("--health-host", host).encode("idna").decode()
+    except UnicodeError:
+        raise _checks.refuse("--health-host", "an IP address or a host's name", host) from None
+    return address, _checks.count("--health-port", port, 1, 65_535)
