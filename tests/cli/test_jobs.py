@@ -148,3 +148,8 @@ def test_a_terminal_is_asked_before_a_bulk_change(treadle, app, mail, monkeypatc
 def test_a_mistake_changes_nothing(treadle, mail, line, message):
     assert message in treadle(f"jobs {line.format(id=mail[0].id)}").error
     assert {job.info().state for job in mail} == {"pending"}
+
+
+def test_a_terminal_is_not_asked_when_nothing_matches(treadle, mail, monkeypatch):
+    monkeypatch.setattr("sys.stdin", Terminal())
+    assert treadle("jobs delete --queue empty --json").json == {"deleted": 0}

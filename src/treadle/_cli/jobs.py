@@ -132,8 +132,7 @@ class Action:
         most = MOST_COUNTED if limit is None else min(limit, MOST_COUNTED)
         page = admin.jobs(limit=most, **(filters | Filters(state=states)))
         if not page:
-            say("No jobs match.")
-            raise typer.Exit
+            return
         amount = f"{'more than ' if page.next_cursor and most != limit else ''}{counted(len(page), 'job')}"
         if not typer.confirm(printable(f"{self.verb.capitalize()} {amount} in {admin._location}?"), err=True):
             aside("Nothing was changed.")
