@@ -1,5 +1,6 @@
 """Which releases can use which stores. Every kind of store records its format's number and its oldest release."""
 
+import re
 from functools import cache
 
 from treadle._version import __version__
@@ -22,4 +23,5 @@ def check_format(location: str, found: int, needed: int, oldest_release: str) ->
 
 
 def _release(version: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version.split(".")[:3])
+    """A pre-release counts as the release that it leads to."""
+    return tuple(int(number) for number in re.findall("[0-9]+", version)[:3])

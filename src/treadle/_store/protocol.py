@@ -71,9 +71,9 @@ class Store(Protocol):
     def enlist(self, jobs: Sequence[NewJob]) -> Steps:
         """`insert` as statements for a caller's own connection, to commit or roll back with its transaction.
 
-        SQLite's parameters are `?`. PostgreSQL's are all text and written `%s`, and no other percent sign occurs, so
-        that any driver can take them. Raises `InvalidOption` if the store has no transactions to share, or the
-        connection is to another database.
+        They must all run in one transaction. SQLite's parameters are `?`. PostgreSQL's are all text and written `%s`,
+        and no other percent sign occurs, so that any driver can take them. Raises `InvalidOption` if the store has no
+        transactions to share, or the connection is to another database.
         """
 
     # Working

@@ -62,14 +62,16 @@ class Bell:
 
     def wait(self, timeout: float) -> set[Topic]:
         deadline = time.monotonic() + timeout
-        while (left := deadline - time.monotonic()) > 0:
+        while True:
+            left = max(deadline - time.monotonic(), 0)
             if heard := read_fifo(self._fd, min(left, WATCH_INTERVAL)).decode("latin-1"):
                 return {topic for topic in self._topics if _LETTERS[topic] in heard}
             with suppress(StoreError):
                 if (version := self._version()) != self._seen:
                     self._seen = version
                     return set(self._topics)
-        return set()
+            if left <= WATCH_INTERVAL:
+                return set()
 
     def close(self) -> None:
         if self._fd is not None:

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import msgspec
 
@@ -9,7 +10,7 @@ from treadle._store.protocol import BATCH
 from treadle._store.records import EXPIRED, Claimed, Demand, Topic
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.ring import Ring
-from treadle._store.sqlite.rows import as_list
+from treadle._store.sqlite.rows import as_list, names, seek
 
 DAMAGED = "its row in the store is damaged"
 
@@ -20,8 +21,8 @@ UPDATE treadle_jobs SET state = 'pending'
 WHERE seq IN (SELECT seq FROM {_FUTURE} AND run_at <= ? ORDER BY run_at LIMIT {BATCH})
 """
 _PARKED = "treadle_jobs INDEXED BY treadle_parked WHERE"
-_NEXT_PARKED_TASK = f"SELECT parked_on FROM {_PARKED} parked_on > ? AND parked_on < 'task;' ORDER BY parked_on LIMIT 1"
-_NEXT_PARKED_QUEUE = f"SELECT queue FROM {_PARKED} parked_on = ? AND queue > ? ORDER BY queue LIMIT 1"
+_NEXT_PARKED_KEY = seek("parked_on", f"{_PARKED} true")
+_NEXT_PARKED_QUEUE = seek("queue", f"{_PARKED} parked_on = ?")
 _UNPARK = f"""
 UPDATE treadle_jobs SET parked_on = NULL
 WHERE seq IN (SELECT seq FROM {_PARKED} parked_on = ? AND queue = ? ORDER BY priority DESC, run_at, seq LIMIT ?)
@@ -62,8 +63,10 @@ def claim(tx: Transaction, demand: Demand, ring: Ring) -> Picked:
     if not tx.value("SELECT lease_ends_at > ? FROM treadle_workers WHERE id = ?", tx.now, demand.worker):
         return Picked()
     paused = {queue for (queue,) in tx.execute("SELECT queue FROM treadle_paused")}
-    _unpark(tx, demand, paused)
+    more_parked = _unpark(tx, demand, paused)
     picked = _pick(tx, demand, ring, paused)
+    if more_parked and (picked.expired or picked.damaged) and len(picked.jobs) < demand.slots + demand.ahead:
+        picked.cut_short = True
     if started := picked.claimed[: demand.slots]:
         tx.execute(_START, demand.worker, demand.token, tx.now, as_list(started))
     if held := picked.claimed[demand.slots :]:
@@ -78,14 +81,15 @@ def claim(tx: Transaction, demand: Demand, ring: Ring) -> Picked:
     return picked
 
 
-def _unpark(tx: Transaction, demand: Demand, paused: set[str]) -> None:
-    """Take back jobs that other workers did not know, in this transaction, before they can park them again."""
-    key = "task:"
-    while key := tx.value(_NEXT_PARKED_TASK, key):
-        queue = ""
-        while key.removeprefix("task:") in demand.tasks and (queue := tx.value(_NEXT_PARKED_QUEUE, key, queue)):
+def _unpark(tx: Transaction, demand: Demand, paused: set[str]) -> bool:
+    """Take back jobs that other workers did not know, before they can park them again. True if more may be left."""
+    wanted, more = demand.slots + demand.ahead, False
+    keys = takewhile(lambda key: key.startswith("task:"), names(tx, _NEXT_PARKED_KEY, after="task:"))
+    for key in [key for key in keys if key.removeprefix("task:") in demand.tasks]:
+        for queue in names(tx, _NEXT_PARKED_QUEUE, key):
             if queue not in paused and (demand.queues is None or queue in demand.queues):
-                tx.execute(_UNPARK, key, queue, demand.slots + demand.ahead)
+                more |= tx.execute(_UNPARK, key, queue, wanted).rowcount == wanted
+    return more
 
 
 def _pick(tx: Transaction, demand: Demand, ring: Ring, paused: set[str]) -> Picked:

@@ -1,5 +1,6 @@
 """One connection to the file, and SQLite's errors in Treadle's words."""
 
+import os
 import sqlite3
 import time
 from functools import cache, partial
@@ -17,10 +18,13 @@ class Connection:
     def __init__(self, path: Path, namespace: str, timeout: float) -> None:
         if sqlite3.sqlite_version_info < OLDEST_SQLITE:
             raise StoreError(f"This Python has SQLite {sqlite3.sqlite_version}. Use one with SQLite 3.33 or later.")
+        if os.path.isfile(path) and not os.access(path, os.W_OK):
+            # SQLite would open it, and leave read-only files beside it that keep failing once this one is mended.
+            raise _read_only(path)
         self.raw = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
         # One damaged text would otherwise fail the whole statement that reads it.
         self.raw.text_factory = partial(str, encoding="utf-8", errors="replace")
-        self.localize = cache(lambda sql: sql.replace("treadle_", f"{namespace}_"))
+        self.localize = cache(partial(localize, namespace=namespace))
         self._flush: bool | None = None
         self._patience = timeout
 
@@ -43,6 +47,21 @@ class Connection:
         self.raw.execute("BEGIN IMMEDIATE")
 
 
+def localize(sql: str, namespace: str) -> str:
+    return sql.replace("treadle_", f"{namespace}_")
+
+
+def damaged(path: Path | str) -> StoreError:
+    return StoreError(f"The store at {path} is damaged. Restore a backup, or use `.recover` in sqlite3.")
+
+
+def _read_only(path: Path) -> StoreUnavailable:
+    return StoreUnavailable(
+        f"The store at {path} is read-only or cannot be opened. "
+        "This user needs to write to both the file and its folder."
+    )
+
+
 def locked(path: Path, timeout: float) -> StoreUnavailable:
     return StoreUnavailable(
         f"The store at {path} stayed locked for {timeout:g} s. "
@@ -57,20 +76,19 @@ def explain(error: sqlite3.Error | OSError, path: Path, timeout: float) -> Store
         case sqlite3.SQLITE_NOTADB:
             return StoreError(f"{path} is not a SQLite database. Point the URL at a store, or at a new file.")
         case sqlite3.SQLITE_CORRUPT:
-            return StoreError(f"The store at {path} is damaged. Restore a backup, or use `.recover` in sqlite3.")
+            return damaged(path)
         case sqlite3.SQLITE_FULL:
             return StoreUnavailable(f"The disk that holds {path} is full. Free some space.")
         case sqlite3.SQLITE_IOERR:
             return StoreUnavailable(f"Reading or writing {path} failed. Check that its disk is not full or failing.")
-        case sqlite3.SQLITE_CANTOPEN if not path.parent.is_dir():
-            return StoreError(f"The folder {path.parent} does not exist. Create it, or correct the store's URL.")
-        case sqlite3.SQLITE_CANTOPEN if path.is_dir():
+        case sqlite3.SQLITE_CANTOPEN if not os.path.isdir(path.parent):
+            return StoreError(
+                f"The folder {path.parent} does not exist for this user. Create it, or correct the store's URL."
+            )
+        case sqlite3.SQLITE_CANTOPEN if os.path.isdir(path):
             return StoreError(f"{path} is a folder. Point the URL at a file.")
         case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
-            return StoreUnavailable(
-                f"The store at {path} is read-only or cannot be opened. "
-                "This user needs to write to both the file and its folder."
-            )
+            return _read_only(path)
     if isinstance(error, OSError):
         return StoreUnavailable(f"The store at {path} cannot be used: {error}. Check its disk and permissions.")
     return StoreError(f"The store at {path} failed: {error}. Run `treadle doctor`.")

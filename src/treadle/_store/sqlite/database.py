@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakSet
 
-from treadle._store.formats import check_format
 from treadle._store.records import Topic
 from treadle._store.sqlite import schema
 from treadle._store.sqlite.bell import Bell, Ringer
@@ -17,11 +16,6 @@ from treadle._store.sqlite.turnstile import Turnstile
 from treadle._store.sqlite.url import SqliteUrl
 from treadle._system import around_fork
 
-# The time is whole milliseconds by SQLite's own clock, which no patch of Python's `time` can move.
-_META = """
-SELECT round((julianday('now') - 2440587.5) * 86400000) / 1000 + clock_shift, format, oldest_release FROM treadle_meta
-"""
-
 
 class Transaction:
     """A connection inside a transaction, the time that it began, and what to ring once it commits."""
@@ -29,9 +23,7 @@ class Transaction:
     def __init__(self, db: Connection, location: str) -> None:
         self.execute, self.value = db.execute, db.value
         self.topics: set[Topic] = set()
-        self.now: float
-        [(self.now, found, oldest)] = db.execute(_META)
-        check_format(location, found, len(schema.MIGRATIONS), oldest)
+        self.now = schema.check(db.execute(schema.META).fetchall(), location)
 
 
 class Database:
@@ -41,7 +33,7 @@ class Database:
     """
 
     def __init__(self, url: SqliteUrl, namespace: str) -> None:
-        self.path, self._timeout, self._namespace = url.path, url.timeout, namespace
+        self.path, self.timeout, self._namespace = url.path, url.timeout, namespace
         self.location = str(url.path)
         self._folder = Path(f"{url.path}-sync")
         self._ringer = Ringer(self._folder)
@@ -55,18 +47,18 @@ class Database:
     @contextmanager
     def write(self, *, flush: bool = True, upgrade: bool = False) -> Iterator[Transaction]:
         """Without `flush` a commit survives any process's crash, but a power cut may undo it."""
-        deadline = time.monotonic() + self._timeout
-        if not self._writing.acquire(timeout=self._timeout):
-            raise locked(self.path, self._timeout)
+        deadline = time.monotonic() + self.timeout
+        if not self._writing.acquire(timeout=self.timeout):
+            raise locked(self.path, self.timeout)
         opening = self._writer is None
         try:
             db, turnstile = self._writer or self._open_writer(deadline)
-            if not turnstile.enter(deadline):
-                raise locked(self.path, self._timeout)
-            try:
-                db.begin(flush or opening, deadline)
+            try:  # Each lock is taken inside the block that frees it, or a Ctrl-C just after would leave it held.
+                if not turnstile.enter(deadline):
+                    raise locked(self.path, self.timeout)
                 with db.raw:
-                    if upgrade or (opening and not schema.stored_format(db)):
+                    db.begin(flush or opening, deadline)
+                    if upgrade or (opening and not schema.exists(db)):
                         self._upgraded = schema.upgrade(db)
                     transaction = Transaction(db, self.location)
                     yield transaction
@@ -76,7 +68,7 @@ class Database:
             if opening:  # The tables may have been rolled back, so the next writer has to look again.
                 self._close_writer()
             if isinstance(error, sqlite3.Error | OSError):
-                raise explain(error, self.path, self._timeout) from error
+                raise explain(error, self.path, self.timeout) from error
             raise
         finally:
             self._writing.release()
@@ -91,8 +83,8 @@ class Database:
                 with db.raw:
                     db.execute("BEGIN")
                     yield Transaction(db, self.location)
-            except sqlite3.Error as error:
-                raise explain(error, self.path, self._timeout) from error
+            except (sqlite3.Error, OSError) as error:
+                raise explain(error, self.path, self.timeout) from error
 
     def migrate(self) -> tuple[int, int]:
         with self.write(upgrade=True):
@@ -110,7 +102,7 @@ class Database:
         self._resume()
 
     def connect(self) -> Connection:
-        return Connection(self.path, self._namespace, self._timeout)
+        return Connection(self.path, self._namespace, self.timeout)
 
     def _open_writer(self, deadline: float) -> tuple[Connection, Turnstile]:
         db = self.connect()
@@ -134,7 +126,7 @@ class Database:
     def _open_reader(self) -> Connection:
         db = self.connect()
         try:
-            if not schema.stored_format(db):
+            if not schema.exists(db):
                 self.migrate()
         except BaseException:
             db.raw.close()
@@ -147,7 +139,7 @@ class Database:
             try:
                 return int((self._reader or self._open_reader()).value("PRAGMA data_version"))
             except sqlite3.Error as error:
-                raise explain(error, self.path, self._timeout) from error
+                raise explain(error, self.path, self.timeout) from error
 
     def _close_writer(self) -> None:
         if self._writer:

@@ -21,13 +21,13 @@ _NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "cifs", "smb3", "9p", "fuse.sshfs", "cep
 
 def diagnose(database: Database) -> Iterator[Finding]:
     yield _version()
-    if not database.path.exists():
+    if not os.path.exists(database.path):
         yield Finding("warning", f"There is no store at {database.path}. {_CREATE}", blocking=True)
         return
     try:
         yield from _contents(database)
     except sqlite3.Error as error:
-        yield Finding("error", str(explain(error, database.path, 0)), blocking=True)
+        yield Finding("error", str(explain(error, database.path, database.timeout)), blocking=True)
     except StoreError as error:
         yield Finding("error", str(error), blocking=True)
     yield from _disk(database.path)
@@ -47,10 +47,11 @@ def _version() -> Finding:
 def _contents(database: Database) -> Iterator[Finding]:
     db = database.connect()
     with closing(db.raw):
-        if not (found := schema.stored_format(db)):
+        if not schema.exists(db):
             yield Finding("warning", f"{database.path} has no store in this namespace. {_CREATE}", blocking=True)
             return
         Transaction(db, database.location)
+        found = schema.stored_format(db)
         if (verdict := db.value("PRAGMA quick_check(1)")) != "ok":
             raise StoreError(f"{database.path} is damaged ({verdict}). Restore a backup, or use `.recover` in sqlite3.")
     yield Finding("ok", f"The store at {database.path} is sound, in format {found}")

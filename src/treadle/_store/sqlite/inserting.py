@@ -1,6 +1,6 @@
 """New jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
@@ -18,31 +18,40 @@ INSERT INTO treadle_jobs (
 SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, column1, column2 FROM {rows} WHERE true
 ON CONFLICT DO NOTHING
 """
-_STANDS_FOR = """
-SELECT id FROM treadle_jobs WHERE id = ?1
-UNION ALL SELECT id FROM treadle_jobs WHERE idempotency_key = ?2 AND tenant = ?4 AND task = ?5
-UNION ALL SELECT id FROM treadle_jobs WHERE unique_key = ?3 AND tenant = ?4 AND task = ?5
+STANDS_FOR = """
+SELECT id FROM treadle_jobs WHERE id = ?
+UNION ALL SELECT id FROM treadle_jobs WHERE idempotency_key = ? AND tenant = ? AND task = ?
+UNION ALL SELECT id FROM treadle_jobs WHERE unique_key = ? AND tenant = ? AND task = ?
+LIMIT 1
 """
 
 
 def insert(tx: Transaction, jobs: Sequence[NewJob]) -> list[str]:
     tx.topics.add(Topic.JOBS)
-    if len(jobs) == 1:
-        return _insert_alike(tx, jobs)
-    return [job_id for _, alike in groupby(jobs, _SHARED) for job_id in _insert_alike(tx, list(alike))]
-
-
-def _insert_alike(tx: Transaction, jobs: Sequence[NewJob]) -> list[str]:
-    shared = _shared_columns(jobs[0], tx.now)
-    values: list[object] = []
-    for job in jobs:
-        values += job.id, job.payload
     inserted = 0
-    for sql, rows in as_tables(_INSERT, 2, values):
-        inserted += tx.execute(sql, *shared, *rows).rowcount
+    for sql, parameters in statements(jobs, tx.now):
+        inserted += tx.execute(sql, *parameters).rowcount
     if inserted == len(jobs):
         return [job.id for job in jobs]
-    return [tx.value(_STANDS_FOR, job.id, job.idempotency_key, job.unique_key, job.tenant, job.task) for job in jobs]
+    return [tx.value(STANDS_FOR, *keys) if (keys := lookup(job)) else job.id for job in jobs]
+
+
+def statements(jobs: Sequence[NewJob], now: float) -> Iterator[tuple[str, Sequence[object]]]:
+    """Neighbours that differ only in id and payload share a statement."""
+    for alike in [jobs] if len(jobs) == 1 else (list(run) for _, run in groupby(jobs, _SHARED)):
+        shared = _shared_columns(alike[0], now)
+        values: list[object] = []
+        for job in alike:
+            values += job.id, job.payload
+        for sql, rows in as_tables(_INSERT, 2, values):
+            yield sql, (*shared, *rows)
+
+
+def lookup(job: NewJob) -> tuple[object, ...] | None:
+    """The parameters of `STANDS_FOR`, or None if the job has no key and so stands for itself."""
+    if job.idempotency_key is None and job.unique_key is None:
+        return None
+    return job.id, job.idempotency_key, job.tenant, job.task, job.unique_key, job.tenant, job.task
 
 
 def _shared_columns(job: NewJob, now: float) -> tuple[object, ...]:

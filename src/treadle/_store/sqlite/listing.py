@@ -6,6 +6,8 @@ from treadle._store.records import DEFAULT, Filter
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.rows import as_list
 
+_PAGE = "SELECT seq, CAST(id AS TEXT) FROM treadle_jobs WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq DESC"
+
 
 def find(tx: Transaction, where: Filter, limit: int, before: int | None) -> list[tuple[int, str]]:
     """Merge the newest jobs of each stretch of an index that is in order of insertion. The counts say which exist."""
@@ -33,8 +35,7 @@ def find(tx: Transaction, where: Filter, limit: int, before: int | None) -> list
         sql = f"SELECT seq FROM treadle_jobs INDEXED BY {source} {_matching(match)} seq < ? ORDER BY seq DESC LIMIT ?"
         newest += (seq for (seq,) in tx.execute(sql, *match.values(), 2**63 - 1 if before is None else before, limit))
     page = as_list(heapq.nlargest(limit, newest))
-    sql = "SELECT seq, id FROM treadle_jobs WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq DESC"
-    return tx.execute(sql, page).fetchall()
+    return tx.execute(_PAGE, page).fetchall()
 
 
 def _matching(columns: dict[str, str]) -> str:

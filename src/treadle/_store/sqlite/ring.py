@@ -3,16 +3,17 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from itertools import chain, takewhile
 from typing import Any
 
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rows import CLAIMED
+from treadle._store.sqlite.rows import CLAIMED, names, seek
 
 Row = tuple[Any, ...]
 
 _READY = "treadle_jobs INDEXED BY treadle_ready WHERE state = 'pending' AND worker IS NULL AND parked_on IS NULL"
-_NEXT_QUEUE = f"SELECT queue FROM {_READY} AND queue > ? ORDER BY queue LIMIT 1"
-_NEXT_TENANT = f"SELECT tenant FROM {_READY} AND queue = ? AND tenant > ? ORDER BY tenant LIMIT 1"
+_NEXT_QUEUE = seek("queue", _READY)
+_NEXT_TENANT = seek("tenant", f"{_READY} AND queue = ?")
 _JOBS = (
     f"SELECT {CLAIMED}, seq, holdable FROM {_READY} AND queue = ? AND tenant = ? ORDER BY priority DESC, run_at, seq"
 )
@@ -34,7 +35,7 @@ class Ring:
         if only is None:
             queues: Iterable[str] = _around(tx, _NEXT_QUEUE, self._last_queue)
         else:
-            queues = sorted(only, key=lambda queue: (queue <= self._last_queue, queue))
+            queues = sorted(set(only), key=lambda queue: (queue <= self._last_queue, queue))
         return _in_turns(self._rows_of(tx, cursors, queue) for queue in queues if queue not in paused)
 
     def _rows_of(self, tx: Transaction, cursors: ExitStack, queue: str) -> Iterator[Row]:
@@ -44,12 +45,12 @@ class Ring:
 
 def _around(tx: Transaction, next_sql: str, last: str, *within: str) -> Iterator[str]:
     """Every distinct name once: those after `last`, then from the start up to it."""
-    name = last
-    while (name := tx.value(next_sql, *within, name)) is not None:
-        yield name
-    name = ""
-    while name != last and (name := tx.value(next_sql, *within, name)) is not None and name <= last:
-        yield name
+    seen = set()
+    start = takewhile(lambda name: name <= last, names(tx, next_sql, *within)) if last else ()
+    for name in chain(names(tx, next_sql, *within, after=last), start):
+        if name not in seen:  # Damaged names can read alike, and a job must not be offered twice.
+            seen.add(name)
+            yield name
 
 
 def _in_turns(lines: Iterable[Iterator[Row]]) -> Iterator[Row]:

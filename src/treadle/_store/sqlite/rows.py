@@ -1,4 +1,4 @@
-"""Many values into one statement, and rows into records."""
+"""Many values into one statement, and rows into records and names."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from treadle._store.records import Claimed, JobRecord
+from treadle._store.records import Claimed, JobRecord, WorkerProfile, WorkerRecord
+from treadle._store.sqlite.database import Transaction
 
 log = logging.getLogger("treadle.store")
 
@@ -47,11 +48,38 @@ def _with_rows(sql: str, width: int, rows: int) -> str:
     return sql.format(rows=f"(VALUES {', '.join([row] * rows)})")
 
 
-def records(rows: Iterable[tuple[Any, ...]]) -> list[JobRecord]:
-    found = []
-    for row in rows:
-        try:
-            found.append(msgspec.convert(row, JobRecord, strict=False))
-        except msgspec.ValidationError as error:
-            log.error("Job %r is damaged in the store and is left out (%s). Mend its row or delete it.", row[0], error)
-    return found
+def record(row: tuple[Any, ...]) -> JobRecord | None:
+    try:
+        return msgspec.convert(row, JobRecord, strict=False)
+    except msgspec.ValidationError as error:
+        log.error("Job %r is damaged in the store and is left out (%s). Mend its row or delete it.", row[0], error)
+        return None
+
+
+def worker(row: tuple[Any, ...]) -> WorkerRecord | None:
+    name, profile, *rest = row
+    try:
+        return WorkerRecord(msgspec.json.decode(profile, type=WorkerProfile), *rest)
+    except (msgspec.DecodeError, ValueError, TypeError) as error:
+        log.error("Worker %r is damaged in the store and is left out (%s). Its next heartbeat mends it.", name, error)
+        return None
+
+
+def seek(column: str, source: str) -> str:
+    """A statement for `names`. `source` is an index, and a condition on what comes before `column` in it.
+
+    It goes on from the row last found, not from its name: one that is not valid UTF-8 changes when it is read, and
+    would be found again for ever. Blobs, which sort after all text, are left out.
+    """
+    return f"""
+        SELECT seq, {column} FROM {source} AND {column} < x''
+        AND {column} > coalesce((SELECT {column} FROM treadle_jobs WHERE seq = ?), ?) ORDER BY {column} LIMIT 1
+    """
+
+
+def names(tx: Transaction, sql: str, *within: str, after: str = "") -> Iterator[str]:
+    """The distinct values in an indexed column, in order, at one seek each. The column must not change meanwhile."""
+    seq = None
+    while found := tx.execute(sql, *within, seq, after).fetchall():
+        [(seq, name)] = found
+        yield name

@@ -1,36 +1,57 @@
 """Creating and upgrading the tables. Migrations are numbered files, and only go forward."""
 
+import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from treadle._store.sqlite.connection import Connection
+from treadle._store.formats import check_format
+from treadle._store.sqlite.connection import Connection, damaged
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+
+EXISTS = "SELECT 1 FROM sqlite_master WHERE name = 'treadle_meta'"
+# The time is whole milliseconds by SQLite's own clock, which no patch of Python's `time` can move.
+META = """
+SELECT round((julianday('now') - 2440587.5) * 86400000) / 1000 + clock_shift, format, oldest_release
+FROM treadle_meta WHERE typeof(format) = 'integer'
+"""
+
+
+def check(meta: Sequence[Sequence[Any]], location: str) -> float:
+    """Refuse a store that this release cannot use, given the rows of `META`. Return its time."""
+    if len(meta) != 1:
+        raise damaged(location)
+    now, found, oldest = meta[0]
+    check_format(location, found, len(MIGRATIONS), os.fsdecode(oldest))  # A caller's connection may give bytes.
+    return float(now)
+
+
+def exists(db: Connection) -> bool:
+    return bool(db.value(EXISTS))
 
 
 def stored_format(db: Connection) -> int:
     """The number of the last migration applied: 0 for a new store."""
-    if not db.value("SELECT 1 FROM sqlite_master WHERE name = 'treadle_meta'"):
-        return 0
-    return int(db.value("SELECT format FROM treadle_meta"))
+    return int(db.value("SELECT total(format) FROM treadle_meta")) if exists(db) else 0
 
 
 def upgrade(db: Connection) -> tuple[int, int]:
     """Apply what is missing. Called with the write lock, so the loser of a race finds nothing to do."""
     before = stored_format(db)
-    for number, migration in enumerate(MIGRATIONS[before:], before + 1):
-        for statement in _statements(migration.read_text()):
-            db.execute(statement)
-        db.execute("UPDATE treadle_meta SET format = ?", number)
+    for statement in statements(after=before):
+        db.execute(statement)
     return before, stored_format(db)
 
 
-def _statements(script: str) -> Iterator[str]:
-    # `executescript` would commit first.
-    statement = ""
-    for line in script.splitlines(keepends=True):
-        statement += line
-        if sqlite3.complete_statement(statement):
-            yield statement
-            statement = ""
+def statements(after: int) -> Iterator[str]:
+    """Those of the migrations after a format, one by one: `executescript` would commit first."""
+    for number, migration in enumerate(MIGRATIONS[after:], after + 1):
+        statement = ""
+        for line in migration.read_text().splitlines(keepends=True):
+            statement += line
+            if sqlite3.complete_statement(statement):
+                yield statement
+                statement = ""
+        yield f"UPDATE treadle_meta SET format = {number}"

@@ -28,7 +28,8 @@ SET state = ?, failures = ?, interruptions = ?, crashes = ?, error = ?, finished
 FROM {{rows}} WHERE id = column1
 """
 _SETTLE_REVOKED = f"UPDATE treadle_jobs SET history = ?, {_UNCLAIM} WHERE id = ? AND token = ?"
-_RELEASE = f"UPDATE treadle_jobs SET state = iif(revoked, state, 'pending'), {_UNCLAIM} WHERE id = ? AND token = ?"
+RELEASE = f"UPDATE treadle_jobs SET state = iif(revoked, state, 'pending'), {_UNCLAIM}"
+_RELEASE = f"{RELEASE} WHERE id = ? AND token = ?"
 
 
 def note(tx: Transaction, notes: Sequence[Note]) -> None:

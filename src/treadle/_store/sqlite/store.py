@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
-from treadle._store.protocol import BATCH, Listener
+from treadle._store.protocol import BATCH, Listener, Steps
 from treadle._store.records import (
     EXPIRED,
     Claim,
@@ -20,7 +20,7 @@ from treadle._store.records import (
     WorkerProfile,
     WorkerRecord,
 )
-from treadle._store.sqlite import claiming, doctor, inserting, listing, rows, settling
+from treadle._store.sqlite import claiming, doctor, enlisting, inserting, listing, rows, settling
 from treadle._store.sqlite.database import Database
 from treadle._store.sqlite.ring import Ring
 from treadle._store.sqlite.rows import RECORD, as_list
@@ -53,16 +53,16 @@ DELETE FROM treadle_workers
 WHERE lease_ends_at <= ? AND NOT EXISTS (SELECT 1 FROM treadle_jobs WHERE worker = treadle_workers.id)
 """
 _HEARTBEAT = """
-INSERT INTO treadle_workers VALUES (?1, ?2, ?2, ?3, ?4)
-ON CONFLICT (id) DO UPDATE SET seen_at = ?2, lease_ends_at = ?3, profile = ?4
+INSERT INTO treadle_workers VALUES (?, ?, ?, ?, ?)
+ON CONFLICT (id) DO UPDATE
+SET seen_at = excluded.seen_at, lease_ends_at = excluded.lease_ends_at, profile = excluded.profile
 """
 _CLAIMS = "SELECT id, token, queue, revoked FROM treadle_jobs INDEXED BY treadle_claimed WHERE worker"
-_ABANDONED = f"""
-SELECT {RECORD} FROM treadle_jobs INDEXED BY treadle_claimed
-WHERE worker IN (SELECT id FROM treadle_workers WHERE lease_ends_at <= ?) LIMIT {BATCH}
-"""
+_LOST = "worker IS NOT NULL AND worker IN (SELECT id FROM treadle_workers WHERE lease_ends_at <= ?)"
+_ABANDONED = f"SELECT {RECORD}, seq FROM treadle_jobs INDEXED BY treadle_claimed WHERE {_LOST} LIMIT {BATCH}"
+_RELEASE_LOST = f"{settling.RELEASE} WHERE seq IN (SELECT value FROM json_each(?)) AND {_LOST}"
 _WORKERS = """
-SELECT profile, started_at, seen_at,
+SELECT id, profile, started_at, seen_at,
     (SELECT count(*) FROM treadle_jobs WHERE worker = treadle_workers.id AND +state = 'running')
 FROM treadle_workers WHERE lease_ends_at > ? ORDER BY started_at
 """
@@ -71,12 +71,15 @@ FROM treadle_workers WHERE lease_ends_at > ? ORDER BY started_at
 class SqliteStore:
     def __init__(self, url: SqliteUrl, namespace: str) -> None:
         self._db = Database(url, namespace)
-        self._ring = Ring()
+        self._namespace, self._ring = namespace, Ring()
         self.location = self._db.location if namespace == "treadle" else f"{self._db.location} (namespace {namespace})"
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
         with self._db.write() as tx:
             return inserting.insert(tx, jobs)
+
+    def enlist(self, jobs: Sequence[NewJob]) -> Steps:
+        return enlisting.enlist(jobs, self._db.path, self._namespace)
 
     def exchange(self, exchange: Exchange) -> Exchanged:
         # A claim alone needs no flush: whatever loses it also ends the worker, which is on the same host.
@@ -94,7 +97,7 @@ class SqliteStore:
 
     def heartbeat(self, worker: WorkerProfile, lease: float) -> float:
         with self._db.write(flush=False) as tx:
-            tx.execute(_HEARTBEAT, worker.id, tx.now, tx.now + lease, msgspec.json.encode(worker))
+            tx.execute(_HEARTBEAT, worker.id, tx.now, tx.now, tx.now + lease, msgspec.json.encode(worker))
         return tx.now
 
     def sign_off(self, worker: str) -> None:
@@ -108,7 +111,12 @@ class SqliteStore:
 
     def abandoned(self) -> list[JobRecord]:
         with self._db.read() as tx:
-            return rows.records(tx.execute(_ABANDONED, tx.now))
+            found = {row[-1]: rows.record(row) for row in tx.execute(_ABANDONED, tx.now)}
+        if unreadable := [seq for seq, job in found.items() if job is None]:
+            with self._db.write(flush=False) as tx:  # Nobody can settle these. The next claim decides their fate.
+                tx.execute(_RELEASE_LOST, as_list(unreadable), tx.now)
+                tx.topics.add(Topic.JOBS)
+        return [job for job in found.values() if job]
 
     def sweep(self, retention: float) -> bool:
         with self._db.write(flush=False) as tx:
@@ -121,8 +129,8 @@ class SqliteStore:
 
     def get(self, ids: Sequence[str]) -> list[JobRecord]:
         with self._db.read() as tx:
-            found = rows.records(tx.execute(f"SELECT {RECORD} FROM treadle_jobs WHERE {_BY_ID}", as_list(ids)))
-        by_id = {job.id: job for job in found}
+            found = tx.execute(f"SELECT {RECORD} FROM treadle_jobs WHERE {_BY_ID}", as_list(ids))
+            by_id = {job.id: job for row in found if (job := rows.record(row))}
         return [by_id[job_id] for job_id in ids if job_id in by_id]
 
     def states(self, ids: Sequence[str]) -> dict[str, State]:
@@ -137,8 +145,8 @@ class SqliteStore:
     def counts(self, tenant: str | None = None) -> list[Count]:
         of_tenant, parameters = ("", ()) if tenant is None else ("AND tenant = ?", (tenant,))
         sql = f"""
-            SELECT queue, task, state, sum(jobs) FROM treadle_counts
-            WHERE jobs > 0 AND state IN (SELECT value FROM json_each(?)) {of_tenant} GROUP BY queue, task, state
+            SELECT CAST(queue AS TEXT), CAST(task AS TEXT), state, sum(jobs) FROM treadle_counts
+            WHERE jobs > 0 AND state IN (SELECT value FROM json_each(?)) {of_tenant} GROUP BY 1, 2, 3
         """
         with self._db.read() as tx:
             found = tx.execute(sql, as_list(State), *parameters)
@@ -146,8 +154,7 @@ class SqliteStore:
 
     def workers(self) -> list[WorkerRecord]:
         with self._db.read() as tx:
-            found = tx.execute(_WORKERS, tx.now).fetchall()
-        return [WorkerRecord(msgspec.json.decode(profile, type=WorkerProfile), *rest) for profile, *rest in found]
+            return [worker for row in tx.execute(_WORKERS, tx.now) if (worker := rows.worker(row))]
 
     def paused(self) -> set[str]:
         with self._db.read() as tx:

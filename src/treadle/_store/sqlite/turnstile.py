@@ -7,6 +7,8 @@ before the one who is waiting.
 
 import os
 import time
+import weakref
+from contextlib import ExitStack
 from pathlib import Path
 
 from treadle._system import try_lock, unlock
@@ -14,7 +16,10 @@ from treadle._system import try_lock, unlock
 
 class Turnstile:
     def __init__(self, folder: Path) -> None:
-        self._gate, self._lock = (os.open(folder / name, os.O_RDONLY | os.O_CREAT, 0o666) for name in ("gate", "lock"))
+        with ExitStack() as files:
+            self._gate, self._lock = (_open(folder / name, files) for name in ("gate", "lock"))
+            self.close = weakref.finalize(self, files.pop_all().close)  # Also for a store that is only dropped.
+        self.close.atexit = False  # A daemon thread may still be writing then.
 
     def enter(self, deadline: float) -> bool:
         if not _take(self._gate, deadline, pause=0.001):
@@ -27,9 +32,11 @@ class Turnstile:
     def leave(self) -> None:
         unlock(self._lock)
 
-    def close(self) -> None:
-        os.close(self._gate)
-        os.close(self._lock)
+
+def _open(path: Path, files: ExitStack) -> int:
+    fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+    files.callback(os.close, fd)
+    return fd
 
 
 def _take(fd: int, deadline: float, pause: float) -> bool:

@@ -9,6 +9,8 @@ from urllib.parse import parse_qsl, quote, unquote
 from treadle import _checks
 from treadle.errors import InvalidOption
 
+_LONGEST_TIMEOUT = 86_400  # SQLite counts milliseconds in 32 bits, and takes an overflow as no wait at all.
+
 
 @dataclass(frozen=True)
 class SqliteUrl:
@@ -30,8 +32,14 @@ class SqliteUrl:
         given = dict(parse_qsl(query, keep_blank_values=True))
         # Links are resolved so that every process finds the same lock files.
         path = Path(os.path.realpath(Path(folder or "", os.path.expanduser(name))))
-        return cls(path, **_checks.options("A SQLite URL", given, {"timeout": _checks.parse_duration}))
+        return cls(path, **_checks.options("A SQLite URL", given, {"timeout": _timeout}))
 
     def __str__(self) -> str:
         query = "" if self.timeout == SqliteUrl.timeout else f"?timeout={self.timeout:f}"
         return f"sqlite:///{quote(self.path.as_posix(), safe='/: ')}{query}"
+
+
+def _timeout(option: str, text: str) -> float:
+    if (seconds := _checks.parse_duration(option, text)) > _LONGEST_TIMEOUT:
+        raise _checks.refuse(option, "at most a day", text)
+    return seconds
