@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ class Connection:
         # One damaged text would otherwise fail the whole statement that reads it.
         self.raw.text_factory = partial(str, encoding="utf-8", errors="replace")
         self.localize = cache(partial(localize, namespace=namespace))
+        self.path, self._file = str(path), os.stat(path)
         self._flush: bool | None = None
         self._patience = timeout
 
@@ -38,6 +40,7 @@ class Connection:
 
     def begin(self, flush: bool, deadline: float) -> None:
         """Take the write lock. Only another program can hold it, since Treadle's own writers have taken turns."""
+        self._require_same_file()
         if flush is not self._flush:
             self.raw.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
             self._flush = flush
@@ -45,6 +48,15 @@ class Connection:
             self.raw.execute(f"PRAGMA busy_timeout = {int(left * 1000)}")
             self._patience = left
         self.raw.execute("BEGIN IMMEDIATE")
+
+    def _require_same_file(self) -> None:
+        # SQLite would go on committing to a file that nobody else can open.
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self.path), self._file):
+                return
+        raise StoreError(
+            f"The store at {self.path} was deleted or replaced while in use. Restart the programs that use it."
+        )
 
 
 def localize(sql: str, namespace: str) -> str:

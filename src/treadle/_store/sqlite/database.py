@@ -138,7 +138,7 @@ class Database:
         with self._reading:
             try:
                 return int((self._reader or self._open_reader()).value("PRAGMA data_version"))
-            except sqlite3.Error as error:
+            except (sqlite3.Error, OSError) as error:
                 raise explain(error, self.path, self.timeout) from error
 
     def _close_writer(self) -> None:

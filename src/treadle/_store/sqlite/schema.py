@@ -34,7 +34,11 @@ def exists(db: Connection) -> bool:
 
 def stored_format(db: Connection) -> int:
     """The number of the last migration applied: 0 for a new store."""
-    return int(db.value("SELECT total(format) FROM treadle_meta")) if exists(db) else 0
+    if not exists(db):
+        return 0
+    if not isinstance(found := db.value("SELECT format FROM treadle_meta"), int):
+        raise damaged(db.path)
+    return found
 
 
 def upgrade(db: Connection) -> tuple[int, int]:

@@ -24,7 +24,9 @@ class SqliteUrl:
         name = unquote(location.removeprefix("/"))
         if name in ("", ":memory:"):
             raise InvalidOption(f"{option} must name a file, for workers to share: write sqlite:///jobs.db.")
-        if not location.startswith("/") or "\0" in name:
+        if "\0" in name:
+            raise InvalidOption(f"{option} has a NUL in its path, which no file's name can have. Remove it.")
+        if not location.startswith("/"):
             raise InvalidOption(
                 f"{option} needs three slashes before a relative path, as in sqlite:///jobs.db, "
                 "or four before an absolute one."

@@ -1,0 +1,69 @@
+"""Rows that someone has edited by hand."""
+
+import pytest
+
+from tests.store.conformance.kit import ANY_STATE, Worker, add, found, ids, record, state
+from treadle._store.records import State
+from treadle.errors import StoreError
+
+pytestmark = pytest.mark.stores("sqlite")
+
+INVALID = "CAST(x'61ff' AS TEXT)"
+EDITS = [f"{column} = {value}" for column in ("id", "state", "queue", "tenant", "task") for value in (INVALID, "x'00'")]
+EDITS += [f"{column} = 'text'" for column in ("priority", "run_at", "expires_at", "failures", "holdable", "parked_on")]
+EDITS += ["queue = ''", "tenant = ''", f"parked_on = 'task:' || {INVALID}", "state = 'scheduled', run_at = 'soon'"]
+
+
+def edit(outsider, job_id, change):
+    outsider.execute(f"UPDATE treadle_jobs SET {change} WHERE id = ?", [job_id])
+
+
+@pytest.mark.parametrize("change", EDITS)
+def test_claims_and_listings_go_on_past_a_damaged_row(store, worker, outsider, change):
+    edit(outsider, add(store), change)
+    healthy = {add(store, **names) for names in ({}, {"queue": "a"}, {"queue": "z"}, {"tenant": "z"})}
+    claimed = [job_id for slots in (1, 1, 9, 9) for job_id in worker.claim(slots)]
+    assert healthy <= set(claimed) and len(claimed) == len(set(claimed))
+    assert healthy <= set(ids(store.get(found(store))))
+    assert healthy <= set(store.states(found(store)))
+    assert all(type(count.queue) is type(count.task) is str for count in store.counts())
+    assert store.sweep(0) is False
+
+
+def test_an_unreadable_job_goes_dead_is_logged_and_can_be_mended(store, worker, outsider, caplog):
+    edit(outsider, job_id := add(store), "failures = 'many'")
+    assert worker.claim() == store.get([job_id]) == []
+    assert state(store, job_id) is State.DEAD
+    assert job_id in caplog.text and "Mend its row or delete it" in caplog.text
+    assert store.retry([job_id], ANY_STATE) == 1
+    assert worker.claim() == [job_id]
+
+
+def test_an_unreadable_job_of_a_lost_worker_does_not_stay_claimed(store, worker, outsider):
+    damaged, healthy = worker.start(), worker.start()
+    edit(outsider, damaged, "failures = 'many'")
+    store.sign_off(worker.id)
+    assert ids(store.abandoned()) == ids(store.claims()) == [healthy]
+    assert Worker(store).claim() == []
+    assert state(store, damaged) is State.DEAD
+
+
+def test_a_payload_that_was_edited_as_text_still_runs(store, worker, outsider):
+    edit(outsider, job_id := add(store), "payload = '[1]'")
+    assert record(store, job_id).payload == worker.take()[0].payload == b"[1]"
+
+
+def test_a_damaged_worker_is_left_out_until_its_next_heartbeat(store, worker, outsider):
+    outsider.execute("UPDATE treadle_workers SET profile = 7")
+    assert store.workers() == []
+    store.heartbeat(worker.profile, 3600)
+    assert [each.profile for each in store.workers()] == [worker.profile]
+
+
+@pytest.mark.parametrize("change", ["DELETE FROM treadle_meta", "UPDATE treadle_meta SET format = 'one'"])
+def test_a_store_without_its_format_is_called_damaged(store, outsider, change):
+    add(store)
+    outsider.execute(change)
+    for call in (store.counts, lambda: add(store), store.migrate):
+        with pytest.raises(StoreError, match="is damaged"):
+            call()
