@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import IO
 
 if sys.platform != "win32":
     import fcntl
@@ -53,6 +54,10 @@ if sys.platform != "win32":
         finally:
             os.close(fd)
 
+    def _nameless_file() -> IO[bytes]:
+        """In memory where that exists, so that a process can start while the disk is full or read-only."""
+        return open(os.memfd_create("treadle"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
     class ProcessTree:
         """A process in a group of its own, which shares a socket and some memory with us and dies when we do.
 
@@ -64,7 +69,7 @@ if sys.platform != "win32":
             self, command: Sequence[str], folder: str, channel: socket.socket, size: int, briefing: bytes
         ) -> None:
             lifeline, self._lifeline = os.pipe()
-            with tempfile.TemporaryFile() as file, open(lifeline, "rb"):
+            with _nameless_file() as file, open(lifeline, "rb"):
                 file.write(bytes(size) + briefing)
                 file.flush()
                 self.memory = mmap.mmap(file.fileno(), size)

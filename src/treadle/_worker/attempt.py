@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from treadle import _checks
 from treadle._client.client import Client
 from treadle._registry import Definition
 from treadle._rules.attempts import Ending
@@ -21,7 +22,7 @@ from treadle._text import shorten, storable
 from treadle._worker.frames import Assignment, Finished, Lent, Progressed
 from treadle._worker.reporter import Reporter
 from treadle.context import running
-from treadle.errors import GiveUp, InvalidJob, RetryLater
+from treadle.errors import GiveUp, InvalidJob, InvalidOption, RetryLater
 
 MAX_ERROR = 2_000
 MAX_TRACEBACK = 8_000
@@ -151,7 +152,8 @@ class Attempt:
 
 def _raised(task: Definition, error: BaseException) -> Ending:
     if isinstance(error, RetryLater):
-        return Ending(Outcome.POSTPONED, delay=getattr(error, "delay", 0.0))
+        with suppress(AttributeError, InvalidOption):  # A subclass may have no delay, and is then an ordinary failure.
+            return Ending(Outcome.POSTPONED, delay=_checks.duration("delay", error.delay))
     retryable = isinstance(error, task.retry_on) and not isinstance(error, GiveUp)
     return Ending(Outcome.FAILED, error=describe(error), traceback=trace(error), retryable=retryable)
 

@@ -1,11 +1,16 @@
 """One child, as its supervisor sees it: the jobs that it was sent, their deadlines, and what its end means for them."""
 
 import asyncio
+import logging
+import math
 import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
+
+import msgspec
 
 from treadle._rules.attempts import Blame, Ending
 from treadle._rules.history import Outcome
@@ -14,9 +19,11 @@ from treadle._worker.flight import Flight
 from treadle._worker.frames import Assignment, Deframer, Finished, Order, Report
 from treadle._worker.hosts import Launcher
 from treadle._worker.ledger import Ledger
-from treadle._worker.lookahead import Lookahead
+from treadle._worker.lookahead import SLOW, Lookahead
 from treadle._worker.threads import CallThread
 from treadle.context import Facts
+
+log = logging.getLogger("treadle.worker")
 
 TICK = 0.02  # How often to look for the marks of jobs that have not been seen to start.
 STOP_SECONDS = 3.0  # How long a cancelled coroutine has to unwind, and a child to exit while jobs still run in it.
@@ -31,7 +38,7 @@ class Child(asyncio.Protocol):
         room: float,
         ledger: Ledger,
         lookahead: Lookahead,
-        changed: Callable[[], None],
+        changed: Callable[["Child"], None],
     ) -> None:
         self.solo = solo
         self.room = room  # How many more jobs it may be sent.
@@ -50,6 +57,7 @@ class Child(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._closed: asyncio.Future[None] = self._loop.create_future()
         self._ticker: asyncio.TimerHandle | None = None
+        self._killed_because: str | None = None
         self._channel, theirs = socket.socketpair()
         self._host = launcher.launch(theirs)
 
@@ -71,6 +79,13 @@ class Child(asyncio.Protocol):
         """The jobs that wait in it for a slot."""
         return len(self.flights) - self._lent - self.busy
 
+    @property
+    def tied_up(self) -> int:
+        """The slots that are not about to come free. Its oldest jobs are the ones that have them."""
+        long_ago, quick = time.monotonic() - SLOW, self._lookahead.quick
+        oldest = islice((flight for flight in self.flights.values() if not flight.lent), self.busy)
+        return sum(flight.job.task not in quick or (flight.started or math.inf) < long_ago for flight in oldest)
+
     async def live(self) -> str:
         """Serve the child until it ends, account for the jobs that it leaves, and say how it ended."""
         waiter = CallThread("treadle-child")
@@ -80,6 +95,7 @@ class Child(asyncio.Protocol):
         try:
             signs: list[asyncio.Future[Any]] = [ended, self._closed]
             await asyncio.wait(signs, return_when=asyncio.FIRST_COMPLETED)
+            unasked = not self.leaving
             self.kill()
             how = await ended
             # Its last reports can still be read. No more follow, even if a process that it forked holds the channel.
@@ -89,6 +105,10 @@ class Child(asyncio.Protocol):
         finally:
             self.kill()
             self._transport.abort()
+        if self._killed_because:
+            how = f"was killed because {self._killed_because}"
+        elif unasked and self.tasks is not None and not self.flights:  # Otherwise its jobs' outcomes say so.
+            log.warning("An idle process %s", how)
         self._account(how)
         return how
 
@@ -108,10 +128,11 @@ class Child(asyncio.Protocol):
     def stop(self, ticket: int, outcome: Outcome) -> None:
         """End an attempt: by asking, and by force where there is one."""
         flight = self.flights[ticket]
-        if flight.stopping:
+        if not flight.stopping:
+            flight.stopping = outcome
+            self._send(frames.Stop(ticket, outcome))
+        elif outcome is not Outcome.TIMED_OUT:  # A thread that ignores its cancellation is still held to its timeout.
             return
-        flight.stopping = outcome
-        self._send(frames.Stop(ticket, outcome))
         if flight.task.is_async:
             self._set_timer(flight, STOP_SECONDS, self._force, ticket)
         elif self.solo or outcome is Outcome.TIMED_OUT:
@@ -133,8 +154,8 @@ class Child(asyncio.Protocol):
         deadline = self._loop.call_later(STOP_SECONDS if self.flights else QUIT_SECONDS, self.kill)
         self._closed.add_done_callback(lambda _: deadline.cancel())
 
-    def kill(self) -> None:
-        self.leaving = True
+    def kill(self, because: str | None = None) -> None:
+        self.leaving, self._killed_because = True, self._killed_because or because
         self._host.kill()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -147,12 +168,15 @@ class Child(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self.stalled, self.active_at = False, time.monotonic()
-        for report in self._deframer.feed(data):
-            if type(report) is Finished:
-                self._finish(report.ticket, report.started, report.ended, report.ending)
-            else:
-                self._hear(report)
-        self._changed()
+        try:
+            for report in self._deframer.feed(data):
+                if type(report) is Finished:
+                    self._finish(report.ticket, report.started, report.ended, report.ending)
+                else:
+                    self._hear(report)
+        except msgspec.DecodeError:
+            self.kill("a task wrote to a file descriptor that is not its own")
+        self._changed(self)
 
     def _hear(self, report: Report) -> None:
         match report:
@@ -183,7 +207,7 @@ class Child(asyncio.Protocol):
 
     def _hand_back(self, ticket: int) -> None:
         if flight := self._land(ticket):
-            self._ledger.release(flight.job.id, flight.token)
+            self._ledger.release(flight.claim)
 
     def _land(self, ticket: int) -> Flight | None:
         """Forget a job. None if that has happened, and the child's word about it comes late."""
@@ -200,9 +224,10 @@ class Child(asyncio.Protocol):
         self._finish(ticket, flight.started or now, now, ending)
 
     def _force(self, ticket: int) -> None:
+        flight = self.flights[ticket]
         if self._launcher.isolates:
-            self.kill()
-        elif outcome := self.flights[ticket].stopping:
+            self.kill(f"job {flight.job.id} ({flight.job.task}) did not stop when asked")
+        elif outcome := flight.stopping:
             self._send(frames.Stop(ticket, outcome, abandon=True))
             self._cut_off(ticket, Ending(outcome))
 
@@ -221,7 +246,7 @@ class Child(asyncio.Protocol):
             self._ticker = self._loop.call_later(TICK, self._tick)
 
     def _tick(self) -> None:
-        self._ticker, now = None, time.monotonic()
+        self._ticker, now, overdue = None, time.monotonic(), False
         for ticket, flight in list(self._unseen.items()):
             if flight.started is not None:  # A tick later and still not done: worth a write.
                 del self._unseen[ticket]
@@ -232,8 +257,11 @@ class Child(asyncio.Protocol):
                 if flight.timeout and not flight.stopping:
                     self._set_timer(flight, flight.timeout, self._time_out, ticket)
             elif now > flight.start_by + TICK / 2:
-                self.stalled |= not flight.held and not self.queued
+                overdue = True
                 self._hand_back(ticket)
+        if overdue and sum(bool(each.started) and not each.lent for each in self.flights.values()) < self._slots:
+            self.stalled = True
+            self._send(frames.Recall())  # So that it speaks as soon as it can, and not only when a job ends.
         self._tick_soon()
 
     def _time_out(self, ticket: int) -> None:

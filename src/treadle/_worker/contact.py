@@ -1,6 +1,7 @@
 """A supervisor's calls to its store, and whether they are being answered."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
@@ -17,13 +18,18 @@ REMIND_SECONDS = 60.0
 
 
 class Contact:
+    """An outage lasts until every kind of call that failed has worked again.
+
+    A locked store can still be read, and a full one may take a heartbeat while it refuses every outcome.
+    """
+
     def __init__(self, location: str) -> None:
         self._location = location
         self._thread = CallThread("treadle-store")
         self._calls = 0
-        self._answered_at = time.monotonic()
-        self._warned_at: float | None = None
-        self._joined = False
+        self._unanswered_since: dict[object, float] = {}
+        self._failing: set[object] = set()
+        self._warned_at = -math.inf
 
     @property
     def busy(self) -> bool:
@@ -31,27 +37,34 @@ class Contact:
 
     @property
     def silence(self) -> float:
-        return time.monotonic() - self._answered_at
+        """For how long some call has been waiting or failing."""
+        now = time.monotonic()
+        return now - min(self._unanswered_since.values(), default=now)
 
     async def call(self, function: Callable[[*Args], R], *args: *Args) -> R:
+        self._unanswered_since.setdefault(function, time.monotonic())
         self._calls += 1
         try:
-            return await self._thread.call(function, *args)
+            answer = await self._thread.call(function, *args)
+        finally:
+            self._calls -= 1
+        if self._failing == {function}:
+            log.warning("The store at %s is back after %.0f s", self._location, self.silence)
+            self._warned_at = -math.inf
+        self._failing.discard(function)
+        self._unanswered_since.pop(function, None)
+        return answer
+
+    async def routine(self, function: Callable[[*Args], R], *args: *Args) -> R:
+        """A call that will be made again if the store is away."""
+        try:
+            return await self.call(function, *args)
         except StoreUnavailable as error:
-            if self._joined and time.monotonic() - (self._warned_at or -REMIND_SECONDS) >= REMIND_SECONDS:
+            self._failing.add(function)
+            if time.monotonic() - self._warned_at >= REMIND_SECONDS:
                 self._warned_at = time.monotonic()
                 log.warning("%s Jobs keep running, and their outcomes are kept until it is back.", error)
             raise
-        finally:
-            self._calls -= 1
-
-    async def write(self, function: Callable[[*Args], R], *args: *Args) -> R:
-        """A call whose success shows that the store is back. A full or locked one can still be read."""
-        answer = await self.call(function, *args)
-        if self._warned_at is not None:
-            log.warning("The store at %s is back after %.0f s", self._location, self.silence)
-        self._answered_at, self._warned_at, self._joined = time.monotonic(), None, True
-        return answer
 
     def close(self) -> None:
         self._thread.close()

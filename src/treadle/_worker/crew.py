@@ -6,7 +6,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
 
 from treadle._registry import Registry
 from treadle._rules.attempts import is_suspect
@@ -17,7 +16,7 @@ from treadle._worker.dealing import Share, deal
 from treadle._worker.flight import Flight
 from treadle._worker.hosts import Launcher
 from treadle._worker.ledger import Ledger
-from treadle._worker.lookahead import HOLD_SECONDS, SLOW, Lookahead
+from treadle._worker.lookahead import HOLD_SECONDS, Lookahead
 from treadle._worker.options import WorkerOptions
 from treadle.errors import WorkerError
 
@@ -77,7 +76,7 @@ class Crew:
         """How many jobs to claim for free slots, and how many more to hold."""
         slots, shared = self._slots(), self._shared()
         room = sum(child.room for child in shared)
-        turning = slots + sum(child.busy - self._tied_up(child) for child in shared)
+        turning = slots + sum(child.busy - child.tied_up for child in shared)
         ahead = self.lookahead.depth(turning) - sum(child.queued for child in shared)
         return slots, int(max(0, min(ahead, room - slots, BATCH - slots)))
 
@@ -91,7 +90,7 @@ class Crew:
                 flight.start_by = min(flight.start_by, now + (HOLD_SECONDS if flight.held else START_SECONDS))
                 together.append(flight)
             elif self._closing or self._alone() >= MAX_SOLO:
-                self._release(flight)
+                self._ledger.release(flight.claim)
             else:
                 self._awaiting_solo.append(flight)
         self._share_out(together)
@@ -105,7 +104,7 @@ class Crew:
     def revoke(self, lost: Callable[[Flight], bool]) -> None:
         for flight in [*filter(lost, self._awaiting_solo)]:
             self._awaiting_solo.remove(flight)
-            self._release(flight)
+            self._ledger.release(flight.claim)
         for child in self._children:
             for ticket in [ticket for ticket, flight in child.flights.items() if lost(flight)]:
                 child.stop(ticket, Outcome.CANCELLED)
@@ -122,7 +121,7 @@ class Crew:
         """Hand back every job that has not started."""
         self._closing = True
         while self._awaiting_solo:
-            self._release(self._awaiting_solo.popleft())
+            self._ledger.release(self._awaiting_solo.popleft().claim)
         for child in self._children:
             child.recall()
 
@@ -135,9 +134,9 @@ class Crew:
 
     def _share_out(self, flights: list[Flight]) -> None:
         children = self._shared()
-        shares = [Share[Flight](child.busy, child.busy + child.queued, child.room) for child in children]
+        shares = [Share[Flight](each.busy, each.busy + each.queued, each.room, each.tied_up) for each in children]
         for flight in deal(flights, shares, self._free()):
-            self._release(flight)
+            self._ledger.release(flight.claim)
         for child, share in zip(children, shares, strict=True):
             if share.dealt or share.slots != child.busy:
                 child.assign(share.slots, share.dealt)
@@ -162,14 +161,9 @@ class Crew:
             self._spawn(solo=True)
 
     def _spawn(self, solo: bool) -> None:
-        def changed() -> None:
-            self._check_tasks(child)
-            self._tend()
-            self._changed()
-
         room = self._options.max_jobs_per_process or math.inf
         try:
-            child = Child(self._launcher, solo, room, self._ledger, self.lookahead, changed)
+            child = Child(self._launcher, solo, room, self._ledger, self.lookahead, self._heard_from)
         except OSError as error:
             return self._fail(f"No process could be started ({error}). Lower --concurrency, or raise the limits.")
         self._children[child] = asyncio.create_task(self._mind(child))
@@ -190,13 +184,13 @@ class Crew:
         self._tend()
         self._changed()
 
-    def _check_tasks(self, child: Child) -> None:
-        if child.tasks is None or child.vetted:
-            return
-        child.vetted, self._was_ready, self._failed_starts = True, True, 0
-        if self._launcher.isolates and (missing := self._registry.tasks.keys() - child.tasks):
-            child.quit()
-            self._fail(f"A new process lacks the task {min(missing)}, so the code has changed. Restart the worker.")
+    def _heard_from(self, child: Child) -> None:
+        if child.tasks is not None and not child.vetted:
+            child.vetted, self._was_ready, self._failed_starts = True, True, 0
+            if self._launcher.isolates and (missing := self._registry.tasks.keys() - child.tasks):
+                self._fail(f"A new process lacks the task {min(missing)}, so the code has changed. Restart the worker.")
+        self._tend()
+        self._changed()
 
     def _fail(self, why: str) -> None:
         self.wind_down()
@@ -216,12 +210,3 @@ class Crew:
 
     def _alone(self) -> int:
         return len(self._awaiting_solo) + sum(child.busy for child in self._children if child.solo)
-
-    def _tied_up(self, child: Child) -> int:
-        """The child's slots that are not about to come free. Its oldest jobs are the ones that have them."""
-        long_ago, quick = time.monotonic() - SLOW, self.lookahead.quick
-        oldest = islice((flight for flight in child.flights.values() if not flight.lent), child.busy)
-        return sum(flight.job.task not in quick or (flight.started or math.inf) < long_ago for flight in oldest)
-
-    def _release(self, flight: Flight) -> None:
-        self._ledger.release(flight.job.id, flight.token)

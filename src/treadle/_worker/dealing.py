@@ -15,6 +15,7 @@ class Share(Generic[J]):
     slots: int
     jobs: int  # Running and queued, before the deal.
     room: float
+    tied_up: int = 0  # The slots that are not about to come free.
     dealt: list[J] = field(default_factory=list)
 
     @property
@@ -24,6 +25,10 @@ class Share(Generic[J]):
     @property
     def has_queue(self) -> bool:
         return self.jobs + len(self.dealt) > self.slots
+
+    @property
+    def turning(self) -> int:
+        return max(0, self.slots - self.tied_up)
 
 
 def deal(jobs: Sequence[J], shares: Sequence[Share[J]], free: int) -> list[J]:
@@ -44,11 +49,11 @@ def deal(jobs: Sequence[J], shares: Sequence[Share[J]], free: int) -> list[J]:
         taker.slots += 1
 
     # The rest wait for a slot, so each child gets as many as its slots will turn over.
-    slots = sum(map(_slots, shares))
+    turning = sum(share.turning for share in shares)
     for share in shares:
-        if share.slots:
-            due = -(-len(waiting) * share.slots // slots)
-            slots -= share.slots
+        if share.turning:
+            due = -(-len(waiting) * share.turning // turning)
+            turning -= share.turning
             share.dealt += [waiting.popleft() for _ in range(int(min(due, share.room - len(share.dealt))))]
     return list(waiting)
 

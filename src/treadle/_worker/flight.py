@@ -26,5 +26,9 @@ class Flight(Struct, eq=False, gc=False):
     log: str = ""
 
     @property
+    def claim(self) -> tuple[str, str]:
+        return self.job.id, self.token
+
+    @property
     def timeout(self) -> float | None:
         return self.job.timeout or self.task.timeout

@@ -45,8 +45,8 @@ class Ledger:
         self._settled.append((settlement, flight, entry))
         self._changed()
 
-    def release(self, job_id: str, token: str) -> None:
-        self._released.append((job_id, token))
+    def release(self, claim: tuple[str, str]) -> None:
+        self._released.append(claim)
         self._changed()
 
     def note(self, flight: Flight, started: float, progress: bytes | None = None) -> None:

@@ -52,6 +52,7 @@ class Supervisor:
         self._ask_at = 0.0
         self._stop_by: float | None = None
         self._failure: BaseException | None = None
+        self._loops: list[asyncio.Task[None]] = []
         self._ended = threading.Event()
 
     @property
@@ -65,21 +66,17 @@ class Supervisor:
         """Work until `stop`, or in a burst until nothing is left. Raises what kept it from starting or going on."""
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception") or context["message"]))
         self._registry.on_change.append(self._tasks_changed)
-        loops: list[asyncio.Task[None]] = []
+        starting = self._keep(self._start(started))  # Beside this, so that a slow store cannot delay a signal.
         try:
-            await self._join()
-            loops.append(self._keep(self._renew()))
-            await self._until(lambda: self._stopping or not self._crew.booting)
-            loops.append(self._keep(self._converse()))
-            if not self._stopping:
-                started()
             await self._until(lambda: self._stopping)
-            await self._leave(loops)
+            starting.cancel()
+            if self._loops:
+                await self._leave()
         finally:
             self._registry.on_change.remove(self._tasks_changed)
             self._ended.set()
             self._contact.close()
-            for task in loops:
+            for task in self._loops:
                 task.cancel()
         if self._failure:
             raise self._failure
@@ -96,8 +93,16 @@ class Supervisor:
     def _stopping(self) -> bool:
         return self._stop_by is not None
 
+    async def _start(self, started: Callable[[], object]) -> None:
+        await self._join()
+        self._loops.append(self._keep(self._renew()))
+        await self._until(lambda: not self._crew.booting)
+        if not self._stopping:
+            self._loops.append(self._keep(self._converse()))
+            started()
+
     async def _join(self) -> None:
-        await self._contact.write(self._upkeep.beat, self._profile())
+        await self._contact.call(self._upkeep.beat, self._profile())
         listener = await self._contact.call(self._store.listen, {Topic.JOBS, Topic.REVOCATIONS})
         threading.Thread(target=self._listen, args=(listener,), name="treadle-listener", daemon=True).start()
         counts = await self._contact.call(self._store.counts)
@@ -109,17 +114,18 @@ class Supervisor:
         else:
             log.warning("This app has no tasks. Name their modules in App(include=[...]).")
 
-    async def _leave(self, loops: "list[asyncio.Task[None]]") -> None:
+    async def _leave(self) -> None:
         await self._until(lambda: self._crew.idle, lambda: self._stop_by or 0)
         await self._crew.dismiss()
         last_chance = time.monotonic() + LAST_WORDS_SECONDS
 
         def deadline() -> float:
-            return last_chance if any(task.done() for task in loops) else max(last_chance, self._stop_by or 0)
+            broken = any(task.done() for task in self._loops)
+            return last_chance if broken else max(last_chance, self._stop_by or 0)
 
         # An exchange that is under way may yet bring jobs to hand back.
         await self._until(lambda: not self._ledger and not self._contact.busy, deadline)
-        for task in loops:
+        for task in self._loops:
             task.cancel()
         if self._ledger:
             self._fail("The store was away, so some outcomes were not stored. Those jobs will run again.")
@@ -131,15 +137,18 @@ class Supervisor:
     async def _renew(self) -> None:
         while True:
             try:
-                if await self._contact.write(self._upkeep.beat, self._profile()):
-                    self._hear({Topic.JOBS})
-                more = not self._stopping and await self._contact.call(self._upkeep.chores)
+                await self._beat()
+                more = not self._stopping and await self._contact.routine(self._upkeep.chores)
             except StoreUnavailable:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             self._hear({Topic.REVOCATIONS})
             self._crew.retire_idle()
             await asyncio.sleep(0 if more else self._upkeep.pause())
+
+    async def _beat(self) -> None:
+        if await self._contact.routine(self._upkeep.beat, self._profile()):
+            self._hear({Topic.JOBS})
 
     async def _converse(self) -> None:
         while True:
@@ -155,7 +164,7 @@ class Supervisor:
                     self._progressed.set()
                     await _wait(self._stirred, self._ask_at)
             except StoreUnavailable:
-                self._may_have_jobs = self._audit_due = True
+                self._audit_due, self._ask_at = True, 0.0
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _exchange(self) -> None:
@@ -165,8 +174,11 @@ class Supervisor:
             quick = self._crew.lookahead.quick
             exchange.demand = Demand(self.id, token, frozenset(tasks), slots, self._options.queues, ahead, quick)
             self._may_have_jobs = False  # Now, so that a wake-up during the call is not lost.
-        answer = await self._contact.call(self._store.exchange, exchange)
+        asked_at = time.monotonic()
+        answer = await self._contact.routine(self._store.exchange, exchange)
         now = time.monotonic()
+        if now - asked_at > self._settings.lease_timeout:  # Another worker may have rescued these jobs, and run them.
+            answer.jobs, self._audit_due, self._may_have_jobs = [], True, True
         epoch = answer.now - now
         self._may_have_jobs |= len(answer.jobs) >= slots
         next_due = math.inf if answer.next_due is None else answer.next_due - answer.now
@@ -182,22 +194,25 @@ class Supervisor:
     async def _audit(self) -> None:
         """Compare what the store and this worker think it has. No exchange is under way, so both stand still."""
         self._audit_due = False
-        claims = await self._contact.call(self._store.claims, self.id)
-        live = {(claim.id, claim.token) for claim in claims if not claim.revoked}
-        self._crew.revoke(lambda flight: (flight.job.id, flight.token) not in live)
-        known = {*self._ledger.claims(), *((flight.job.id, flight.token) for flight in self._crew.flights())}
-        for claim in claims:
-            if (claim.id, claim.token) not in known:  # The reply that carried it was lost.
-                self._ledger.release(claim.id, claim.token)
+        claims = await self._contact.routine(self._store.claims, self.id)
+        revoked = {(claim.id, claim.token): claim.revoked for claim in claims}
+        for flight in self._crew.flights():
+            if flight.claim not in revoked and flight.started and not flight.stopping:
+                log.warning("%s %s was deleted or given to another worker. Stopping it", flight.job.task, flight.job.id)
+        self._crew.revoke(lambda flight: revoked.get(flight.claim, True))
+        known = {*self._ledger.claims(), *(flight.claim for flight in self._crew.flights())}
+        for claim in revoked.keys() - known:  # The reply that carried it was lost, or came too late.
+            self._ledger.release(claim)
 
     def _is_spent(self) -> bool:
         return not self._stopping and not self._may_have_jobs and self._crew.idle
 
     async def _nothing_is_left(self) -> bool:
         """Others' claims count too: if their worker is dead, it falls to this one to run them."""
-        if any(self._serves(claim.queue) for claim in await self._contact.call(self._store.claims)):
+        if any(self._serves(claim.queue) for claim in await self._contact.routine(self._store.claims)):
             await _wait(self._stirred, min(self._ask_at, time.monotonic() + RETRY_SECONDS))
             return False
+        await self._beat()  # To a worker whose lease has lapsed, every queue looks empty.
         await self._exchange()  # For what was handed back just before that look.
         return self._is_spent() and not self._ledger and self._ask_at > time.monotonic()
 
@@ -227,14 +242,14 @@ class Supervisor:
         if not self._stopping:
             self.stop()
 
-    def _keep(self, loop: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        """Run an endless loop. If it does end, so does the worker."""
+    def _keep(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """Run something in the background. If it raises, the worker ends."""
 
         def ended(task: "asyncio.Task[None]") -> None:
             if not task.cancelled() and (error := task.exception()):
                 self._fail(error)
 
-        task = asyncio.create_task(loop)
+        task = asyncio.create_task(work)
         task.add_done_callback(ended)
         return task
 
