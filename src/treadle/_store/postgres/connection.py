@@ -1,0 +1,134 @@
+"""One connection, on which no wait outlasts its deadline.
+
+It is libpq's own, without psycopg's cursors: those wait for ever on a proxy that has stopped forwarding, and prepare
+statements, which a pooler cannot follow. psycopg closes such a connection at garbage collection only in the process
+that opened it.
+"""
+
+import selectors
+import time
+from collections.abc import Sequence
+from selectors import EVENT_READ, EVENT_WRITE
+
+import psycopg
+from psycopg import pq
+from psycopg.conninfo import conninfo_attempts, make_conninfo
+
+from treadle._store.postgres.faults import Fault
+from treadle._store.postgres.url import PostgresUrl
+from treadle._store.postgres.wire import Row, read_rows
+
+Statement = tuple[bytes, Sequence[bytes | None]]
+"""SQL and its parameters, in binary. The SQL gives each one's type."""
+
+SLOWEST_LINK = 4e6  # Bytes a second. A large batch gets that much longer.
+_DEFAULTS = {"fallback_application_name": "treadle", "keepalives_idle": "15", "keepalives_interval": "5"}
+_Selector = getattr(
+    selectors, "PollSelector", selectors.SelectSelector
+)  # Neither has a descriptor for a fork to share.
+
+
+class Connection:
+    """Raises `Fault`, after which it is good only for closing."""
+
+    def __init__(self, url: PostgresUrl, deadline: float) -> None:
+        options = _DEFAULTS | url.options | {"client_encoding": "UTF8"}
+        if "," in options.get("host", ""):
+            options.setdefault("target_session_attrs", "read-write")
+        try:
+            attempts = conninfo_attempts(options)
+        except (psycopg.Error, UnicodeError) as error:
+            raise Fault(str(error)) from None
+        faults = []
+        for left, attempt in zip(range(len(attempts), 0, -1), attempts, strict=True):
+            now = time.monotonic()
+            try:
+                self._raw = _connect(make_conninfo("", **attempt), now + (deadline - now) / left)
+                break
+            except psycopg.ProgrammingError:
+                raise Fault("invalid connection option: this libpq is too old for one of those in the URL") from None
+            except Fault as fault:
+                faults.append(fault)
+        else:
+            raise next((fault for fault in faults if fault.remedy), faults[-1])
+        self._raw.nonblocking = 1
+        self._readable = _Selector()
+        self._readable.register(self._raw.socket, EVENT_READ)
+        self._raw.enter_pipeline_mode()
+
+    @property
+    def announced_pid(self) -> int:
+        """The server process, as told at login. A pooler makes one up."""
+        return self._raw.backend_pid
+
+    def run(self, statements: Sequence[Statement], deadline: float) -> list[list[Row]]:
+        """The rows of each statement, in one round trip."""
+        raw, size = self._raw, 0
+        try:
+            for sql, parameters in statements:
+                raw.send_query_params(sql, parameters, None, [1] * len(parameters), 1)
+                size += sum(map(len, filter(None, parameters)))
+            raw.pipeline_sync()
+            deadline += size / SLOWEST_LINK
+            while raw.flush():
+                _wait(raw, EVENT_READ | EVENT_WRITE, deadline)
+                raw.consume_input()
+            return self._receive(deadline)
+        except psycopg.OperationalError as error:
+            raise Fault(str(error), lost=True) from None
+
+    def notifications(self, timeout: float) -> set[str]:
+        """The channels notified since the last call, or else within `timeout`."""
+        try:
+            if not (channels := self._notified()) and self._readable.select(timeout):
+                self._raw.consume_input()
+                channels = self._notified()
+        except psycopg.OperationalError as error:
+            raise Fault(str(error), lost=True) from None
+        return channels
+
+    def close(self) -> None:
+        self._raw.finish()
+
+    def _receive(self, deadline: float) -> list[list[Row]]:
+        raw, answers = self._raw, []
+        while True:
+            while raw.is_busy():
+                if not self._readable.select(deadline - time.monotonic()):
+                    raise Fault.timeout()
+                raw.consume_input()
+                deadline = max(deadline, time.monotonic() + 0.5)  # A large answer that keeps coming is not given up.
+            if (result := raw.get_result()) is None:
+                if raw.status == pq.ConnStatus.BAD:
+                    raise Fault(raw.get_error_message(), lost=True)
+            elif (status := result.status) == pq.ExecStatus.PIPELINE_SYNC:
+                return answers
+            elif status == pq.ExecStatus.FATAL_ERROR:
+                raise Fault.of(result)
+            else:
+                answers.append(read_rows(result))
+
+    def _notified(self) -> set[str]:
+        return {note.relname.decode() for note in iter(self._raw.notifies, None)}
+
+
+def _connect(conninfo: str, deadline: float) -> pq.abc.PGconn:
+    raw = pq.PGconn.connect_start(conninfo.encode())
+    status: int = pq.PollingStatus.WRITING
+    try:
+        while status != pq.PollingStatus.OK:
+            if raw.status == pq.ConnStatus.BAD:
+                raise Fault(raw.get_error_message())
+            _wait(raw, EVENT_READ if status == pq.PollingStatus.READING else EVENT_WRITE, deadline)
+            status = raw.connect_poll()
+    except BaseException:
+        raw.finish()
+        raise
+    return raw
+
+
+def _wait(raw: pq.abc.PGconn, events: int, deadline: float) -> None:
+    with _Selector() as selector:
+        selector.register(raw.socket, events)
+        if not selector.select(deadline - time.monotonic()):
+            raise Fault.timeout()

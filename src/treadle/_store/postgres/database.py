@@ -1,0 +1,141 @@
+"""Calls to the server: each borrows a connection, has a deadline, and leaves no state in the session."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from treadle._store.formats import check_format
+from treadle._store.postgres import schema
+from treadle._store.postgres.connection import Connection, Statement
+from treadle._store.postgres.faults import Fault
+from treadle._store.postgres.url import PostgresUrl
+from treadle._store.postgres.wire import Row
+
+R = TypeVar("R")
+
+MAX_CONNECTIONS = 8
+FORMAT_CHECK_INTERVAL = 5.0
+
+
+class Pool:
+    """The connections of one process. The one used last is lent first, so that few are kept warm."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.idle: list[Connection] = []
+        self.permits: SimpleQueue[None] = SimpleQueue()
+        for _ in range(MAX_CONNECTIONS):
+            self.permits.put(None)
+
+    def take_idle(self) -> Connection | None:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return None
+
+    def close_idle(self) -> None:
+        while connection := self.take_idle():
+            connection.close()
+
+
+class Database:
+    def __init__(self, url: PostgresUrl, namespace: str) -> None:
+        self.url, self.namespace = url, namespace
+        self.location = url.location if namespace == "treadle" else f"{url.location} (namespace {namespace})"
+        # The server gives up first, so that no abandoned statement stays in the queue for a lock.
+        self.lock_timeout = b"%d" % min(url.timeout * 800 + 1, 2**31 - 1)
+        self.failures = 0  # After any, the URL may lead to another server.
+        self._store_id: str | None = None
+        self._checked_until = 0.0
+        self._pool = Pool()
+
+    def statement(self, sql: str, *parameters: bytes | None) -> Statement:
+        return schema.in_namespace(sql, self.namespace), parameters
+
+    def run(self, *statements: Statement) -> list[list[Row]]:
+        """The rows of each statement. They are one transaction and one round trip, with pinned plans."""
+        pin = self.statement("SELECT treadle.pin_plans($1)::text", self.lock_timeout)
+        return self.send([schema.BEGIN, pin, *statements, schema.COMMIT])[2:-1]
+
+    def query(self, sql: str, *parameters: bytes | None) -> list[Row]:
+        return self.run(self.statement(sql, *parameters))[0]
+
+    def send(self, statements: Sequence[Statement]) -> list[list[Row]]:
+        """`run` with nothing around the statements, for those that look after themselves."""
+
+        def work(connection: Connection, deadline: float) -> list[list[Row]]:
+            if time.monotonic() > self._checked_until:
+                self._check_store(connection, deadline)
+            return connection.run(statements, deadline)
+
+        return self.borrow(work)
+
+    def store_id(self, *, fresh: bool = False) -> str:
+        if self._store_id is None or fresh:
+            return self.borrow(self._check_store)
+        return self._store_id
+
+    def migrate(self) -> tuple[int, int]:
+        def work(connection: Connection, deadline: float) -> tuple[int, int]:
+            schema.read_meta(connection, self.namespace, deadline)
+            formats = schema.upgrade(connection, self.namespace, deadline)
+            self._check_store(connection, deadline)
+            return formats
+
+        return self.borrow(work)
+
+    def borrow(self, work: Callable[[Connection, float], R]) -> R:
+        """Call `work` with a connection and a deadline, and again if that connection was stale or lost a conflict."""
+        deadline = time.monotonic() + self.url.timeout
+        pool = self._own_pool()
+        try:
+            pool.permits.get(timeout=self.url.timeout)
+        except Empty:
+            raise Fault.timeout().explain(self.location) from None
+        try:
+            while True:
+                reused = pool.take_idle()
+                try:
+                    return self._attempt(pool, reused or Connection(self.url, deadline), work, deadline)
+                except Fault as fault:
+                    self.failures += 1
+                    if not fault.conflict:
+                        self._checked_until = 0.0
+                        pool.close_idle()  # Whatever ended one has likely ended them all.
+                    if not (fault.conflict or (fault.lost and reused)) or time.monotonic() > deadline:
+                        raise fault.explain(self.location) from None
+        finally:
+            pool.permits.put(None)
+
+    def close(self) -> None:
+        pool, self._pool = self._own_pool(), Pool()
+        self._checked_until = 0.0
+        pool.close_idle()
+
+    def _attempt(
+        self, pool: Pool, connection: Connection, work: Callable[[Connection, float], R], deadline: float
+    ) -> R:
+        try:
+            answer = work(connection, deadline)
+        except BaseException:
+            connection.close()
+            raise
+        pool.idle.append(connection)
+        if pool is not self._pool:  # It was closed meanwhile.
+            pool.close_idle()
+        return answer
+
+    def _own_pool(self) -> Pool:
+        if self._pool.pid != os.getpid():  # A parent's connections are neither used nor closed.
+            self._pool = Pool()
+        return self._pool
+
+    def _check_store(self, connection: Connection, deadline: float) -> str:
+        while not (meta := schema.read_meta(connection, self.namespace, deadline)):
+            schema.upgrade(connection, self.namespace, deadline)
+        found, oldest_release, store_id = meta
+        check_format(self.location, found, len(schema.MIGRATIONS), oldest_release)
+        self._store_id, self._checked_until = store_id, time.monotonic() + FORMAT_CHECK_INTERVAL
+        return store_id

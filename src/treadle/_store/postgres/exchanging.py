@@ -1,0 +1,88 @@
+"""An exchange as one call of the procedure of that name, and what a client remembers from one to the next."""
+
+from operator import attrgetter
+
+import msgspec
+from msgspec.structs import astuple, replace
+
+from treadle._store.postgres import wire
+from treadle._store.postgres.database import Database
+from treadle._store.postgres.inserting import PART_BYTES, encode
+from treadle._store.postgres.wire import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT
+from treadle._store.records import Claimed, Demand, Exchange, Exchanged, Topic
+
+_CALL = "CALL treadle.exchange($1, $2, $3, $4, $5, $6, $7, $8)"
+_NOTE = (TEXT, TEXT, FLOAT, BYTES, BYTES)
+_SETTLEMENT = {
+    "id": TEXT,
+    "token": TEXT,
+    "state": TEXT,
+    "history": BYTES,
+    "failures": INTEGER,
+    "interruptions": INTEGER,
+    "crashes": INTEGER,
+    "delay": FLOAT,
+    "result": BYTES,
+    "error": TEXT,
+    "progress": BYTES,
+}
+_settlement_row = attrgetter(*_SETTLEMENT)
+
+
+class Exchanger:
+    """Threads may share it: a bookmark stays true however old it is, and turns need not be exact."""
+
+    def __init__(self, db: Database, *, notify: bool) -> None:
+        self._db, self._notify = db, BOOLEAN.encode(notify)
+        self._bookmark: bytes | None = None
+        self._bookmark_failures = 0
+        self._last_queue = ""
+        self._last_tenants: dict[str, str] = {}
+
+    def exchange(self, exchange: Exchange) -> tuple[Exchanged, set[Topic]]:
+        """The answer, and the topics to ring."""
+        ends = sorted(exchange.settlements, key=attrgetter("id"))  # The order in which their rows are locked.
+        settlements = wire.columns([*_SETTLEMENT.values()], list(map(_settlement_row, ends)))
+        if len(settlements or b"") > PART_BYTES and len(ends) > 1:
+            return self._in_halves(exchange)
+        followups = {each.id: [each.followup] for each in ends if each.followup}
+        failures, demand = self._db.failures, exchange.demand
+        call = self._db.statement(
+            _CALL,
+            self._db.lock_timeout,
+            self._notify,
+            wire.columns(_NOTE, list(map(astuple, exchange.notes))),
+            settlements,
+            encode(followups) if followups else None,
+            wire.columns((TEXT, TEXT), exchange.releases),
+            self._wanted(demand) if demand and demand.slots + demand.ahead else None,
+            self._bookmark if failures == self._bookmark_failures else None,
+        )
+        [[(bookmark, now, claimed, refused, next_due, topics)]] = self._db.send([call])
+        self._bookmark, self._bookmark_failures = bookmark.encode(), failures
+        answer = Exchanged(now, self._jobs(claimed) if claimed else [], refused or [], next_due)
+        return answer, set(map(Topic, topics))
+
+    def _in_halves(self, exchange: Exchange) -> tuple[Exchanged, set[Topic]]:
+        half = len(exchange.settlements) // 2
+        first, topics = self.exchange(Exchange(exchange.settlements[:half], notes=exchange.notes))
+        second, more_topics = self.exchange(replace(exchange, settlements=exchange.settlements[half:], notes=[]))
+        return replace(second, refused=first.refused + second.refused), topics | more_topics
+
+    def _wanted(self, demand: Demand) -> bytes:
+        return encode(
+            msgspec.structs.asdict(demand)
+            | {
+                "tasks": {task: task in demand.quick for task in demand.tasks},
+                "quick": None,
+                "last_queue": self._last_queue,
+                "last_tenants": self._last_tenants,
+            }
+        )
+
+    def _jobs(self, claimed: bytes) -> list[Claimed]:
+        columns = wire.read_columns(claimed)
+        queues, tenants = columns[2:4]
+        self._last_queue = queues[-1]
+        self._last_tenants = self._last_tenants | dict(zip(queues, tenants, strict=True))
+        return list(map(Claimed, *columns))

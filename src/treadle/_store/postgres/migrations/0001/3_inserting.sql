@@ -1,0 +1,59 @@
+-- Jobs come as JSON, which every driver can send as text. Bytes are in base64.
+CREATE TYPE treadle.new_job AS (
+    id text, task text, payload text, format text, queue text, tenant text, priority integer,
+    delay float8, at float8, expires_in float8, expires_at float8, retries integer, timeout float8,
+    idempotency_key text, unique_key text, "group" text, parent_id text, meta text, holdable boolean
+);
+
+-- The longest tenant, task and key would not fit in an index entry together.
+CREATE FUNCTION treadle.digest(tenant text, task text, key text) RETURNS bytea LANGUAGE sql STABLE
+RETURN sha256(convert_to(tenant || E'\1' || task || E'\1' || key, 'UTF8'));
+
+CREATE FUNCTION treadle.stand_ins(new_jobs json) RETURNS text[] LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT coalesce(
+            (SELECT id FROM treadle.jobs WHERE id = new.id COLLATE "C"),
+            (SELECT id FROM treadle.jobs
+                WHERE idempotency_digest = treadle.digest(new.tenant, new.task, new.idempotency_key)),
+            (SELECT id FROM treadle.jobs WHERE unique_digest = treadle.digest(new.tenant, new.task, new.unique_key))
+        )
+        FROM json_populate_recordset(NULL::treadle.new_job, new_jobs) AS new
+    );
+END $$;
+
+-- Returns the ids of the jobs that stand for these, or NULL if each stands for itself.
+CREATE FUNCTION treadle.insert_jobs(new_jobs json, how_many integer) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    now float8 := treadle.now();
+    inserted integer;
+    ids text[];
+BEGIN
+    LOOP
+        INSERT INTO treadle.jobs (
+            seq, id, state, queue, tenant, task, priority, created_at, run_at, expires_at, holdable, retries, timeout,
+            idempotency_key, idempotency_digest, unique_digest, group_name, parent_id, format, payload, meta
+        )
+        SELECT
+            seq, id, CASE WHEN due > now THEN 'scheduled'::treadle.state ELSE 'pending' END,
+            queue, tenant, task, priority, now, due, coalesce(now + expires_in, expires_at), holdable, retries, timeout,
+            idempotency_key, treadle.digest(tenant, task, idempotency_key), treadle.digest(tenant, task, unique_key),
+            "group", parent_id, format, decode(payload, 'base64'), decode(meta, 'base64')
+        FROM (
+            SELECT nextval('treadle.jobs_seq') AS seq, greatest(now + delay, at) AS due, *
+            FROM json_populate_recordset(NULL::treadle.new_job, new_jobs)
+        ) AS new
+        ON CONFLICT DO NOTHING;
+
+        GET DIAGNOSTICS inserted = ROW_COUNT;
+        IF inserted = how_many THEN
+            RETURN NULL;
+        END IF;
+        ids := treadle.stand_ins(new_jobs);
+        IF array_position(ids, NULL) IS NULL THEN
+            RETURN ids;
+        END IF;
+        -- The job that was in the way has been claimed or deleted since.
+    END LOOP;
+END $$;

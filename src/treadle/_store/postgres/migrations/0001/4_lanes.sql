@@ -1,0 +1,159 @@
+-- Finding the jobs that wait.
+--
+-- A job that leaves its lane leaves a dead index entry at the head. Only a vacuum removes those, and not while any older
+-- snapshot is open. So each client keeps a bookmark for the lanes that it used last, and scans from there. A job can
+-- turn up behind a mark, by a late commit or by being handed back, but only through a transaction that the bookmark's
+-- snapshot did not see. The index on moved_by finds those.
+
+CREATE TYPE treadle.mark AS (lane text COLLATE "C", run_at float8, seq bigint, added_at float8);
+CREATE TYPE treadle.bookmark AS (
+    marks treadle.mark[],  -- In order of lane. No job that `seen` saw is before its lane's mark.
+    seen pg_snapshot,
+    made_by xid8,  -- A snapshot does not list its own transaction as open.
+    rewound_at float8
+);
+
+-- The jobs that have entered a lane since the bookmark was made.
+CREATE FUNCTION treadle.arrivals(book treadle.bookmark, seeing pg_snapshot)
+RETURNS TABLE (lane text, run_at float8, seq bigint) LANGUAGE sql STABLE AS $$
+    SELECT job.* FROM (
+        SELECT pg_snapshot_xmax(book.seen), pg_snapshot_xmax(seeing)
+        UNION ALL SELECT xid, xid FROM pg_snapshot_xip(book.seen) AS xid WHERE pg_visible_in_snapshot(xid, seeing)
+        UNION ALL SELECT book.made_by, book.made_by
+        UNION ALL SELECT own, own FROM pg_current_xact_id_if_assigned() AS own
+    ) AS unseen (first, last), LATERAL (
+        SELECT lane, run_at, seq FROM treadle.jobs
+        WHERE lane IS NOT NULL AND moved_by BETWEEN first AND last ORDER BY moved_by
+    ) AS job
+$$;
+
+-- Put each mark on the head of its lane, or at infinity if the lane is empty.
+CREATE FUNCTION treadle.refresh(INOUT book treadle.bookmark, now float8) LANGUAGE plpgsql AS $$
+DECLARE
+    seeing pg_snapshot := pg_current_snapshot();
+    most CONSTANT integer := 5000;
+    -- Start from the very heads now and then, for rows that were changed by hand.
+    rewind boolean := coalesce(abs(now - book.rewound_at) > 60, true);
+BEGIN
+    book.marks := ARRAY(
+        WITH arrived AS MATERIALIZED (
+            SELECT lane, min(run_at) AS run_at, min(seq) AS seq, count(*) AS jobs
+            FROM (SELECT * FROM treadle.arrivals(book, seeing) WHERE NOT rewind LIMIT most) AS job GROUP BY lane
+        )
+        SELECT (mark.lane, coalesce(head.run_at, 'infinity'), coalesce(head.seq, 0), mark.added_at)::treadle.mark
+        FROM unnest(book.marks) AS mark
+        LEFT JOIN arrived ON arrived.lane = mark.lane
+        LEFT JOIN LATERAL (
+            SELECT run_at, seq FROM treadle.jobs
+            WHERE lane = mark.lane AND (run_at, seq) >= (
+                CASE WHEN rewind OR (SELECT sum(jobs) FROM arrived) = most THEN '-infinity'
+                ELSE least(mark.run_at, arrived.run_at) END,
+                least(mark.seq, arrived.seq)
+            )
+            ORDER BY run_at, seq LIMIT 1
+        ) AS head ON true
+        ORDER BY mark.lane
+    );
+    book.seen := seeing;
+    IF rewind THEN
+        book.rewound_at := now;
+    END IF;
+END $$;
+
+CREATE FUNCTION treadle.mark_of(marks treadle.mark[], lane text, OUT mark treadle.mark) LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    FOREACH mark IN ARRAY marks LOOP
+        IF mark.lane = lane THEN
+            RETURN;
+        END IF;
+    END LOOP;
+    mark := (lane, '-infinity', 0, NULL)::treadle.mark;
+END $$;
+
+-- Each mark costs every exchange a seek, so the oldest make way.
+CREATE FUNCTION treadle.add_mark(INOUT marks treadle.mark[], new_lane text, now float8) LANGUAGE plpgsql AS $$
+BEGIN
+    IF (treadle.mark_of(marks, new_lane)).added_at IS NULL THEN
+        marks := ARRAY(
+            SELECT (kept.*)::treadle.mark FROM (
+                SELECT * FROM unnest(marks || (new_lane, '-infinity', 0, now)::treadle.mark)
+                ORDER BY lane = 'future' DESC, added_at DESC LIMIT 16
+            ) AS kept ORDER BY lane
+        );
+    END IF;
+END $$;
+
+-- The first lane with a job in it that lies strictly between two paths.
+CREATE FUNCTION treadle.next_lane(marks treadle.mark[], low text, high text) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    mark treadle.mark;
+    unmarked text;
+BEGIN
+    FOREACH mark IN ARRAY marks LOOP
+        CONTINUE WHEN mark.lane <= low COLLATE "C";
+        EXIT WHEN mark.lane >= high COLLATE "C";
+        SELECT lane INTO unmarked FROM treadle.jobs
+        WHERE lane > low COLLATE "C" AND lane < mark.lane COLLATE "C" ORDER BY lane LIMIT 1;
+        IF FOUND OR mark.run_at < 'infinity' THEN
+            RETURN coalesce(unmarked, mark.lane);
+        END IF;
+        low := mark.lane;
+    END LOOP;
+    RETURN (
+        SELECT lane FROM treadle.jobs WHERE lane > low COLLATE "C" AND lane < high COLLATE "C" ORDER BY lane LIMIT 1
+    );
+END $$;
+
+-- The names just below a path that have jobs: those after `last`, then from the start up to it. Each takes one seek.
+CREATE FUNCTION treadle.branches(marks treadle.mark[], path text, last text, most integer)
+RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    turn text := path || E'\1' || last || E'\2';
+    low text := turn;
+    high text := path || E'\2';
+    name text;
+    names text[] := '{}';
+BEGIN
+    WHILE cardinality(names) < most LOOP
+        name := split_part(substr(treadle.next_lane(marks, low, high), length(path) + 2), E'\1', 1);
+        IF name IS NOT NULL THEN
+            names := names || name;
+            low := path || E'\1' || name || E'\2';
+        ELSIF high <> turn AND last <> '' THEN
+            low := path;
+            high := turn;
+        ELSE
+            EXIT;
+        END IF;
+    END LOOP;
+    RETURN names;
+END $$;
+
+-- Lock the first jobs of a lane that are due by `due`, passing over those that others have locked.
+CREATE FUNCTION treadle.lock_head(marks treadle.mark[], path text, most integer, due float8 DEFAULT 'infinity')
+RETURNS tid[] LANGUAGE plpgsql AS $$
+DECLARE
+    mark treadle.mark := treadle.mark_of(marks, path);
+BEGIN
+    -- Like a materialized CTE, an array is filled once. A plain subquery may be rerun, and so exceed its limit.
+    RETURN ARRAY(
+        SELECT ctid FROM treadle.jobs
+        WHERE lane = path COLLATE "C" AND (run_at, seq) >= (mark.run_at, mark.seq) AND run_at <= due
+        ORDER BY run_at, seq LIMIT most FOR UPDATE SKIP LOCKED
+    );
+END $$;
+
+-- The same for all the lanes just below a path, by priority.
+CREATE FUNCTION treadle.lock_by_priority(marks treadle.mark[], path text, most integer)
+RETURNS tid[] LANGUAGE plpgsql AS $$
+DECLARE
+    lane text := path;
+    jobs tid[] := '{}';
+BEGIN
+    WHILE cardinality(jobs) < most LOOP
+        lane := treadle.next_lane(marks, lane, path || E'\2');
+        EXIT WHEN lane IS NULL;
+        jobs := jobs || treadle.lock_head(marks, lane, most - cardinality(jobs));
+    END LOOP;
+    RETURN jobs;
+END $$;

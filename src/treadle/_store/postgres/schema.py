@@ -1,0 +1,66 @@
+"""Creating and upgrading the schema. Each migration is a numbered folder of scripts, and they only go forward."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+
+from treadle._store.postgres.connection import Connection, Statement
+from treadle._store.postgres.faults import Fault
+
+OLDEST_SERVER = 14
+MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9]*"))
+BEGIN: Statement = (b"BEGIN ISOLATION LEVEL READ COMMITTED", ())
+COMMIT: Statement = (b"COMMIT", ())
+
+# Not `to_regclass`, whose cache may not have heard of a table that the winner of a race has just made.
+_EXISTS = """
+EXISTS (
+    SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE nspname || '.' = 'treadle.' AND relname = 'meta'
+)
+"""
+_LOOK = f"SELECT {_EXISTS}, current_setting('server_version_num')::integer / 10000"
+_META = "SELECT format, oldest_release, id::text FROM treadle.meta"
+_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended('treadle.meta', 0))::text"
+# The schema may have been made for a user who is not allowed to, and IF NOT EXISTS would still ask for that right.
+_UPGRADE = f"""
+DO $upgrade$
+DECLARE
+    stored integer := 0;
+BEGIN
+    IF {_EXISTS} THEN
+        SELECT format INTO stored FROM treadle.meta;
+    ELSIF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname || '.' = 'treadle.') THEN
+        EXECUTE format('CREATE SCHEMA %I', rtrim('treadle.', '.'));
+    END IF;
+    PERFORM set_config('migration.found', stored::text, true);
+    {{steps}}
+END $upgrade$
+"""
+_STEP = "IF stored < {0} THEN EXECUTE $script${1}$script$; UPDATE treadle.meta SET format = {0}; END IF;"
+
+
+@lru_cache(maxsize=1024)
+def in_namespace(sql: str, namespace: str) -> bytes:
+    """The namespace in place of `treadle.`. It may be a keyword, so it is quoted unless it starts a string."""
+    return re.sub(r"\btreadle\.", f'"{namespace}".', sql).replace(f'\'"{namespace}".', f"'{namespace}.").encode()
+
+
+def read_meta(connection: Connection, namespace: str, deadline: float) -> tuple[int, str, str] | None:
+    """The store's format, its oldest release and its id, or `None` if there is no store."""
+    [[(exists, version)]] = connection.run([(in_namespace(_LOOK, namespace), ())], deadline)
+    if version < OLDEST_SERVER:
+        raise Fault(f"it is on PostgreSQL {version}, and Treadle needs {OLDEST_SERVER} or later", "0A000")
+    return connection.run([(in_namespace(_META, namespace), ())], deadline)[0][0] if exists else None
+
+
+def upgrade(connection: Connection, namespace: str, deadline: float) -> tuple[int, int]:
+    """Apply what is missing, all or nothing. The loser of a race waits for the lock, and finds nothing to do."""
+    steps = (
+        _STEP.format(number, "\n".join(script.read_text("utf-8") for script in sorted(folder.glob("*.sql"))))
+        for number, folder in enumerate(MIGRATIONS, 1)
+    )
+    outcome = "SELECT current_setting('migration.found')::integer, format FROM treadle.meta"
+    work = [(in_namespace(sql, namespace), ()) for sql in (_LOCK, _UPGRADE.format(steps="\n".join(steps)), outcome)]
+    *_, [(before, after)], _ = connection.run([BEGIN, *work, COMMIT], deadline)
+    return before, after
