@@ -22,14 +22,23 @@ _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, or lists them."""
     choices = sorted(known)
-    folded = {choice.lower(): choice for choice in choices}
+    # A task is often called by its function's name alone.
+    folded = {form.lower(): choice for choice in choices for form in (choice.rpartition(".")[2], choice)}
     if near := get_close_matches(word[:MAX_NAME].lower(), folded, n=1):
         return f"Did you mean {folded[near[0]]!r}?"
     return f"Use one of: {', '.join(choices)}." if choices else "There are none."
 
 
+def shown(value: object) -> str:
+    """A short repr, unless it may hold a password: a URL is easily pasted into the wrong place."""
+    for text in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(text, str) and ("://" in text or (":" in text and "@" in text)):
+            return "<a URL>"
+    return reprlib.repr(value)
+
+
 def refuse(option: str, wanted: str, value: object, hint: str = "") -> InvalidOption:
-    return InvalidOption(f"{option} must be {wanted}, not {reprlib.repr(value)}. {hint}".strip())
+    return InvalidOption(f"{option} must be {wanted}, not {shown(value)}. {hint}".strip())
 
 
 def known(where: str, given: Iterable[str], allowed: Collection[str]) -> None:

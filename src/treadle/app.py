@@ -1,6 +1,5 @@
 """The app: where tasks are declared, and the way to their store."""
 
-import reprlib
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
@@ -106,7 +105,7 @@ class App:
         try:
             job: Job[Any] = Job(self._client, str(UUID(str(id).strip())))
         except ValueError:
-            raise JobNotFound(f"{reprlib.repr(id)} is not a job's id, which is a UUID of 36 characters.") from None
+            raise JobNotFound(f"{_checks.shown(id)} is not a job's id, which is a UUID of 36 characters.") from None
         job._record()
         return job
 
@@ -140,7 +139,7 @@ class App:
         """The registered task with this name or alias. For the front ends."""
         tasks = self._client.registry.tasks
         if not (task := tasks.get(name.strip())):
-            raise InvalidOption(f"This app has no task {reprlib.repr(name)}. {_checks.suggest(name, tasks)}")
+            raise InvalidOption(f"This app has no task {_checks.shown(name)}. {_checks.suggest(name, tasks)}")
         return TaskRef(self._client, template_of(task), task)
 
     def _bulk(self, jobs: Iterable[PreparedJob[Any]], connection: object) -> Bulk:

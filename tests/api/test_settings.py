@@ -77,6 +77,7 @@ def test_a_bad_variable_is_refused_by_name(monkeypatch, name):
         ({"lease_timeout": 0.01}, "at least half a second"),
         ({"poll_interval": 0}, "poll_interval must be more than 0"),
         ({"namespace": "a; drop table"}, "namespace must be"),
+        ({"namespace": "postgresql://ann:hunter2@db"}, "not <a URL>"),
         ({"max_payload": "1MB"}, "max_payload must be an integer"),
         ({"include": [sys]}, "include must be"),
     ],

@@ -39,6 +39,13 @@ def test_a_name_belongs_to_one_task(unused, options, message):
         unused.task(lambda: 2, **options)
 
 
+def test_a_front_end_finds_a_task_by_any_of_its_names_or_gets_a_suggestion(unused):
+    unused.task(lambda: 1, name="shop.billing.ECHO", aliases="former")
+    assert unused._task(" former ").name == "shop.billing.ECHO"
+    with pytest.raises(InvalidOption, match=r"Did you mean 'shop\.billing\.ECHO'"):
+        unused._task("echo")
+
+
 def test_a_job_under_a_former_name_runs(app, other_app):
     job = other_app.ref("old.add").enqueue(2, 3)
     app.task(lambda a, b: a + b, name="new.add", aliases="old.add")

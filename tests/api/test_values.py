@@ -52,6 +52,10 @@ class Rush(Order):
     pass
 
 
+class Reading(BaseModel, ser_json_inf_nan="constants"):
+    level: float
+
+
 def nested(depth):
     return reduce(lambda inner, _: [inner], range(depth), [])
 
@@ -90,6 +94,7 @@ FITTING = [
     (UUID, UUID(int=7)),
     (Path, Path("a b/ü.txt")),
     (Size, Size.SMALL),
+    (list[str], ["Infinity"]),
     (set[int], {1, 2}),
     (frozenset[Size], frozenset(Size)),
     (tuple[int, ...], (1, 2)),
@@ -123,6 +128,7 @@ def test_arguments_and_results_come_back_equal_and_of_their_type(app):
         pytest.param(int, 10**5_000, "too many digits", id="huge"),
         (float, math.nan, "NaN"),
         (list[float | None], [math.inf], "NaN"),
+        (Reading, Reading(level=math.inf), "infinity"),
         (Any, {"a": [math.nan]}, "NaN"),
         (str, f"{SECRET}\ud800", "lone surrogate"),
         (Any, {"\udc00": SECRET}, "lone surrogate"),

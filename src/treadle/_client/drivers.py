@@ -75,20 +75,14 @@ def async_alchemy(connection: Any) -> Any:
     return connection if hasattr(connection, "run_sync") else None
 
 
-@contextmanager
-def blocking(connection: Any) -> Iterator[Driver]:
+def blocking(connection: Any) -> Driver:
     if _is(connection, "sqlite3", "Connection"):
-        text_factory, connection.text_factory = connection.text_factory, str
-        try:
-            yield Driver(*_sqlite_state(connection), partial(_on_sqlite, connection))
-        finally:
-            connection.text_factory = text_factory
-    elif _is(connection, "psycopg", "Connection"):
-        yield Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg, connection))
-    elif _is(connection, "psycopg2.extensions", "connection"):
-        yield Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg2, connection))
-    else:
-        yield _alchemy(connection if _is(connection, "sqlalchemy.engine", "Connection") else connection.connection())
+        return Driver(*_sqlite_state(connection), partial(_on_sqlite, connection))
+    if _is(connection, "psycopg", "Connection"):
+        return Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg, connection))
+    if _is(connection, "psycopg2.extensions", "connection"):
+        return Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg2, connection))
+    return _alchemy(connection if _is(connection, "sqlalchemy.engine", "Connection") else connection.connection())
 
 
 def awaitable(connection: Any) -> AsyncDriver:
@@ -106,7 +100,7 @@ def _is(value: object, module: str, name: str) -> bool:
 def _sqlite_state(connection: Any) -> tuple[str, bool, bool]:
     # Since Python 3.12, `autocommit` overrides `isolation_level` unless it is -1.
     mode = getattr(connection, "autocommit", -1)
-    return "sqlite", connection.in_transaction, connection.isolation_level is None if mode == -1 else mode
+    return "sqlite", connection.in_transaction, connection.isolation_level is None if mode == -1 else bool(mode)
 
 
 def _postgres_state(connection: Any, autocommits: bool) -> tuple[str, bool, bool]:
@@ -152,14 +146,28 @@ def _on_psycopg(connection: Any, sql: str, parameters: Parameters) -> Rows:
     psycopg = sys.modules["psycopg"]
     with psycopg.Cursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
         cursor.execute(sql, parameters)
-        return list(cursor.fetchall()) if cursor.description else []
+        with _rows_optional(psycopg):
+            return list(cursor.fetchall())
+    return []
 
 
 async def _on_async_psycopg(connection: Any, sql: str, parameters: Parameters) -> Rows:
     psycopg = sys.modules["psycopg"]
     async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
         await cursor.execute(sql, parameters)
-        return list(await cursor.fetchall()) if cursor.description else []
+        with _rows_optional(psycopg):
+            return list(await cursor.fetchall())
+    return []
+
+
+@contextmanager
+def _rows_optional(psycopg: Any) -> Iterator[None]:
+    """In pipeline mode a cursor has no description until it is read, so only reading tells if there are rows."""
+    try:
+        yield
+    except psycopg.ProgrammingError as error:
+        if error.sqlstate:
+            raise
 
 
 def _on_psycopg2(connection: Any, sql: str, parameters: Parameters) -> Rows:

@@ -23,18 +23,16 @@ _NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 def insert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
     """`Store.insert` for all the chunks or none."""
-    _require_transactions(client)
     if drivers.is_async(connection):
         raise InvalidOption(
             f"connection is an async {type(connection).__name__}. Await aenqueue or aenqueue_many instead."
         )
-    with drivers.blocking(connection) as driver:
-        return _run(_steps(client, driver, chunks), driver)
+    driver = drivers.blocking(connection)
+    return _run(_steps(client, driver, chunks), driver)
 
 
 async def ainsert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
     """A blocking connection is used in place, as its owner uses it: another thread may not be allowed to."""
-    _require_transactions(client)
     if not drivers.is_async(connection):
         return insert(client, connection, chunks)
     if alchemy := drivers.async_alchemy(connection):
@@ -44,28 +42,19 @@ async def ainsert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
     return await _arun(_steps(client, driver, chunks), driver)
 
 
-def _require_transactions(client: Client) -> None:
-    if kind_of(client.settings.url) not in _NAMES:
-        raise InvalidOption(
-            "connection cannot be used with a Redis store, which shares no transaction with your database. "
-            "Enqueue after the commit, with an idempotency_key so that it is safe to try again."
-        )
-
-
 def _steps(client: Client, driver: Transactional, chunks: Chunks) -> Steps:
+    parts = [client.store.enlist(chunk) for chunk in chunks]  # First, so that a store without transactions can refuse.
     if driver.kind != (kind := kind_of(client.settings.url)):
         raise InvalidOption(
             f"connection is to {_NAMES.get(driver.kind, driver.kind)}, and the store is {_NAMES[kind]} at "
             f"{client.store.location}. Use a connection to that database, or enqueue after the commit."
         )
-    if not chunks:
-        return []
     begin, end, undo = _brackets(driver)
     ids: list[str] = []
     try:
         yield from _each(begin)
-        for chunk in chunks:
-            ids += yield from client.store.enlist(chunk)
+        for part in parts:
+            ids += yield from part
         yield from _each(end)
     except GeneratorExit:
         raise

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _SCALARS = (int, float, str, bool, type(None))
+_checked_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class Unfit(Exception):
@@ -43,7 +44,8 @@ class Codec:
         with suppress(Exception):  # Users' validators and comparisons may raise anything.
             text = adapter.dump_json([value], by_alias=True, round_trip=True, warnings="error")
             if adapter.validate_json(text) == [value]:
-                return msgspec.Raw(text[1:-1])
+                # A model can be set to write Infinity, which only pydantic reads.
+                return _checked_json(text[1:-1]) if b"Infinity" in text else msgspec.Raw(text[1:-1])
         from treadle._values.misfit import misfit
 
         raise Unfit(misfit(value, adapter, self._name))
@@ -112,8 +114,8 @@ def canonical(value: object) -> str:
     if value is None or isinstance(value, str):
         return msgspec.json.encode(value).decode()
     if isinstance(value, int | float):
-        return str(int(value) if value == int(value) else value)
-    if isinstance(value, Decimal):
+        return str(value if isinstance(value, float) and not value.is_integer() else int(value))
+    if isinstance(value, Decimal) and value.is_finite():
         return "{}/{}".format(*value.as_integer_ratio()) if abs(value.adjusted()) < 1_000 else str(value)
     if isinstance(value, datetime) and value.tzinfo:
         return str(value - datetime.fromtimestamp(0, UTC))
