@@ -254,7 +254,7 @@ class Child(asyncio.Protocol):
                     self._ledger.note(flight, flight.started)
             elif self._host.marks.is_marked(ticket):
                 flight.started = now
-                if flight.timeout and not flight.stopping:
+                if flight.timeout and not flight.timer:
                     self._set_timer(flight, flight.timeout, self._time_out, ticket)
             elif now > flight.start_by + TICK / 2:
                 overdue = True

@@ -1,0 +1,113 @@
+"""Timeouts and cancellation, for each way that a task can run."""
+
+import pytest
+
+from tests.support.waiting import PATIENCE, until
+from tests.worker.rig import KINDS, ended, is_gone, outcomes
+
+pytestmark = pytest.mark.slow
+process_level = pytest.mark.stores("sqlite")
+
+
+@process_level
+def test_a_timeout_stops_the_attempt_spends_a_retry_and_spares_the_neighbours(rig):
+    rig.worker("--processes", 1)
+    neighbour = rig.run("thread", "neighbour", "go")
+    jobs = [rig.enqueue(kind, kind, "never", timeout=0.5, retries=1) for kind in KINDS]
+
+    for job in jobs:
+        info = ended(job)
+        assert (info.state, outcomes(job)) == ("dead", ["timed_out"] * 2)
+        assert all((each.finished_at - each.started_at).total_seconds() >= 0.49 for each in info.attempts[:1])
+    assert rig.labels("unwound") == ["coroutine"] * 2
+    assert "in coroutine" in jobs[KINDS.index("coroutine")].info().attempts[0].traceback
+    assert all(is_gone(event.pid) for event in rig.events("start") if event.label in ("thread", "solo"))
+    rig.open("go")
+    neighbour.result(PATIENCE)
+    assert outcomes(neighbour) == ["completed"]
+
+
+@process_level
+def test_a_timeout_kills_what_the_task_started(rig):
+    rig.worker()
+    job = rig.enqueue("spawn", "parent", timeout=0.5)
+    grandchild = int(rig.seen("spawned").label)
+
+    until(lambda: is_gone(grandchild))
+    until(lambda: outcomes(job)[:1] == ["timed_out"])
+
+
+def test_cancelling_stops_a_coroutine_and_a_process_and_tells_a_thread(rig):
+    rig.worker("--concurrency", 3)
+    jobs = [rig.run(kind, kind, "never") for kind in ("coroutine", "solo")] + [rig.run("heedful", "thread")]
+    assert rig.app.admin.cancel(state="running") == 3
+
+    for job in jobs:
+        info = ended(job)
+        assert (info.state, info.result, outcomes(job)) == ("cancelled", None, ["cancelled"])
+    assert (rig.labels("unwound"), rig.labels("noticed")) == (["coroutine"], ["thread"])
+    assert is_gone(rig.seen("start", "solo").pid)
+    rig.enqueue_many("thread", [["next", "never"]] * 3)
+    rig.seen("start", "next", times=3)
+
+
+def test_a_cancelled_thread_keeps_its_slot_and_its_job_until_it_returns(rig):
+    rig.worker("--concurrency", 1)
+    job = rig.run("heedful", "thread", "go")
+    job.cancel()
+    rig.seen("noticed")
+    assert job.info().state == "cancelled"
+    job.retry()
+    following = rig.enqueue("thread", "following", priority="high")
+    rig.outlast(0)
+    assert following.info().state == "pending"
+    assert "has not stopped yet" in job.info().wait_reason
+
+    rig.open("go")
+    rig.seen("start", "thread", times=2)
+    assert rig.labels("end") == ["thread late", "following"]
+    assert outcomes(job) == ["cancelled", None]
+
+
+def test_deleting_a_running_job_stops_it(rig):
+    rig.worker()
+    rig.run("coroutine", "deleted", "never")
+    assert rig.app.admin.delete(state="running") == 1
+
+    rig.seen("unwound", "deleted")
+    rig.enqueue("thread", "next").result(PATIENCE)
+    assert rig.app.admin.stats().total == 1
+
+
+@process_level
+@pytest.mark.parametrize(("task", "how"), [("stubborn", "cancelled"), ("block_loop", "timed_out")])
+def test_a_coroutine_that_will_not_stop_is_killed_and_its_neighbours_spend_nothing(rig, task, how):
+    rig.worker("--processes", 1)
+    neighbour = rig.run("thread", "neighbour", "go", retries=0)
+    job = rig.run(task, "culprit", "never", retries=0, timeout=0.1 if how == "timed_out" else None)
+    if how == "cancelled":
+        job.cancel()
+
+    assert [attempt.outcome for attempt in ended(job).attempts] == [how]
+    assert is_gone(rig.seen("start", "culprit").pid)
+    rig.open("go")
+    neighbour.result(PATIENCE)
+    assert outcomes(neighbour) == ["interrupted", "completed"]
+    assert f"job {job.id} ({task}) did not stop" in neighbour.info().attempts[0].error
+
+
+@process_level
+def test_a_job_that_is_cancelled_while_its_process_starts_never_runs(rig):
+    rig.worker(code="app.on_startup(lambda: pass_through('hook', 'hook'))")
+    rig.open("hook")
+    rig.enqueue("thread", "ready").result(PATIENCE)
+    (rig.project.folder / "hook.gate").unlink()
+    job = rig.enqueue("solo", "cancelled")
+    rig.seen("start", "hook", times=2)
+    job.cancel()
+    until(lambda: not rig.store.claims())
+
+    rig.open("hook")
+    rig.enqueue("solo", "next").result(PATIENCE)
+    assert job.info().attempts == ()
+    assert "cancelled" not in rig.labels("start")

@@ -1,0 +1,61 @@
+"""Many jobs at once. Each leaves one line, so a lost or doubled job shows."""
+
+import pytest
+
+from tests.worker.rig import around_exchange
+from treadle._store.protocol import BATCH
+from treadle._store.records import Demand, Exchange, WorkerProfile
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+
+LONG_PATIENCE = 240
+QUIET = ("--log-level", "warning")
+RECORDS_BATCHES = around_exchange("""
+    def around(call, exchange):
+        answer = call()
+        record("batch", max(map(len, [exchange.settlements, exchange.releases, exchange.notes, answer.jobs])))
+        return answer
+""")
+
+
+def ticks(rig, jobs, **options):
+    rig.enqueue_many("tick", ([number] for number in range(jobs)), **options)
+
+
+def assert_each_ran_once(rig, jobs):
+    rig.completed(jobs, LONG_PATIENCE)
+    assert sorted(map(int, rig.labels("tick"))) == list(range(jobs))
+
+
+def test_four_workers_drain_100_000_jobs_with_none_lost_or_doubled(rig):
+    workers = [rig.launch(*QUIET, "--processes", 1, lease=60) for _ in range(4)]
+    rig.app.admin.pause("default")
+    ticks(rig, 100_000)
+    rig.app.admin.resume("default")
+
+    assert_each_ran_once(rig, 100_000)
+    assert len({event.worker_pid for event in rig.events("tick")}) > 1
+    assert [worker.output for worker in workers] == [""] * 4
+
+
+def test_20_000_jobs_that_fall_due_at_once_drain_in_batches(rig):
+    rig.launch(*QUIET, code=RECORDS_BATCHES)
+    ticks(rig, 20_000, delay=3600)
+    rig.seen("batch")
+    rig.store.advance_clock(3600)
+
+    assert_each_ran_once(rig, 20_000)
+    assert max(map(int, rig.labels("batch"))) <= BATCH
+
+
+def test_20_000_jobs_that_lose_their_worker_at_once_drain_in_batches(rig):
+    ticks(rig, 20_000)
+    rig.store.heartbeat(WorkerProfile("ghost", "elsewhere", 1, "0", BATCH, None, ("tick",)), 3600)
+    while rig.store.exchange(Exchange(demand=Demand("ghost", "token", frozenset({"tick"}), BATCH))).jobs:
+        pass
+    assert rig.count("running") == 20_000
+    rig.store.sign_off("ghost")
+    rig.launch(*QUIET, "--concurrency", 100, code=RECORDS_BATCHES)
+
+    assert_each_ran_once(rig, 20_000)
+    assert max(map(int, rig.labels("batch"))) <= BATCH
