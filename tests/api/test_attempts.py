@@ -54,6 +54,7 @@ def test_a_job_has_four_attempts_and_is_then_dead_until_it_is_retried(app):
     assert not job.retry()
 
 
+@pytest.mark.slow
 def test_the_wait_between_attempts_grows(app, store):
     job = raising(app, OSError(), backoff=Backoff(initial=100, factor=3, maximum=500, jitter=0)).enqueue()
     with app.worker():
@@ -83,6 +84,7 @@ def test_only_some_errors_are_retried(app, error, options, attempts):
     assert outcomes(job) == ["failed"] * attempts
 
 
+@pytest.mark.slow
 def test_retry_later_spends_no_retry(app, store):
     job = raising(app, RetryLater(600), retries=0).enqueue()
     with app.worker():
@@ -175,6 +177,7 @@ def test_cancelling_stops_a_running_job_and_drops_its_late_result(app, stuck):
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.slow
 def test_a_timeout_stops_an_attempt_and_spends_a_retry(app, stuck):
     task, _, stopped = stuck
     job = task.using(timeout=0.2, retries=1).enqueue()

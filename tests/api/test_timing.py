@@ -19,6 +19,7 @@ def test_higher_priorities_go_first_and_equal_ones_in_order(app):
     assert order == [2, 4, 6, 1, 3, 0, 5]
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_its_time(app, add, store):
     moment = datetime.now(UTC).replace(microsecond=0) + timedelta(hours=2)
     delayed, timed = add.using(delay=3_600).enqueue(1, 1), add.using(at=moment).enqueue(2, 2)

@@ -59,6 +59,7 @@ class TestSqlite(EveryConnection):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.stores("postgres")
 @pytest.mark.parametrize("connect", POSTGRES.values(), ids=POSTGRES)
 class TestPostgres(EveryConnection):
@@ -88,6 +89,12 @@ def test_a_commit_wakes_a_worker_that_would_not_poll(other_app, place):
             job.info()
         connection.commit()
         assert job.result(PATIENCE) == "ran"
+
+
+@pytest.mark.stores("postgres")
+def test_a_commit_wakes_a_worker_whose_other_wake_ups_go_through_redis(other_app, place, redis_place):
+    other_app.configure(wakeup_url=redis_place.url)
+    test_a_commit_wakes_a_worker_that_would_not_poll(other_app, place)
 
 
 def test_a_job_is_the_same_with_and_without_a_connection(app, connection):

@@ -200,6 +200,7 @@ def signature_of(annotation):
     return Signature("echo", echo_of(annotation))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("annotation", [*STRATEGIES, Any, str | bytes | datetime, list[float | str]], ids=str)
 @given(data=st.data())
 def test_any_value_comes_back_equal_or_is_refused(annotation, data):
