@@ -11,6 +11,7 @@ from treadle._store.protocol import Listener, Steps
 from treadle._store.records import (
     Claim,
     Count,
+    Demand,
     Exchange,
     Exchanged,
     Filter,
@@ -58,18 +59,13 @@ class RedisStore:
         )
 
     def exchange(self, exchange: Exchange) -> Exchanged:
-        reply, ids, *columns = self._write("exchange", wire.request(exchange))
+        reply, ids, records, payloads, metas, histories = self._write("exchange", wire.request(exchange))
         answer = _decode(reply, type=Exchanged)
-        jobs = list(map(wire.claimed, *columns))
-        answer.jobs = [job for job in jobs if job]
-        if (demand := exchange.demand) and len(answer.jobs) < len(jobs):
-            damaged = [text(job_id) for job_id, job in zip(ids, jobs, strict=True) if not job]
-            log.error("These jobs are damaged in the store, and are now dead: %r. Run `treadle doctor`.", damaged)
-            # Held jobs move up into the slots that the damaged ones had.
-            started = [Note(job.id, demand.token, answer.now) for job in answer.jobs[: demand.slots]]
-            dead = [Settlement(job_id, demand.token, State.DEAD, None, error=DAMAGED) for job_id in damaged]
-            self.exchange(Exchange(dead, notes=started))
-            answer.next_due = answer.now
+        jobs = list(map(wire.claimed, records, payloads, metas, histories))
+        answer.jobs = [job for job in jobs if job is not None]
+        if exchange.demand and len(answer.jobs) < len(jobs):
+            damaged = {text(job_id): past for job_id, past, job in zip(ids, histories, jobs, strict=True) if not job}
+            self._give_up(damaged, exchange.demand, answer)
         return answer
 
     def heartbeat(self, worker: WorkerProfile, lease: float) -> float:
@@ -156,6 +152,15 @@ class RedisStore:
 
     def close(self) -> None:
         self._server.close()
+
+    def _give_up(self, histories: dict[str, bytes | None], demand: Demand, answer: Exchanged) -> None:
+        """Make dead the claimed jobs that turned out to be unreadable. Held jobs move up into their slots."""
+        dead = [Settlement(job_id, demand.token, State.DEAD, past, error=DAMAGED) for job_id, past in histories.items()]
+        started = [Note(job.id, demand.token, answer.now) for job in answer.jobs[: demand.slots]]
+        self.exchange(Exchange(dead, notes=started))
+        answer.next_due = answer.now
+        for job_id in histories:
+            log.error("Job %r is damaged in the store, and is now dead. Run `treadle doctor`.", job_id)
 
     def _operate(self, script: str, ids: Sequence[str], states: Collection[State]) -> int:
         return int(self._write(script, {"ids": list(ids), "states": list(states)}))

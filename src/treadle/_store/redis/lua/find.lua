@@ -4,7 +4,7 @@
 --include shelves
 
 local states, limit = set_of(request.states), request.limit
-local ceiling, floor = request.before and string.format('(%d', request.before) or '+inf', '-inf'
+local ceiling, floor = request.before and string.format('(%.17g', request.before) or '+inf', '-inf'
 local positions, ids = {}, {}
 
 local function keep_newest()

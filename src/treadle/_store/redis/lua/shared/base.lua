@@ -14,14 +14,14 @@
 --   claims     shelf   worker > its jobs, scored 1 if running
 --   future, expiring, finished
 --              shelves jobs by when they are due, expire, and were completed or cancelled
---   listed     shelf   scope > state, queue and task > jobs by position. Their sizes are the counts
+--   listed     shelves one for each scope: state, queue and task > jobs by position. Their sizes are the counts
 --   workers    hash    each worker's record
 --   leases     zset    workers by the end of their lease
 --   paused     set     queues
 
 local BATCH = 1000
 local SEPARATOR = '\0' -- No name or key contains it.
-local call, unpack, type = redis.call, unpack, type
+local call, unpack, pcall = redis.call, unpack, pcall
 local encode, decode = cmsgpack.pack, cmsgpack.unpack
 local META = KEYS[1]
 local PREFIX = string.sub(META, 1, -#'meta' - 1)

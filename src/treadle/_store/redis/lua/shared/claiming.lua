@@ -23,7 +23,7 @@ end
 
 -- The job that a place in a line stands for, or nothing if the line is out of date or the record is lost.
 local function job_at(line, member, id, record, lost)
-  local job = record and parse(id, record)
+  local job = parse(id, record)
   if job and job.state == 'pending' and not job.worker and line_of(job) == line and rank(job) == member then
     return job
   end
@@ -40,10 +40,6 @@ local function salvage_lines(lost)
   end
 end
 
-local function has_expired(job)
-  return job.expires_at and job.expires_at <= now
-end
-
 -- Expired jobs do not count, or they could hide a fresh one from the claim that follows.
 local function unpark_from(line, wanted, lost)
   local met = 0
@@ -53,8 +49,9 @@ local function unpark_from(line, wanted, lost)
       withdraw(job)
       job.parked_on = nil
       save(job, 'pending')
+      wanted = (job.expires_at or math.huge) > now and wanted - 1 or wanted
     end
-    met, wanted = met + 1, (job and not has_expired(job)) and wanted - 1 or wanted
+    met = met + 1
     if wanted == 0 or met == BATCH then
       return
     end
@@ -82,10 +79,19 @@ local function park(job)
   topics.jobs = true
 end
 
-local function take(job, demand, running)
-  withdraw(job)
-  free_key(job, 'unique_key')
-  remove(PROGRESS, job.id)
+local function take(job, line, member, demand, running)
+  if job.expires_at then
+    withdraw(job)
+  else
+    remove(line, member) -- The same, without working out the rank again.
+  end
+  if job.unique_key then
+    free_key(job, 'unique_key')
+  end
+  if job.has_progress then
+    remove(PROGRESS, job.id)
+    job.has_progress = nil
+  end
   job.worker, job.token, job.started_at = demand.worker, demand.token, running and now or nil
   return save(job, running and 'running' or 'pending')
 end
@@ -93,11 +99,11 @@ end
 -- Returns the ids and records of the claimed jobs, and whether it gave up before it had seen enough.
 local function pick(demand, known, paused)
   local slots, wanted, quick = demand.slots, demand.slots + demand.ahead, set_of(demand.quick)
-  local ids, records, lines, lost, hollow, count, met = {}, {}, {}, {}, {}, 0, 0
+  local ids, records, turns, lost, hollow, count, met = {}, {}, {}, {}, {}, 0, 0
   for line, member, id, record in walk(demand.queues, paused, wanted, hollow) do
     met = met + 1
     local job = job_at(line, member, id, record, lost)
-    if job and has_expired(job) then
+    if job and job.expires_at and job.expires_at <= now then
       terminate(job, 'cancelled', EXPIRED)
     elseif job and not known[job.task] then
       park(job)
@@ -106,14 +112,14 @@ local function pick(demand, known, paused)
         break
       end
       count = count + 1
-      ids[count], records[count], lines[count] = id, take(job, demand, count <= slots), line
+      ids[count], records[count], turns[line] = id, take(job, line, member, demand, count <= slots), count
     end
     if count == wanted or met - count >= BATCH then
       break
     end
   end
   salvage_lines(lost)
-  rotate(lines)
+  rotate(turns, count)
   flush()
   for _, shelf in ipairs(hollow) do
     evicted[#evicted + 1] = shelf.key

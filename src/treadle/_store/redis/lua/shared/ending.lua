@@ -20,7 +20,7 @@ end
 
 local function erase(job)
   withdraw(job)
-  each_listing(job, job.state, take_off)
+  unlist(job)
   free_key(job, 'idempotency_key')
   free_key(job, 'unique_key')
   erase_values(job.id)

@@ -7,9 +7,10 @@ local RESULT, PROGRESS, LOG = hash('result'), hash('progress'), hash('log')
 
 -- Its score is minus its priority, and ties sort by these bytes. Positive big-endian doubles sort as they compare.
 local RANK_PREFIX = 16
+local pack = struct.pack
 
 local function rank(job)
-  return struct.pack('>dd', job.run_at, job.position) .. job.id
+  return pack('>dd', job.run_at, job.position) .. job.id
 end
 
 -- Where a pending job waits. Each reason to park one has a shelf of its own.
@@ -24,6 +25,8 @@ local function take_off(shelf, _, member)
   remove(shelf, member)
 end
 
+local NOW = string.format('%.17g', now) -- Redis would format the number anew for each job.
+
 local function each_place(job, visit)
   local id, state = job.id, job.state
   if job.worker then
@@ -34,25 +37,39 @@ local function each_place(job, visit)
   if state == 'scheduled' or state == 'retry' then
     visit(FUTURE, job.run_at, id)
   elseif state == 'completed' or state == 'cancelled' then
-    visit(FINISHED, job.finished_at, id)
+    visit(FINISHED, job.finished_at == now and NOW or job.finished_at, id)
   end
   if job.expires_at and not job.finished_at and not job.worker then
     visit(EXPIRING, job.expires_at, id)
   end
 end
 
-local function each_listing(job, state, visit)
-  local id, position, tenant, group = job.id, job.position, job.tenant, job.group
-  local name = state .. SEPARATOR .. job.queue .. SEPARATOR .. job.task
-  visit(child(scope(tenant), name), position, id)
-  if tenant ~= DEFAULT then
-    visit(child(scope(OTHERS), name), position, id)
+local function find_listings(job, state)
+  local name, shelves = state .. SEPARATOR .. job.queue .. SEPARATOR .. job.task, {}
+  for _, tenant in ipairs({ job.tenant, job.tenant ~= DEFAULT and OTHERS or nil }) do
+    shelves[#shelves + 1] = child(scope(tenant), name)
+    shelves[#shelves + 1] = job.group and child(scope(tenant, job.group), name)
   end
-  if group then
-    visit(child(scope(tenant, group), name), position, id)
-    if tenant ~= DEFAULT then
-      visit(child(scope(OTHERS, group), name), position, id)
-    end
+  return shelves
+end
+
+-- Neighbours in a batch are mostly alike, so the last job's shelves are remembered.
+local last, last_listings = {}, nil
+
+local function listings(job, state)
+  if job.task ~= last.task or job.queue ~= last.queue or job.tenant ~= last.tenant or job.group ~= last.group then
+    last, last_listings = job, {}
+  end
+  if not last_listings[state] then
+    last_listings[state] = find_listings(job, state)
+  end
+  return last_listings[state]
+end
+
+local function unlist(job)
+  local shelves = listings(job, job.state)
+  for i = 1, #shelves do
+    remove(shelves[i], job.id)
   end
 end
 
@@ -64,9 +81,12 @@ end
 local function save(job, state)
   if state ~= job.state then
     if job.state then
-      each_listing(job, job.state, take_off)
+      unlist(job)
     end
-    each_listing(job, state, add)
+    local shelves = listings(job, state)
+    for i = 1, #shelves do
+      add(shelves[i], job.position, job.id)
+    end
     job.state = state
   end
   each_place(job, add)

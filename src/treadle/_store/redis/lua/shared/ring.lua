@@ -29,12 +29,14 @@ end
 
 -- Yields the line, a rank on it, and that job's id and record.
 local function jobs_on(line, most)
-  local next_page, ranks, ids, records, i = pages(line, most), {}, {}, {}, 0
+  local next_page, sub, ranks, ids, records = pages(line, most), string.sub
+  local i, count = 0, 0
   return function()
-    if i >= #ranks then
+    if i >= count then
       ranks, ids, i = next_page() or {}, {}, 0
-      for j = 1, #ranks do
-        ids[j] = string.sub(ranks[j], RANK_PREFIX + 1)
+      count = #ranks
+      for j = 1, count do
+        ids[j] = sub(ranks[j], RANK_PREFIX + 1)
       end
       records = values_of(JOBS.key, ids)
     end
@@ -47,6 +49,9 @@ end
 local function in_turns(parent, next_name, open, hollow)
   local waiting, first, last = {}, 1, 0
   return function()
+    if first == last and not next_name then
+      return waiting[first]()
+    end
     while true do
       local name, source = next_name and next_name(), nil
       if name then
@@ -104,14 +109,15 @@ local function walk(only, paused, most, hollow)
   end, hollow)
 end
 
--- Sends to the back those whose turn it has been, in the order of their last turns.
-local function rotate(lines)
-  local turns = {}
-  for _, line in ipairs(lines) do
-    local turn = ticket()
-    turns[line], turns[line.parent] = turn, turn
+-- Sends to the back those whose turn it has been. `turns` has the number of the last job that each line gave.
+local function rotate(turns, count)
+  local queue_turns, start = {}, tickets
+  for line, turn in pairs(turns) do
+    call('ZADD', line.parent.key, 'XX', start + turn, line.name)
+    queue_turns[line.parent] = math.max(queue_turns[line.parent] or 0, turn)
   end
-  for shelf, turn in pairs(turns) do
-    call('ZADD', shelf.parent.key, 'XX', turn, shelf.name)
+  for queue, turn in pairs(queue_turns) do
+    call('ZADD', READY.key, 'XX', start + turn, queue.name)
   end
+  tickets = start + count
 end

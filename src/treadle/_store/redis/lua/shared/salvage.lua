@@ -1,39 +1,49 @@
--- A job whose record is lost becomes dead, with what its listing still says of it. Its payload is kept.
+-- A job whose record is lost becomes dead, with its payload and what its listing still says of it. One that was only
+-- waiting to be pruned is removed, so that nobody retries it.
 --include ending
 --include loading
 
 local DAMAGED = 'its record in the store is damaged'
 local UNKNOWN_TENANT = '(unknown)'
 
-local function unlist(shelf, ids, found)
+local function search(tenant, ids, found)
+  local shelf = scope(tenant)
   for _, name in ipairs(members(shelf)) do
     for i, position in ipairs(call('ZMSCORE', child(shelf, name).key, unpack(ids))) do
       if position then
         remove(child(shelf, name), ids[i])
-        local _, queue, task = state_queue_task(name)
-        found[ids[i]] = { id = ids[i], queue = queue, task = task, position = tonumber(position), tenant = shelf.name }
+        local state, queue, task = state_queue_task(name)
+        local job = { id = ids[i], queue = queue, task = task, position = tonumber(position), tenant = tenant }
+        found[job.id] = state ~= 'completed' and state ~= 'cancelled' and job
       end
     end
   end
 end
 
+local function rebuild(job, workers)
+  for _, worker in ipairs(workers) do
+    remove(child(CLAIMS, worker), job.id)
+  end
+  job.tenant = job.tenant == OTHERS and UNKNOWN_TENANT or job.tenant
+  job.created_at, job.run_at, job.finished_at, job.error = now, now, now, DAMAGED
+  save(job, 'dead')
+  damaged[#damaged + 1], topics.results = job.id, true
+end
+
+-- An id that was never stored, or was deleted, is in no listing and so comes to nothing.
 local function salvage(ids, tenant)
   if #ids == 0 then
     return
   end
-  local found = {}
-  unlist(scope(OTHERS), ids, found)
-  unlist(scope(tenant or DEFAULT), ids, found)
+  local found, workers = {}, members(CLAIMS)
+  search(OTHERS, ids, found)
+  search(tenant or DEFAULT, ids, found)
   for _, id in ipairs(ids) do
     for _, shelf in ipairs({ FUTURE, EXPIRING, FINISHED }) do
       remove(shelf, id)
     end
-    local job = found[id]
-    if job then
-      job.tenant = job.tenant == OTHERS and UNKNOWN_TENANT or job.tenant
-      job.created_at, job.run_at, job.finished_at, job.error = now, now, now, DAMAGED
-      save(job, 'dead')
-      damaged[#damaged + 1], topics.results = id, true
+    if found[id] then
+      rebuild(found[id], workers)
     else
       erase_values(id)
     end

@@ -1,12 +1,12 @@
 -- What workers report. Nothing is written without the claim's token.
 --include inserting
---include loading
+--include salvage
 
 local FINAL = { completed = true, cancelled = true, dead = true }
 
 -- Each report is a list that starts with a job's id and a token. Returns the ids that `apply` did not accept.
 local function with_claims(reports, apply)
-  local ids, refused = {}, {}
+  local ids, refused, lost = {}, {}, {}
   for i = 1, #reports do
     ids[i] = reports[i][1]
   end
@@ -15,8 +15,10 @@ local function with_claims(reports, apply)
     local report, job = reports[i], jobs[ids[i]]
     if not (job and job.token == report[2] and apply(job, unpack(report, 3, 12))) then
       refused[#refused + 1] = ids[i]
+      lost[#lost + 1] = not job and ids[i] or nil
     end
   end
+  salvage(lost)
   flush()
   return refused
 end
@@ -25,15 +27,21 @@ local function unclaim(job)
   withdraw(job)
   if job.started_at then
     remove(LOG, job.id)
+    job.started_at = nil
   end
-  job.worker, job.token, job.started_at, job.revoked = nil
+  job.worker, job.token = nil
+end
+
+local function set_progress(job, progress)
+  add(PROGRESS, job.id, progress)
+  job.has_progress = true
 end
 
 local function note(job, started_at, progress, log)
   withdraw(job)
   job.started_at = job.started_at or started_at
   if progress then
-    add(PROGRESS, job.id, progress)
+    set_progress(job, progress)
   end
   if log then
     add(LOG, job.id, log)
@@ -44,6 +52,7 @@ end
 local function release(job)
   local state = job.revoked and job.state or 'pending'
   unclaim(job)
+  job.revoked = nil
   save(job, state)
   topics.jobs = true
 end
@@ -60,7 +69,7 @@ local function settle_all(settlements)
     unclaim(job)
     put(RESULT, job.id, result)
     if progress then
-      add(PROGRESS, job.id, progress)
+      set_progress(job, progress)
     end
     job.failures, job.interruptions, job.crashes, job.error = failures, interruptions, crashes, error
     job.run_at, job.finished_at = delay and now + delay or job.run_at, FINAL[state] and now

@@ -22,15 +22,21 @@ local function due(shelf, moment)
   return call('ZRANGE', shelf.key, '-inf', moment, 'BYSCORE', 'LIMIT', '0', BATCH)
 end
 
-local READY, UNKNOWN, CLAIMS, LISTED = root('ready'), root('unknown'), root('claims'), root('listed')
+local READY, UNKNOWN, CLAIMS = root('ready'), root('unknown'), root('claims')
 local FUTURE, EXPIRING, FINISHED = root('future'), root('expiring'), root('finished')
 
 -- A job is listed under its tenant. Unless that is the default one, it is also listed under OTHERS, so that listing
 -- all tenants merges just two scopes, and those who have no tenants pay for one. The same goes within its group.
 local DEFAULT, OTHERS = 'default', ''
 
+local scopes = {}
+
 local function scope(tenant, group)
-  return child(LISTED, group and tenant .. SEPARATOR .. group or tenant)
+  local name = group and tenant .. SEPARATOR .. group or tenant
+  if not scopes[name] then
+    scopes[name] = root('listed' .. SEPARATOR .. name)
+  end
+  return scopes[name]
 end
 
 local function scopes_for(tenant, group)

@@ -24,23 +24,22 @@ end
 local function touch(target)
   target.added, target.removed, target.added_count, target.removed_count = {}, {}, 0, 0
   changed[#changed + 1] = target
+  return 0
 end
 
 -- A score and a member for a shelf, or a field and a value for a hash.
 local function add(target, first, second)
-  if not target.added then
-    touch(target)
-  end
-  local added, count = target.added, target.added_count
-  added[count + 1], added[count + 2], target.added_count = first, second, count + 2
+  local count = (target.added_count or touch(target)) + 2
+  local added = target.added
+  target.added_count = count
+  added[count - 1] = first
+  added[count] = second
 end
 
 local function remove(target, member)
-  if not target.added then
-    touch(target)
-  end
-  local count = target.removed_count + 1
-  target.removed[count], target.removed_count = member, count
+  local count = (target.removed_count or touch(target)) + 1
+  target.removed_count = count
+  target.removed[count] = member
 end
 
 local function put(target, field, value)
@@ -81,7 +80,7 @@ local function flush()
     else
       unregister_if_empty(target)
     end
-    target.added = nil
+    target.added_count, target.removed_count = nil
   end
   changed = {}
 end
