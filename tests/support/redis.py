@@ -37,15 +37,15 @@ class RedisServer:
         self.kill()
         shutil.rmtree(self._folder)
 
-    def start(self):
-        """Start it, or start it again with the same port and data, and wait until it takes commands."""
+    def start(self, awaiting="Ready to accept"):
+        """Start it, or start it again with the same port and data, and wait for some words in its log."""
         self._folder.mkdir(exist_ok=True)
         settings = {"bind": "127.0.0.1", "port": self.port, "save": "", **self._settings}
         words = [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
         log = self._folder / "log"
         with log.open("w") as output:
             self.process = subprocess.Popen([self._program, *words], cwd=self._folder, stdout=output, stderr=output)
-        until(lambda: self.process.poll() is not None or "Ready to accept" in log.read_text(), "Redis to start")
+        until(lambda: self.process.poll() is not None or awaiting in log.read_text(), "Redis to start")
         assert self.process.poll() is None, log.read_text()
 
     def kill(self):

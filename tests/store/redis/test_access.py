@@ -1,0 +1,133 @@
+"""Passwords, ACL users, TLS and clusters."""
+
+import subprocess
+import traceback
+from contextlib import closing
+
+import pytest
+
+from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, found, state, totals
+from tests.support.programs import require
+from tests.support.redis import free_port
+from tests.support.waiting import PATIENCE, until
+from treadle import InvalidOption, StoreError, StoreUnavailable
+from treadle._store.records import State, Topic
+from treadle._store.redis.failures import acl_rules
+
+pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
+
+
+def use_in_full(store):
+    store.migrate()
+    with closing(store.listen([Topic.JOBS])) as listener:
+        job_id = add(store, tenant="acme", group="g", idempotency_key="k", expires_in=HOUR)
+        assert listener.wait(PATIENCE) == {Topic.JOBS}
+    worker = Worker(store)
+    store.set_paused("other", True)
+    assert worker.claim(queues=("default",)) == found(store, group="g") == [job_id]
+    assert len(store.workers()) == len(store.claims()) == len(store.get([job_id])) == 1
+    store.sign_off(worker.id)
+    assert len(store.abandoned()) == 1
+    assert worker.settle(job_id, State.DEAD)
+    assert store.retry([job_id], ANY_STATE) == store.cancel([job_id], ANY_STATE) == 1
+    store.sweep(0)
+    assert totals(store) == {}
+
+
+def lasting_error(call, remedy):
+    with pytest.raises(StoreError, match=remedy) as caught:
+        call()
+    assert not isinstance(caught.value, StoreUnavailable)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value, limit=0))
+
+
+@pytest.fixture
+def as_user(behind, place, connect, shared_redis):
+    """The test's store, as a user with these ACL rules."""
+
+    def login(rules):
+        behind.execute_command("ACL", "SETUSER", place.namespace, "reset", "on", ">hunter2/@", *rules.split())
+        return connect(f"redis://{place.namespace}:hunter2/@@127.0.0.1:{shared_redis.port}", place.namespace)
+
+    yield login
+    behind.acl_deluser(place.namespace)
+
+
+def test_a_user_that_is_limited_to_its_namespace_can_do_everything(as_user, place):
+    store = as_user(acl_rules(place.namespace))
+    use_in_full(store)
+    assert not [finding for finding in store.diagnose() if finding.level == "error"]
+
+
+def test_a_user_that_may_only_read_can_look_and_not_write(as_user, store, place):
+    job_id = add(store)
+    reader = as_user(f"~{{{place.namespace}}}:* +@read +@scripting +time")
+    assert found(reader) == [job_id]
+    lasting_error(lambda: add(reader), "ACL rules")
+
+
+@pytest.mark.parametrize("fault", ["resetkeys ~other:*", "-@scripting", "-time", "-zadd", "-hset", "-exists"])
+def test_a_user_that_lacks_a_permission_is_told_the_rules_and_writes_nothing(as_user, behind, place, fault):
+    store = as_user(f"{acl_rules(place.namespace)} {fault}")
+    lasting_error(lambda: add(store), r"ACL rules ~\{test_\d+\}:\*")
+    assert behind.keys(f"{{{place.namespace}}}*") == []
+
+
+def test_a_user_without_channels_can_enqueue_and_is_told_why_it_cannot_listen(as_user, place):
+    store = as_user(f"{acl_rules(place.namespace)} resetchannels")
+    assert state(store, add(store)) == State.PENDING
+    lasting_error(lambda: store.listen([Topic.JOBS]), "ACL rules")
+    assert any(finding.level == "error" and "cannot be woken" in finding.text for finding in store.diagnose())
+
+
+@pytest.mark.parametrize("login", ["", ":hunter2@", "nobody:hunter2@"])
+def test_a_wrong_or_missing_password_is_an_error_that_does_not_repeat_it(serve, connect, login):
+    port = serve(requirepass="right").port
+    store = connect(f"redis://{login}127.0.0.1:{port}")
+    lasting_error(store.now, "user and password")
+    [finding] = store.diagnose()
+    assert finding.blocking and "hunter2" not in finding.text
+    assert connect(f"redis://:right@127.0.0.1:{port}").now()
+
+
+def test_a_password_for_a_server_that_wants_none_is_an_error(shared_redis, connect):
+    lasting_error(connect(f"redis://:hunter2@127.0.0.1:{shared_redis.port}").now, "user and password")
+
+
+def test_a_database_that_the_server_lacks_is_an_error(shared_redis, connect):
+    lasting_error(connect(f"{shared_redis.url}/99").now, "End the URL with /0")
+
+
+def test_enqueueing_in_a_transaction_is_refused_with_the_alternative(store):
+    with pytest.raises(InvalidOption, match=r"after the commit.*idempotency_key"):
+        store.enlist([])
+
+
+def test_tls_checks_the_servers_certificate_and_presents_ours(serve, connect, tmp_path):
+    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
+    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
+    subprocess.run([require("openssl", "apt install openssl"), *request.split(), *names], check=True)
+    serve(tls_port=port, tls_cert_file=cert, tls_key_file=key, tls_ca_cert_file=cert)
+    ours = f"ssl_certfile={cert}&ssl_keyfile={key}"
+
+    use_in_full(connect(f"rediss://127.0.0.1:{port}?{ours}&ssl_ca_certs={cert}"))
+    lasting_error(connect(f"rediss://127.0.0.1:{port}?{ours}").now, "ssl_ca_certs")
+    lasting_error(connect(f"rediss://localhost:{port}?{ours}&ssl_ca_certs={cert}").now, "mismatch")
+    assert connect(f"rediss://localhost:{port}?{ours}&ssl_ca_certs={cert}&ssl_check_hostname=false").now()
+    assert connect(f"rediss://127.0.0.1:{port}?{ours}&ssl_cert_reqs=none").now()
+    with pytest.raises(StoreUnavailable, match="rediss://"):
+        connect(f"redis://127.0.0.1:{port}").now()
+
+
+@pytest.mark.slow
+def test_all_keys_suit_one_slot_of_a_cluster(serve, connect):
+    server = serve(cluster_enabled="yes", cluster_port=free_port())
+    store = connect(server.url)
+    with pytest.raises(StoreUnavailable, match="cluster"):
+        add(store)
+    with server.client() as behind:
+        behind.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16_383)
+        until(lambda: behind.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
+    use_in_full(store)
+    lasting_error(connect(f"{server.url}/1").now, "End the URL with /0")

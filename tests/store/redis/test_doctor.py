@@ -1,0 +1,63 @@
+import pytest
+
+from tests.store.conformance.kit import add
+from tests.support.waiting import until
+
+pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
+
+
+def worries(store):
+    return [(finding.level, finding.text) for finding in store.diagnose() if finding.level != "ok"]
+
+
+def test_a_durable_server_is_in_order_and_its_version_is_named(redis_server, connect):
+    store = connect(redis_server.url)
+    add(store)
+    assert worries(store) == []
+    with redis_server.client() as behind:
+        info = behind.info()
+    assert store.diagnose()[0].text.endswith(info.get("valkey_version", info["redis_version"]))
+
+
+@pytest.mark.parametrize(
+    ("command", "level", "words"),
+    [
+        ("CONFIG SET appendonly no", "warning", "appendonly yes"),
+        ("CONFIG SET appendfsync everysec", "warning", "power cut"),
+        ("CONFIG SET maxmemory-policy allkeys-lru", "warning", "noeviction"),
+        ("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1gb", "error", "noeviction"),
+        ("ACL SETUSER default -config", "warning", "CONFIG is not allowed"),
+        ("ACL SETUSER default -@dangerous", "warning", "+info"),
+    ],
+)
+def test_each_dangerous_setting_is_named_with_its_remedy(redis_server, connect, command, level, words):
+    store = connect(redis_server.url)
+    add(store)
+    with redis_server.client() as behind:
+        behind.execute_command(*command.split())
+    [(found_level, text)] = worries(store)
+    assert found_level == level and words in text
+
+
+def test_memory_that_is_nearly_full_is_a_warning(redis_server, connect):
+    store = connect(redis_server.url)
+    store.migrate()
+    with redis_server.client() as behind:
+        behind.setbit("ballast", 8 * 30_000_000, 1)
+        behind.config_set("maxmemory", int(behind.info()["used_memory"] / 0.9))
+    [(level, text)] = worries(store)
+    assert level == "warning" and "of its maxmemory" in text
+
+
+def test_a_primary_with_replicas_is_told_what_a_failover_loses(redis_server, serve, connect):
+    store = connect(redis_server.url)
+    add(store)
+    serve(replicaof=f"127.0.0.1 {redis_server.port}")
+    [(level, text)] = until(lambda: worries(store))
+    assert level == "warning" and "failover can lose" in text
+
+
+def test_looking_at_an_empty_server_creates_nothing(redis_server, connect):
+    assert any(finding.blocking for finding in connect(redis_server.url).diagnose())
+    with redis_server.client() as behind:
+        assert behind.dbsize() == 0

@@ -1,0 +1,103 @@
+"""What the store leaves in Redis, and what it asks of it."""
+
+import random
+
+import pytest
+
+from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, new
+from treadle._store.records import Exchange, Filter, State
+
+pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
+
+OPTIONS = {
+    "task": ["task", "task", "unknown"],
+    "queue": ["default", "mail"],
+    "tenant": ["default", "acme"],
+    "group": [None, "group"],
+    "priority": [0, 5],
+    "delay": [0.0, 0.0, HOUR],
+    "expires_in": [None, None, HOUR],
+    "idempotency_key": [None, None, None, "a", "b"],
+    "unique_key": [None, None, None, "a", "b"],
+    "meta": [None, b"meta"],
+}
+
+
+def live_at_random(store, dice):
+    worker, known = Worker(store), []
+    for _ in range(150):
+        known.append(add(store, **{name: dice.choice(values) for name, values in OPTIONS.items()}))
+        worker.take(1, ahead=1)
+        job_id, outcome = dice.choice(known), dice.choice([State.COMPLETED, State.DEAD, State.RETRY, State.PENDING])
+        action = dice.choice(["settle", "settle", "note", "release", "cancel", "retry", "delete", "wait"])
+        if action == "wait":
+            store.advance_clock(HOUR / 3)
+            store.sweep(HOUR)
+        elif action in ("cancel", "retry", "delete"):
+            getattr(store, action)([job_id], ANY_STATE if action != "retry" else {State.CANCELLED, State.DEAD})
+        elif worker.tokens:
+            job_id = dice.choice(list(worker.tokens))
+            if action == "settle":
+                worker.settle(job_id, outcome, result=b"1", progress=b"1", followup=dice.choice([None, new()]))
+            elif action == "note":
+                worker.note(job_id, progress=b"1", log=b"1")
+            else:
+                worker.release(job_id)
+    store.sign_off(worker.id)
+
+
+@pytest.mark.parametrize("ending", ["deleted", "pruned"])
+@pytest.mark.parametrize("seed", range(2))
+def test_nothing_is_left_of_jobs_and_workers_that_are_gone(store, behind, place, caplog, seed, ending):
+    live_at_random(store, random.Random(seed))
+    assert not [finding for finding in store.diagnose() if finding.level == "error"]
+    assert (store.delete if ending == "deleted" else store.cancel)(found(store), ANY_STATE) > 50
+    store.sweep(0)
+    meta = f"{{{place.namespace}}}:meta".encode()
+    assert behind.keys(f"{{{place.namespace}}}*") == [meta]
+    assert set(behind.hkeys(meta)) == {b"format", b"clock_shift", b"tickets"}
+    assert not caplog.records
+
+
+def commands(behind, call):
+    behind.config_resetstat()
+    call()
+    return {name: stat["calls"] for name, stat in behind.info("commandstats").items()}
+
+
+def bury(store, worker, count):
+    """Add jobs that no claim or listing below should have to look at."""
+    add_many(store, count, queue="done")
+    worker.finish(worker.claim(count, queues=("done",)))
+    add_many(store, count, delay=HOUR)
+    add_many(store, count, queue="paused", tenant="acme")
+    add_many(store, count, task="unknown")
+    assert worker.claim() == []
+
+
+def test_claims_and_listings_cost_the_same_however_much_else_is_stored(serve, connect):
+    server = serve()
+    store, costs = connect(server.url), []
+    worker = Worker(store)
+    store.set_paused("paused", True)
+    filters = [Filter(), Filter(tenant="default"), Filter(queue="done", task="unknown"), Filter(group="none")]
+    with server.client() as behind:
+        for count in (20, 20, 1_000):
+            bury(store, worker, count)
+            ready = add_many(store, 10)
+            cost = [commands(behind, lambda: worker.ask(10)), commands(behind, store.counts)]
+            costs.append(cost + [commands(behind, lambda where=where: store.find(where, 10)) for where in filters])
+            worker.finish(ready)
+    assert costs[1] == costs[2]
+
+
+def test_a_batch_takes_a_few_commands_and_not_some_for_each_job(serve, connect):
+    server = serve()
+    store = connect(server.url)
+    worker = Worker(store)
+    with server.client() as behind:
+        assert sum(commands(behind, lambda: add_many(store, 1_000)).values()) < 30
+        assert sum(commands(behind, lambda: worker.ask(10, ahead=990)).values()) < 60
+        settlements = [worker.settlement(job_id) for job_id in worker.tokens]
+        assert sum(commands(behind, lambda: store.exchange(Exchange(settlements))).values()) < 30
+    assert len(found(store, states=frozenset({State.COMPLETED}))) == 1_000

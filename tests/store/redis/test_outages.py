@@ -1,0 +1,215 @@
+"""Servers and networks that fail."""
+
+import os
+import threading
+from contextlib import closing, suppress
+
+import pytest
+from redis import ResponseError
+
+from tests.store.conformance.kit import ANY_STATE, Worker, add, add_many, found, ids, state, totals
+from tests.support.proxy import Proxy
+from tests.support.redis import free_port
+from tests.support.waiting import PATIENCE, until
+from treadle import StoreError, StoreUnavailable
+from treadle._store.records import State, Topic
+
+pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
+
+
+@pytest.fixture
+def proxy(shared_redis):
+    with Proxy(shared_redis.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def distant(proxy, place, connect):
+    """The test's store, through the proxy."""
+    return lambda timeout=10: connect(f"redis://127.0.0.1:{proxy.port}?timeout={timeout}", place.namespace)
+
+
+def test_a_server_that_is_not_there_is_unavailable(connect):
+    store = connect(f"redis://:hunter2@127.0.0.1:{free_port()}")
+    for call in (store.now, lambda: add(store), lambda: store.listen([Topic.JOBS])):
+        with pytest.raises(StoreUnavailable, match="cannot be reached") as caught:
+            call()
+        assert "hunter2" not in str(caught.value)
+
+
+def test_the_first_call_after_a_restart_works_and_finds_every_job(redis_server, connect):
+    store = connect(redis_server.url)
+    job_id = add(store)
+    redis_server.kill()
+    redis_server.start()
+    assert Worker(store).claim() == [job_id]
+
+
+def test_a_server_that_restarts_empty_is_a_new_store(redis_server, connect):
+    store = connect(redis_server.url)
+    worker = Worker(store)
+    lost = worker.start()
+    redis_server.wipe()
+    redis_server.start()
+    assert not worker.settle(lost)
+    store.heartbeat(worker.profile, PATIENCE)
+    assert worker.settle(worker.start())
+    assert totals(store) == {State.COMPLETED: 1}
+
+
+def test_scripts_that_were_flushed_are_sent_again(store, behind):
+    first = add(store)
+    behind.script_flush()
+    assert [add(store), first] == found(store)
+
+
+def test_an_insert_whose_reply_is_lost_is_repeated_and_stored_once(proxy, distant):
+    store = distant()
+    first = add(store)
+    proxy.drop_next_reply()
+    second = add(store, unique_key="key")
+    assert proxy.dropped.is_set()
+    assert found(store) == [second, first]
+
+
+def test_a_claim_whose_reply_is_lost_can_be_found_and_handed_back(proxy, distant):
+    store = distant()
+    worker = Worker(store)
+    assert worker.claim() == []
+    first, second = add_many(store, 2)
+    proxy.drop_next_reply()
+    assert ids(worker.ask().jobs) == [second]
+    worker.tokens |= {claim.id: claim.token for claim in store.claims(worker.id)}
+    worker.release(first)
+    assert worker.claim(2) == [first]
+
+
+@pytest.mark.slow
+def test_a_stalled_network_makes_the_store_unavailable_until_it_flows(proxy, distant, store):
+    through = distant(timeout=2)
+    add(through)
+    proxy.stall()
+    with pytest.raises(StoreUnavailable, match="did not answer in time"):
+        through.now()
+    proxy.resume()
+    assert state(store, add(through)) == State.PENDING
+
+
+@pytest.mark.slow
+def test_a_connection_that_stalls_alone_is_replaced_within_the_call(proxy, distant):
+    store = distant(timeout=2)
+    first = add(store)
+    proxy.stall(new=False)
+    assert found(store) == [first]
+
+
+@pytest.mark.parametrize("fail", [Proxy.cut, pytest.param(lambda proxy: proxy.stall(False), marks=pytest.mark.slow)])
+def test_a_listener_reconnects_and_owns_up_to_what_it_may_have_missed(proxy, distant, store, fail):
+    with closing(distant(timeout=2).listen([Topic.JOBS, Topic.RESULTS])) as listener:
+        fail(proxy)
+        assert listener.wait(PATIENCE) == {Topic.JOBS, Topic.RESULTS}
+        add(store)
+        assert listener.wait(PATIENCE) == {Topic.JOBS}
+
+
+def test_a_full_server_refuses_new_jobs_and_lets_workers_make_room(serve, connect):
+    server = serve()
+    store = connect(server.url)
+    kept = add_many(store, 20, payload=bytes(200_000))
+    with server.client() as behind:
+        behind.config_set("maxmemory", behind.info()["used_memory"] - 1_500_000)
+    with pytest.raises(StoreUnavailable, match="out of memory"):
+        add(store)
+    assert any(finding.level == "error" and "maxmemory" in finding.text for finding in store.diagnose())
+
+    worker = Worker(store)
+    assert worker.claim(20) == kept
+    worker.finish(kept[2:])
+    assert store.cancel(kept[:1], ANY_STATE) == store.delete(kept[1:2], ANY_STATE) == 1
+    store.sweep(0)
+    assert [add(store)] == found(store)
+
+
+def test_a_replica_is_unavailable_for_writes_until_it_is_promoted(serve, connect):
+    server = serve()
+    store = connect(server.url)
+    first = add(store)
+    with server.client() as behind:
+        behind.replicaof("127.0.0.1", free_port())
+        with pytest.raises(StoreUnavailable, match="replica"):
+            add(store)
+        assert any(finding.level == "error" and "replica" in finding.text for finding in store.diagnose())
+        behind.replicaof("NO", "ONE")
+    assert [add(store), first] == found(store)
+
+
+def test_a_server_that_cannot_save_is_unavailable(serve, connect):
+    server = serve(save="3600 1000")
+    with server.client() as behind:
+        os.makedirs(os.path.join(behind.config_get("dir")["dir"], "dump.rdb", "in-the-way"))
+        behind.bgsave()
+        until(lambda: behind.info()["rdb_last_bgsave_status"] == "err")
+    with pytest.raises(StoreUnavailable, match="disk"):
+        add(connect(server.url))
+
+
+def test_a_server_that_is_busy_with_a_script_is_unavailable(serve, connect):
+    server = serve(busy_reply_threshold=20)
+    store = connect(server.url)
+
+    def spin():
+        with server.client(socket_timeout=PATIENCE) as client, suppress(ResponseError):
+            client.eval("while true do end", 0)
+
+    with server.client() as behind:
+        behind.ping()
+        (spinner := threading.Thread(target=spin)).start()
+        with pytest.raises(StoreUnavailable, match="busy"):
+            until(lambda: not add(store))
+        behind.script_kill()
+    spinner.join()
+    assert add(store)
+
+
+def test_a_server_that_is_loading_is_unavailable(serve, connect):
+    server = serve(loading_process_events_interval_bytes=1024, key_load_delay=100_000, rdbcompression="no")
+    with server.client() as behind:
+        behind.mset({f"key{number}": bytes(2048) for number in range(1_000)})
+        behind.save()
+    server.kill()
+    server.start(awaiting="Loading RDB")
+    with pytest.raises(StoreUnavailable, match="loading"):
+        connect(server.url).now()
+
+
+@pytest.mark.parametrize(("recorded", "remedy"), [("2 99.0.0", "Upgrade Treadle"), ("nonsense", "damaged format")])
+def test_a_format_that_this_release_cannot_use_is_refused_untouched(store, behind, place, recorded, remedy):
+    add(store)
+    behind.hset(f"{{{place.namespace}}}:meta", "format", recorded)
+    for call in (store.counts, store.migrate, lambda: add(store)):
+        with pytest.raises(StoreError, match=remedy):
+            call()
+    assert behind.hlen(f"{{{place.namespace}}}:jobs") == 1
+
+
+def test_a_newer_format_that_admits_this_release_is_used_and_kept(store, behind, place):
+    behind.hset(f"{{{place.namespace}}}:meta", "format", "2 0.0.1")
+    assert [add(store)] == found(store)
+    assert store.migrate() == (2, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_connection_alone(redis_server, connect):
+    store = connect(redis_server.url)
+    add(store)
+    with redis_server.client() as behind:
+        before = {client["id"] for client in behind.client_list()}
+        if not (child := os.fork()):
+            try:
+                add(store)
+                store.close()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        assert totals(store) == {State.PENDING: 2}
+        until(lambda: {client["id"] for client in behind.client_list()} == before)
