@@ -76,6 +76,7 @@ def test_a_fork_beside_a_writing_thread_leaves_no_lock_held(store, project):
             while not stop.is_set():
                 sent.append(send())
 
+        sent.append(send())  # Python cannot fork safely while another thread imports, as a first use does.
         (thread := threading.Thread(target=write)).start()
         codes = []
         for _ in range(5):

@@ -79,7 +79,7 @@ def seek(column: str, source: str) -> str:
 
 def names(tx: Transaction, sql: str, *within: str, after: str = "") -> Iterator[str]:
     """The distinct values in an indexed column, in order, at one seek each. The column must not change meanwhile."""
-    seq = None
+    seq = 0  # No row has it.
     while found := tx.execute(sql, *within, seq, after).fetchall():
         [(seq, name)] = found
         yield name
