@@ -1,5 +1,6 @@
 """`app.worker()`, where nothing can be killed."""
 
+import asyncio
 import threading
 
 import pytest
@@ -57,6 +58,22 @@ def test_leaving_hands_back_what_outlasts_the_grace_and_ends_every_thread(app, r
 
     release.set()
     until(lambda: set(threading.enumerate()) <= before, "the worker's threads to end")
+
+
+def test_a_worker_stops_by_itself_if_the_wait_for_its_start_is_cancelled(app, release):
+    shut_down = threading.Event()
+    app.on_startup(lambda: release.wait())
+    app.on_shutdown(lambda: shut_down.set())
+
+    async def enter():
+        async with asyncio.timeout(0.01), app.worker():
+            pass
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(enter())
+    release.set()
+    assert shut_down.wait(PATIENCE)
+    until(lambda: not app.admin.workers())
 
 
 def test_entering_raises_what_a_startup_hook_raised(app):

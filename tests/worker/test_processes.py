@@ -62,11 +62,44 @@ def test_a_failing_startup_hook_ends_the_worker_before_any_job(rig):
     assert (job.info().state, outcomes(job), rig.app.admin.workers()) == ("pending", [], [])
 
 
-def test_a_worker_whose_processes_keep_dying_at_their_start_gives_up(rig):
+def test_a_worker_whose_first_process_dies_at_its_start_ends(rig):
     worker = rig.launch(code="app.on_startup(lambda: os._exit(7))")
 
     assert worker.wait() == 1
     assert "exited with code 7 while it was starting" in worker.output.splitlines()[-1]
+
+
+def test_a_running_worker_bears_with_a_failing_startup_hook_for_a_while(rig):
+    flaky_hook = """
+        from treadle._worker import crew
+        crew.RESTART_DELAYS = (0.5, 0.01)
+
+        @app.on_startup
+        def connect():
+            if not is_shut("down"):
+                raise OSError("no route")
+    """
+    worker, down = rig.worker(code=flaky_hook), rig.project.folder / "down.gate"
+    rig.enqueue("thread", "before").result(PATIENCE)
+    down.touch()
+    job = rig.enqueue("solo", "meanwhile")
+    worker.wait_for("no route")
+    down.unlink()
+    job.result(PATIENCE)
+
+    down.touch()
+    for process in worker.children():
+        process.kill()
+    assert worker.wait() == 1
+    assert "no route" in worker.output.splitlines()[-1]
+
+
+def test_a_job_for_which_no_thread_can_be_started_fails_and_frees_its_slot(rig):
+    jobs = [rig.enqueue(kind, kind, retries=0) for kind in ("coroutine", "thread") * 3]
+    rig.burst("--concurrency", 1, code="import threading; app.on_startup(lambda: threading.stack_size(2**60))")
+
+    assert [job.info().state for job in jobs] == ["completed", "dead"] * 3
+    assert "can't start new thread. Lower" in jobs[1].info().error
 
 
 def test_a_worker_whose_code_has_lost_a_task_stops_and_keeps_the_job(rig):

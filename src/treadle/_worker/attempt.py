@@ -66,6 +66,10 @@ class Attempt:
             return self._finish(started, _raised(task, error))
         self._finish(started, self._returned(task, value))
 
+    def fail_to_start(self, error: Exception) -> None:
+        advice = "Lower the worker's concurrency, or raise the system's limits."
+        self._finish(time.monotonic(), Ending(Outcome.FAILED, error=f"{describe(error)}. {advice}"))
+
     def stop(self, outcome: Outcome) -> None:
         # `arun` sets `coroutine` and then reads `stopping`, so one of the two sees the other.
         self.stopping = self.stopping or outcome

@@ -25,7 +25,7 @@ log = logging.getLogger("treadle.worker")
 MAX_SOLO = 64
 IDLE_SECONDS = 30.0
 START_SECONDS = 1.0  # A job with a slot is handed back if its child has not started it by then.
-MAX_FAILED_STARTS = 5
+RESTART_DELAYS = (1.0, 2.0, 4.0, 8.0)  # After children in a row have failed to start. The next ends the worker.
 
 
 class Crew:
@@ -46,7 +46,7 @@ class Crew:
         self._awaiting_solo: deque[Flight] = deque()
         self._failed_starts = 0
         self._able_at = time.monotonic()
-        self._was_ready = self._closing = False
+        self._was_ready = self._closing = self._backing_off = False
 
     @property
     def has_slot(self) -> bool:
@@ -150,6 +150,10 @@ class Crew:
                 child.assign(1, [self._awaiting_solo.popleft()])
             elif child.room <= 0 and not child.flights:
                 child.quit()
+        if not self._backing_off:
+            self._grow()
+
+    def _grow(self) -> None:
         staying = [child for child in self._children if not child.leaving and child.room > 0]
         shared = [child for child in staying if not child.solo]
         crowded = all(child.stalled or child.busy > 1 for child in shared)
@@ -176,13 +180,25 @@ class Crew:
         finally:
             del self._children[child]
         if child.tasks is None and not self._closing:
-            self._failed_starts += 1
-            why = child.broken or f"A process {how} while it was starting. Look at what the app does on import."
-            if self._failed_starts >= MAX_FAILED_STARTS or (child.broken and not self._was_ready):
-                return self._fail(why)
-            log.error("%s", why)
+            self._back_off(
+                child.broken or f"A process {how} while it was starting. Look at the app's imports and hooks."
+            )
         self._tend()
         self._changed()
+
+    def _back_off(self, why: str) -> None:
+        """An app that has started before may only be missing, for a moment, something that its hooks connect to."""
+
+        def resume() -> None:
+            self._backing_off = False
+            self._tend()
+
+        if not self._backing_off:  # Children that started together fail together, and count as one.
+            if not self._was_ready or self._failed_starts == len(RESTART_DELAYS):
+                return self._fail(why)
+            asyncio.get_running_loop().call_later(RESTART_DELAYS[self._failed_starts], resume)
+            self._backing_off, self._failed_starts = True, self._failed_starts + 1
+        log.error("%s", why)
 
     def _heard_from(self, child: Child) -> None:
         if child.tasks is not None and not child.vetted:

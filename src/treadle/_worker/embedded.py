@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from typing import Self
 
@@ -27,13 +28,8 @@ class EmbeddedWorker:
         self._running: tuple[Callable[[], None], Future[None]] | None = None
 
     def __enter__(self) -> Self:
-        if self._running:
-            raise WorkerError("This worker is running already. Call app.worker() again for another.")
-        self._client.registry.import_included()
-        started: Future[Callable[[], None]] = Future()
-        ended: Future[None] = Future()
-        threading.Thread(target=self._run, args=(started, ended), name="treadle-supervisor", daemon=True).start()
-        self._running = started.result(), ended
+        with self._starting() as started:
+            started.result()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -48,9 +44,28 @@ class EmbeddedWorker:
             raise
 
     async def __aenter__(self) -> Self:
-        return await asyncio.to_thread(self.__enter__)
+        with self._starting() as started:
+            await asyncio.wrap_future(started)
+        return self
 
     __aexit__ = twin(__exit__)
+
+    @contextmanager
+    def _starting(self) -> Iterator[Future[Callable[[], None]]]:
+        """A future of the function that stops the worker. If the wait for it is cut short, nobody else will call it."""
+        if self._running:
+            raise WorkerError("This worker is running already. Call app.worker() again for another.")
+        self._client.registry.import_included()
+        started: Future[Callable[[], None]] = Future()
+        started.set_running_or_notify_cancel()
+        ended: Future[None] = Future()
+        threading.Thread(target=self._run, args=(started, ended), name="treadle-supervisor", daemon=True).start()
+        try:
+            yield started
+        except BaseException:
+            started.add_done_callback(lambda _: started.exception() or started.result()())
+            raise
+        self._running = started.result(), ended
 
     def _run(self, started: Future[Callable[[], None]], ended: Future[None]) -> None:
         async def supervise() -> None:

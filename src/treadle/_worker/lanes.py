@@ -91,8 +91,15 @@ class Lanes:
         self._reporter.send(Skipped(attempt.job.ticket))
 
     def _route(self, work: Work | None) -> None:
-        if work is None:
-            return
+        while work:
+            try:
+                return self._hand_over(work)
+            except RuntimeError as error:  # The system refuses another thread.
+                work[0].fail_to_start(error)
+                del self.attempts[work[0].job.ticket]
+                work = self._take()
+
+    def _hand_over(self, work: Work) -> None:
         if work[1].is_async:
             self._loop.call_soon_threadsafe(self._start_coroutine, work)
             return
