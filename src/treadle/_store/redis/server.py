@@ -5,7 +5,6 @@ checks a connection's socket before every command.
 """
 
 import os
-from contextlib import suppress
 from typing import Any
 
 import redis
@@ -32,14 +31,11 @@ class Server:
         if self._pid != os.getpid():
             # redis-py shuts a socket down only in the process that opened it, so the parent's stay usable.
             self._idle, self._pid = [], os.getpid()
-        try:
-            idle = self._idle.pop()
-        except IndexError:
-            return self._ask(self.connect(), command)
-        try:
-            return self._ask(idle, command)
-        except (redis.ConnectionError, redis.TimeoutError):
-            self.close()  # Whatever ended this connection has probably ended the others.
+        if idle := self._borrow():
+            try:
+                return self._ask(idle, command)
+            except (redis.ConnectionError, redis.TimeoutError):
+                self.close()  # Whatever ended this connection has probably ended the others.
         return self._ask(self.connect(), command)
 
     def connect(self) -> Any:
@@ -57,9 +53,14 @@ class Server:
         return connection
 
     def close(self) -> None:
-        with suppress(IndexError):  # Popping is atomic, so no connection is both borrowed and closed.
-            while True:
-                self._idle.pop().disconnect()
+        while idle := self._borrow():
+            idle.disconnect()
+
+    def _borrow(self) -> Any:
+        try:
+            return self._idle.pop()  # Atomic, so no lock is needed, and none can be held across a fork.
+        except IndexError:
+            return None
 
     def _ask(self, connection: Any, command: tuple[Word, ...]) -> Any:
         try:

@@ -70,7 +70,7 @@ class RedisUrl:
         settings |= {"username": self.username or None, "password": self.password}
         if self.tls:
             settings |= {name: value for name, value in self.options.items() if name.startswith("ssl_")}
-            settings["ssl_check_hostname"] = self.options.get("ssl_check_hostname") != "false"
+            settings["ssl_check_hostname"] = not {"false", "none"} & {self.options.get(name) for name in _CHOICES}
         return settings
 
     def _spelled(self, login: str) -> str:
