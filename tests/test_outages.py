@@ -165,8 +165,8 @@ def test_an_enqueue_whose_reply_is_lost_makes_one_job(proxy, app, mark):
     producer = App(proxy.url)
     producer.ref("mark").enqueue(0)
 
-    proxy.drop_next_reply(containing=b"the second")
-    job = producer.ref("mark").enqueue(1, gate="the second")
+    proxy.drop_next_reply(containing=b"second")
+    job = producer.ref("mark").using(group="second").enqueue(1)
     producer.close()
 
     assert proxy.dropped.is_set()

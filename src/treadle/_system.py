@@ -26,7 +26,7 @@ if sys.platform != "win32":
     def unlock(fd: int) -> None:
         fcntl.flock(fd, fcntl.LOCK_UN)
 
-    def around_fork(before: Callable[[], None], after: Callable[[], None]) -> None:
+    def around_fork(before: Callable[[], object], after: Callable[[], None]) -> None:
         os.register_at_fork(before=before, after_in_parent=after, after_in_child=after)
 
     def in_forked_child(callback: Callable[[], object]) -> None:
@@ -114,7 +114,7 @@ else:
     def unlock(fd: int) -> None:
         pass
 
-    def around_fork(before: Callable[[], None], after: Callable[[], None]) -> None:
+    def around_fork(before: Callable[[], object], after: Callable[[], None]) -> None:
         pass
 
     def in_forked_child(callback: Callable[[], object]) -> None:

@@ -1,13 +1,19 @@
 """From a URL to a store. A URL can hold a password, so no message here repeats one."""
 
+import encodings.idna  # noqa: F401  # Host names need it, and it too must not be half imported at a fork.
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 from treadle import _checks
+from treadle._store.postgres import url as postgres_url
 from treadle._store.protocol import Store, Wakeups
+from treadle._store.redis import url as redis_url
+from treadle._store.sqlite.store import SqliteStore
 from treadle._store.sqlite.url import SqliteUrl
+from treadle._system import around_fork
 from treadle.errors import InvalidOption, StoreError
 
 Kind = Literal["sqlite", "postgres", "redis"]
@@ -19,6 +25,10 @@ SCHEMES: dict[str, Kind] = {
     "redis": "redis",
     "rediss": "redis",
 }
+
+# A fork waits for a driver's import on another thread, or its child would wait for ever for that module's lock.
+_importing = threading.Lock()
+around_fork(_importing.acquire, _importing.release)
 
 
 def kind_of(url: str) -> Kind:
@@ -36,13 +46,9 @@ def check_url(option: str, value: object, folder: Path | None = None) -> str:
         case "sqlite":
             return str(SqliteUrl.parse(option, rest, folder))
         case "postgres":
-            from treadle._store.postgres.url import check as check_postgres
-
-            return check_postgres(option, rest)
+            return postgres_url.check(option, rest)
         case "redis":
-            from treadle._store.redis.url import check as check_redis
-
-            return check_redis(option, f"{scheme}://{rest}")
+            return redis_url.check(option, f"{scheme}://{rest}")
         case None:
             raise InvalidOption(f"{option} has the unknown scheme {scheme!r}. {_checks.suggest(scheme, SCHEMES)}")
 
@@ -51,8 +57,6 @@ def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store
     """The store at a checked URL. It connects at its first call."""
     match kind_of(url):
         case "sqlite":
-            from treadle._store.sqlite.store import SqliteStore
-
             return SqliteStore(SqliteUrl.parse("url", url.partition("://")[2]), namespace)
         case "postgres":
             with _extra("postgres", driver="psycopg"):
@@ -76,7 +80,8 @@ def _open_wakeups(url: str, namespace: str) -> Wakeups:
 @contextmanager
 def _extra(extra: str, driver: str) -> Iterator[None]:
     try:
-        yield
+        with _importing:
+            yield
     except ModuleNotFoundError as error:
         if str(error.name).partition(".")[0] != driver:
             raise
