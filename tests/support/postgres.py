@@ -48,7 +48,7 @@ class Daemon:
         """Run a statement as the superuser, and return its rows."""
         with self.connect() as connection:
             cursor = connection.execute(statement, parameters or None)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def close(self):
         self._end(signal.SIGQUIT)

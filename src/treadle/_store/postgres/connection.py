@@ -28,6 +28,11 @@ _Selector = getattr(
 )  # Neither has a descriptor for a fork to share.
 
 
+def milliseconds(seconds: float) -> int:
+    """As the server's timeouts take them. Zero would mean for ever."""
+    return int(min(max(seconds * 1000, 1), 2**31 - 1))
+
+
 class Connection:
     """Raises `Fault`, after which it is good only for closing."""
 
@@ -91,7 +96,8 @@ class Connection:
         self._raw.finish()
 
     def _receive(self, deadline: float) -> list[list[Row]]:
-        raw, answers = self._raw, []
+        raw = self._raw
+        answers: list[list[Row]] = []
         while True:
             while raw.is_busy():
                 if not self._readable.select(deadline - time.monotonic()):

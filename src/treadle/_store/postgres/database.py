@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from treadle._store.formats import check_format
 from treadle._store.postgres import schema
-from treadle._store.postgres.connection import Connection, Statement
+from treadle._store.postgres.connection import Connection, Statement, milliseconds
 from treadle._store.postgres.faults import Fault
 from treadle._store.postgres.url import PostgresUrl
 from treadle._store.postgres.wire import Row
@@ -45,7 +45,7 @@ class Database:
         self.url, self.namespace = url, namespace
         self.location = url.location if namespace == "treadle" else f"{url.location} (namespace {namespace})"
         # The server gives up first, so that no abandoned statement stays in the queue for a lock.
-        self.lock_timeout = b"%d" % min(url.timeout * 800 + 1, 2**31 - 1)
+        self.lock_timeout = b"%d" % milliseconds(0.8 * url.timeout)
         self.failures = 0  # After any, the URL may lead to another server.
         self._store_id: str | None = None
         self._checked_until = 0.0

@@ -56,11 +56,11 @@ FROM pg_replication_slots WHERE age(xmin) > {100 * OLD_TRANSACTIONS}
 """
 
 
-def diagnose(db: Database) -> Iterator[Finding]:
+def diagnose(db: Database, *, listens: bool) -> Iterator[Finding]:
     deadline = time.monotonic() + db.url.timeout
     try:
         with closing(Connection(db.url, deadline)) as connection:
-            yield from Examination(db, connection, deadline).findings()
+            yield from Examination(db, connection, deadline).findings(listens)
     except Fault as fault:
         yield Finding("error", str(fault.explain(db.location)), blocking=True)
     except StoreError as error:
@@ -71,7 +71,7 @@ class Examination:
     def __init__(self, db: Database, connection: Connection, deadline: float) -> None:
         self._db, self._connection, self._deadline = db, connection, deadline
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, listens: bool) -> Iterator[Finding]:
         settings: dict[str, str] = dict(self._query(_SETTINGS))
         meta = schema.read_meta(self._connection, self._db.namespace, self._deadline)
         yield Finding("ok", f"PostgreSQL {settings['server_version']}")
@@ -87,7 +87,7 @@ class Examination:
             yield Finding("ok", f"The store at {self._db.location} is in format {meta[0]}")
             yield self._privileges()
             yield from self._vacuum()
-            yield self._listening()
+            yield self._listening(listens)
 
     def _privileges(self) -> Finding:
         if self._query(_WRITABLE)[0][0]:
@@ -111,14 +111,14 @@ class Examination:
         for holder, remedy in self._query(_OTHER_HOLDERS):
             yield Finding("warning", f"{printable(holder)} keeps dead rows from being cleaned up. {remedy}.")
 
-    def _listening(self) -> Finding:
+    def _listening(self, needed: bool) -> Finding:
         if hears(self._db, self._connection, self._deadline):
             return Finding("ok", "LISTEN works")
-        return Finding(
-            "warning",
-            "LISTEN hears nothing, as behind a pooler in transaction mode. Unless TREADLE_WAKEUP_URL carries their "
-            "wake-ups, jobs wait for the next poll. Set it, or connect workers directly to the server.",
-        )
+        deaf = "LISTEN hears nothing, as behind a pooler in transaction mode"
+        if not needed:
+            return Finding("ok", f"{deaf}, but only jobs enqueued with `connection` have to wait for a poll")
+        remedy = "Set TREADLE_WAKEUP_URL, or connect workers directly to the server."
+        return Finding("warning", f"{deaf}, so jobs and results wait for the next poll. {remedy}")
 
     def _query(self, sql: str) -> list[Row]:
         return self._connection.run([self._db.statement(sql)], self._deadline)[0]

@@ -29,6 +29,7 @@ def hears(db: Database, connection: Connection, deadline: float) -> bool:
         return True
     channel = f"{db.namespace}.echo"
     connection.run([(f'LISTEN "{channel}"'.encode(), ())], deadline)
+    connection.notifications(0)  # Others' echoes come in while a pooler has this connection linked to the server.
     db.borrow(lambda other, deadline: other.run([(f'NOTIFY "{channel}"'.encode(), ())], deadline))
     return channel in connection.notifications(ECHO_SECONDS)
 

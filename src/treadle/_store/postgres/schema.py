@@ -1,10 +1,11 @@
 """Creating and upgrading the schema. Each migration is a numbered folder of scripts, and they only go forward."""
 
 import re
+import time
 from functools import lru_cache
 from pathlib import Path
 
-from treadle._store.postgres.connection import Connection, Statement
+from treadle._store.postgres.connection import Connection, Statement, milliseconds
 from treadle._store.postgres.faults import Fault
 
 OLDEST_SERVER = 14
@@ -50,7 +51,7 @@ def read_meta(connection: Connection, namespace: str, deadline: float) -> tuple[
     """The store's format, its oldest release and its id, or `None` if there is no store."""
     [[(exists, version)]] = connection.run([(in_namespace(_LOOK, namespace), ())], deadline)
     if version < OLDEST_SERVER:
-        raise Fault(f"it is on PostgreSQL {version}, and Treadle needs {OLDEST_SERVER} or later", "0A000")
+        raise Fault(f"it is on PostgreSQL {version}, and Treadle needs {OLDEST_SERVER} or later")
     return connection.run([(in_namespace(_META, namespace), ())], deadline)[0][0] if exists else None
 
 
@@ -62,5 +63,7 @@ def upgrade(connection: Connection, namespace: str, deadline: float) -> tuple[in
     )
     outcome = "SELECT current_setting('migration.found')::integer, format FROM treadle.meta"
     work = [(in_namespace(sql, namespace), ()) for sql in (_LOCK, _UPGRADE.format(steps="\n".join(steps)), outcome)]
-    *_, [(before, after)], _ = connection.run([BEGIN, *work, COMMIT], deadline)
+    # Every call queues behind a migration that waits for a table, so it must not wait on after its caller has left.
+    patience = b"SET LOCAL lock_timeout = %d" % milliseconds(deadline - time.monotonic())
+    *_, [(before, after)], _ = connection.run([BEGIN, (patience, ()), *work, COMMIT], deadline)
     return before, after

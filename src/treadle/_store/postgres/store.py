@@ -168,7 +168,8 @@ class PostgresStore:
         return self._db.migrate()
 
     def diagnose(self) -> list[Finding]:
-        return [*doctor.diagnose(self._db), *(self._wakeups.diagnose() if self._wakeups else [])]
+        findings = list(doctor.diagnose(self._db, listens=not self._wakeups))
+        return findings + self._wakeups.diagnose() if self._wakeups else findings
 
     def close(self) -> None:
         self._db.close()

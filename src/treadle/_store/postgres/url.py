@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 from treadle import _checks
 from treadle.errors import InvalidOption
 
+LONGEST_TIMEOUT = 86_400.0  # A poll of a socket cannot be told to wait for a month.
 SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 _LIBPQ = """
     application_name channel_binding client_encoding connect_timeout dbname fallback_application_name gssdelegation
@@ -25,8 +26,8 @@ _FOREIGN = """
     prepared_statement_cache_size schema statement_cache_size supa
 """
 _SWITCHES = {"true": "require", "1": "require", "on": "require", "false": "disable", "0": "disable", "off": "disable"}
-_ADDRESS = r"(\[[^\]@/]*\]|[^\[\]:,@/?#\s]*)(?::([0-9]*))?"
-_LOCATION = rf"(?P<hosts>{_ADDRESS}(?:,{_ADDRESS})*)(?:/(?P<dbname>[^?@]*))?(?:\?(?P<query>(?:[\w.]+=[^&]*&?)*))?"
+_ADDRESS = r"(\[[^\]@/]*\]|[^\[\]:,@/?#&=\s]*)(?::([0-9]*))?"
+_LOCATION = rf"(?P<hosts>{_ADDRESS}(?:,{_ADDRESS})*)(?:/(?P<dbname>[^?@]*))?(?:\?(?P<query>(?:[\w.]+=[^&]*+&*)*))?"
 
 
 def check(option: str, rest: str) -> str:
@@ -45,18 +46,19 @@ class PostgresUrl:
         user, _, password = login.partition(":")
         addresses = [re.findall(_ADDRESS, address)[0] for address in location["hosts"].split(",")]
         options = {
-            "user": unquote(user),
-            "password": unquote(password),
-            "host": ",".join(unquote(host.strip("[]")) for host, _ in addresses),
+            "user": _unescape(user),
+            "password": _unescape(password),
+            "host": ",".join(_unescape(host.strip("[]")) for host, _ in addresses),
             "port": ",".join(port for _, port in addresses),
-            "dbname": unquote(location["dbname"] or ""),
+            "dbname": _unescape(location["dbname"] or ""),
         } | _query(option, location["query"] or "")
         options = {name: value for name, value in options.items() if value.strip(",") or (name == "password" and value)}
         _check_values(option, options)
         if "timeout" not in options:
             return cls(options)
-        timeout = _checks.parse_duration(f"The timeout in {option}", options.pop("timeout"))
-        return cls(options, _checks.positive_duration(f"The timeout in {option}", timeout))
+        what = f"The timeout in {option}"
+        timeout = _checks.positive_duration(what, _checks.parse_duration(what, options.pop("timeout")))
+        return cls(options, min(timeout, LONGEST_TIMEOUT))
 
     @property
     def location(self) -> str:
@@ -81,16 +83,25 @@ class PostgresUrl:
 def _split(option: str, rest: str) -> tuple[str, re.Match[str]]:
     """A password may hold any character unescaped, so the login ends at the first `@` that a location follows."""
     for at in [-1, *(match.start() for match in re.finditer("@", rest))]:
-        if location := re.fullmatch(_LOCATION, rest[at + 1 :]):
-            return rest[: max(at, 0)], location
+        login = rest[: max(at, 0)]
+        if not re.match("[^:]*[/?]", login) and (location := re.fullmatch(_LOCATION, rest[at + 1 :])):
+            return login, location
     raise InvalidOption(f"{option} must look like postgresql://user:password@host:5432/database?sslmode=require.")
+
+
+def _unescape(text: str) -> str:
+    """Percent signs that do not spell text were not meant as escapes."""
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeDecodeError:
+        return text
 
 
 def _query(option: str, query: str) -> dict[str, str]:
     options: dict[str, str] = {}
     addresses: list[tuple[str, str]] = []
     for pair in filter(None, query.split("&")):
-        given, _, value = map(unquote, pair.partition("="))
+        given, _, value = map(_unescape, pair.partition("="))
         name = _ALIASES.get(given.lower(), given.lower())
         if name == "host" and (address := re.fullmatch(r"([^:,]+)(?::([0-9]+))?", value)):
             addresses.append((address[1], address[2] or ""))  # SQLAlchemy repeats `host` for several.

@@ -12,6 +12,18 @@ CREATE TYPE treadle.state AS ENUM (
     'scheduled', 'blocked', 'pending', 'running', 'retry', 'completed', 'cancelled', 'dead'
 );
 
+-- Where a job waits, as a path. The last part of a ready or parked lane sorts the highest priority first. Written out
+-- in the column, it would be parsed anew by every statement that writes a job.
+CREATE FUNCTION treadle.lane(state treadle.state, parked_on text, queue text, tenant text, priority integer)
+RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF state = 'pending' THEN
+        RETURN coalesce(E'parked\1' || parked_on || E'\1' || queue, E'ready\1' || queue || E'\1' || tenant)
+            || E'\1' || (200 - priority)::text;
+    END IF;
+    RETURN CASE WHEN state IN ('scheduled', 'retry') THEN 'future' END;
+END $$;
+
 CREATE TABLE treadle.jobs (
     seq bigint NOT NULL,
     moved_by xid8 NOT NULL DEFAULT pg_current_xact_id(),  -- The transaction that put the job in its lane.
@@ -25,7 +37,7 @@ CREATE TABLE treadle.jobs (
     holdable boolean NOT NULL,
     revoked boolean NOT NULL DEFAULT false,  -- Of the latest claim. It outlasts the claim, for RETURNING to see.
 
-    id text COLLATE "C" PRIMARY KEY,
+    id text COLLATE "C" PRIMARY KEY WITH (fillfactor = 33),  -- With room for a job's claimed and settled rows.
     queue text COLLATE "C" NOT NULL,
     tenant text COLLATE "C" NOT NULL,
     task text COLLATE "C" NOT NULL,
@@ -37,15 +49,9 @@ CREATE TABLE treadle.jobs (
     finished_at float8,
     expires_at float8,
 
-    -- Where a job waits, as a path. The last part of a ready or parked lane sorts the highest priority first.
     lane text COLLATE "C" GENERATED ALWAYS AS (
-        CASE
-            WHEN worker IS NOT NULL THEN NULL
-            WHEN state = 'pending' THEN
-                coalesce(E'parked\1' || parked_on || E'\1' || queue, E'ready\1' || queue || E'\1' || tenant)
-                || E'\1' || (200 - priority)::text
-            WHEN state IN ('scheduled', 'retry') THEN 'future'
-        END
+        CASE WHEN worker IS NULL AND finished_at IS NULL
+        THEN treadle.lane(state, parked_on, queue, tenant, priority) END
     ) STORED,
 
     retries integer,

@@ -1,9 +1,9 @@
 -- Finding the jobs that wait.
 --
--- A job that leaves its lane leaves a dead index entry at the head. Only a vacuum removes those, and not while any older
--- snapshot is open. So each client keeps a bookmark for the lanes that it used last, and scans from there. A job can
--- turn up behind a mark, by a late commit or by being handed back, but only through a transaction that the bookmark's
--- snapshot did not see. The index on moved_by finds those.
+-- A job that leaves its lane leaves a dead index entry at the head. Only a vacuum removes those, and not while an
+-- older snapshot is open. So each client keeps a bookmark for the lanes that it used last, and scans from there. A job
+-- can turn up behind a mark, by a late commit or by being handed back, but only through a transaction that the
+-- bookmark's snapshot did not see. The index on moved_by finds those.
 
 CREATE TYPE treadle.mark AS (lane text COLLATE "C", run_at float8, seq bigint, added_at float8);
 CREATE TYPE treadle.bookmark AS (

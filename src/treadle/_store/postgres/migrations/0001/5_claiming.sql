@@ -24,12 +24,8 @@ CREATE TYPE treadle.claimed AS (
 -- Make a batch of due jobs pending. True if there were any.
 CREATE FUNCTION treadle.promote(marks treadle.mark[], now float8) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    due tid[];
+    due tid[] := treadle.lock_head(marks, 'future', 1000, now);
 BEGIN
-    IF (treadle.mark_of(marks, 'future')).run_at > now THEN
-        RETURN false;
-    END IF;
-    due := treadle.lock_head(marks, 'future', 1000, now);
     UPDATE treadle.jobs SET state = 'pending', moved_by = DEFAULT WHERE ctid = ANY (due);
     RETURN FOUND;
 END $$;
@@ -117,27 +113,39 @@ BEGIN
     RETURN offered[:most];
 END $$;
 
--- Go through an offer until the worker has all that it may take.
+CREATE FUNCTION treadle.inspect(demand treadle.demand, now float8)
+RETURNS TABLE (place tid, lane text, late boolean, known boolean, may_wait boolean, size bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT ctid, lane, expires_at <= now IS TRUE, demand.tasks ? task,
+        holdable AND interruptions = 0 AND demand.tasks -> task = 'true',
+        octet_length(payload)::bigint + coalesce(octet_length(history), 0) + coalesce(octet_length(meta), 0)
+    FROM treadle.jobs
+$$;
+
+-- Go through an offer until the worker has all that it may take. Mostly it may take it all, and one look shows that.
 CREATE FUNCTION treadle.sift(offered tid[], demand treadle.demand, now float8)
 RETURNS treadle.picked LANGUAGE plpgsql AS $$
 DECLARE
     job record;
+    plain boolean;
+    lanes text[];
     claimed tid[] := '{}';
     expired tid[] := '{}';
     unknown tid[] := '{}';
-    lanes text[] := '{}';
     room integer := demand.slots + demand.ahead;
-    bytes bigint := 0;
+    bytes bigint := 64000000;  -- The answer is one value, and a value holds 1 GB.
 BEGIN
-    FOR job IN
-        SELECT place, lane, expires_at <= now AS late, demand.tasks ? task AS known,
-            holdable AND interruptions = 0 AND demand.tasks -> task = 'true' AS may_wait,
-            octet_length(payload)::bigint + coalesce(octet_length(history), 0) + coalesce(octet_length(meta), 0) AS size
-        FROM unnest(offered) AS place JOIN treadle.jobs ON ctid = place
-    LOOP
-        IF job.lane <> ALL (lanes) AND cardinality(lanes) < 4 THEN
-            lanes := lanes || job.lane;
-        END IF;
+    IF offered = '{}' THEN
+        RETURN (claimed, expired, unknown, '{}'::text[], false);
+    END IF;
+    SELECT array_agg(DISTINCT lane),
+        bool_and(known AND NOT late AND (may_wait OR cardinality(offered) <= demand.slots)) AND sum(size) < bytes
+    INTO lanes, plain FROM treadle.inspect(demand, now) WHERE place = ANY (offered);
+    IF plain THEN
+        RETURN (offered[:room], expired, unknown, lanes, cardinality(offered) >= room);
+    END IF;
+
+    FOR job IN SELECT * FROM unnest(offered) AS place JOIN treadle.inspect(demand, now) AS found USING (place) LOOP
         IF job.late THEN
             expired := expired || job.place;
         ELSIF NOT job.known THEN
@@ -145,12 +153,11 @@ BEGIN
         ELSIF room > demand.ahead OR job.may_wait THEN
             claimed := claimed || job.place;
             room := room - 1;
-            bytes := bytes + job.size;
-            EXIT WHEN room = 0 OR bytes > 64000000;  -- The answer is one value, and a value holds 1 GB.
+            bytes := bytes - job.size;
         ELSE
             room := 0;
-            EXIT;
         END IF;
+        EXIT WHEN room = 0 OR bytes < 0;
     END LOOP;
     RETURN (claimed, expired, unknown, lanes, room = 0);
 END $$;
@@ -170,6 +177,7 @@ BEGIN
     END LOOP;
 END $$;
 
+-- The one plan that is left loops over the places, so the jobs come in their order.
 CREATE FUNCTION treadle.take(places tid[], demand treadle.demand, now float8)
 RETURNS treadle.claimed LANGUAGE plpgsql AS $$
 DECLARE
@@ -181,20 +189,21 @@ BEGIN
             started_at = CASE WHEN rank <= demand.slots THEN now END,
             worker = demand.worker, token = demand.token, revoked = false, unique_digest = NULL, progress = NULL
         FROM unnest(places) WITH ORDINALITY AS picked (place, rank) WHERE ctid = place
-        RETURNING rank, id, task, queue, tenant, format, payload, meta, history,
+        RETURNING id, task, queue, tenant, format, payload, meta, history,
             run_at, expires_at, retries, timeout, failures, interruptions, crashes
     )
     SELECT array_agg(id), array_agg(task), array_agg(queue), array_agg(tenant), array_agg(format), array_agg(payload),
         array_agg(meta), array_agg(history), array_agg(run_at), array_agg(expires_at), array_agg(retries),
         array_agg(timeout), array_agg(failures), array_agg(interruptions), array_agg(crashes)
-    INTO claimed FROM (SELECT * FROM taken ORDER BY rank) AS in_order;
+    INTO claimed FROM taken;
     RETURN claimed;
 END $$;
 
 CREATE FUNCTION treadle.expire(places tid[], now float8) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE treadle.jobs
-    SET state = 'cancelled', finished_at = now, error = 'expired before it started', unique_digest = NULL, parked_on = NULL
+    SET state = 'cancelled', finished_at = now, error = 'expired before it started',
+        unique_digest = NULL, parked_on = NULL
     WHERE ctid = ANY (places);
 END $$;
 
@@ -222,7 +231,7 @@ BEGIN
         UPDATE treadle.jobs SET parked_on = 'task:' || task, moved_by = DEFAULT WHERE ctid = ANY (picked.unknown);
         topics := topics || '{jobs}';
     END IF;
-    FOREACH used IN ARRAY unparked || picked.lanes LOOP
+    FOREACH used IN ARRAY (unparked || picked.lanes)[:15] LOOP
         book.marks := treadle.add_mark(book.marks, used, now);
     END LOOP;
 
@@ -230,8 +239,8 @@ BEGIN
         IF picked.lanes <> '{}' THEN
             book := treadle.refresh(book, now);
         END IF;
-        -- Jobs are left if the claim was cut short, or if others have locked them. Those others may not take them all,
-        -- and would wake nobody.
+        -- Jobs are left if the claim was cut short, if those that it unparked had expired, or if others have locked
+        -- them. Those others may not take them all, and would wake nobody.
         IF picked.expired <> '{}' AND unparked <> '{}' OR treadle.ready_queues(book.marks, demand, 1) <> '{}' THEN
             ask_again := now + CASE WHEN picked.lanes = '{}' THEN 0.02 ELSE 0 END;
         END IF;

@@ -82,7 +82,7 @@ CREATE PROCEDURE treadle.exchange(
     INOUT next_due float8 DEFAULT NULL, INOUT topics text[] DEFAULT '{}'
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    book treadle.bookmark := coalesce(bookmark::treadle.bookmark, (treadle.add_mark('{}', 'future', 0), NULL, NULL, NULL)::treadle.bookmark);
+    book treadle.bookmark := bookmark::treadle.bookmark;
     demand treadle.demand := json_populate_record(NULL::treadle.demand, wanted);
     step record;
 BEGIN
@@ -111,14 +111,17 @@ BEGIN
         topics := topics || '{jobs}';
     END IF;
 
+    book.marks := treadle.add_mark(coalesce(book.marks, '{}'), 'future', now);
     book := treadle.refresh(book, now);
-    IF treadle.promote(book.marks, now) THEN
-        topics := topics || '{jobs}';
-        book := treadle.refresh(book, now);
-        next_due := (treadle.mark_of(book.marks, 'future')).run_at;
-    ELSE
-        next_due := (treadle.mark_of(book.marks, 'future')).run_at;
-        next_due := CASE WHEN next_due > now THEN next_due ELSE now + 0.02 END;  -- Another has locked what is due.
+    next_due := (treadle.mark_of(book.marks, 'future')).run_at;
+    IF next_due <= now THEN
+        IF treadle.promote(book.marks, now) THEN
+            topics := topics || '{jobs}';
+            book := treadle.refresh(book, now);
+            next_due := (treadle.mark_of(book.marks, 'future')).run_at;
+        ELSE
+            next_due := now + 0.02;  -- Others have locked all that is due.
+        END IF;
     END IF;
 
     IF EXISTS (SELECT FROM treadle.workers WHERE id = demand.worker AND lease_ends_at > now) THEN

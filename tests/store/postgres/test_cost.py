@@ -1,0 +1,146 @@
+"""What a call reads does not depend on what else is stored. Pages are counted, since time says little."""
+
+import pytest
+
+from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, record
+from tests.store.postgres.kit import troubles
+from tests.support.waiting import until
+from treadle._store.postgres import doctor
+from treadle._store.postgres.schema import BEGIN, COMMIT
+from treadle._store.protocol import BATCH
+from treadle._store.records import Filter, State
+
+pytestmark = [pytest.mark.stores("postgres"), pytest.mark.slow]
+
+MANY = 10 * BATCH  # They fill several hundred pages.
+FEW_PAGES = 100
+_PAGES = """
+SELECT sum(pg_stat_get_xact_blocks_fetched(oid))::bigint FROM pg_class
+WHERE relname ~ '^jobs' AND relnamespace = rtrim('treadle.', '.')::regnamespace
+"""
+
+
+@pytest.fixture
+def pages(store, sql, monkeypatch):
+    """The pages of jobs and their indexes that an action reads. Nothing is vacuumed, and no statistics are taken."""
+    store.migrate()
+    sql("ALTER TABLE {}.jobs SET (autovacuum_enabled = off)")
+
+    def measure(action):
+        send, look, read = store._db.send, store._db.statement(_PAGES), []
+
+        def send_between_looks(statements):  # In one round trip, for the server resets its tally between them.
+            _, [(before,)], _, *answers, [(after,)] = send([BEGIN, look, COMMIT, *statements, look])
+            read.append(after - before)
+            return answers
+
+        with monkeypatch.context() as patch:
+            patch.setattr(store._db, "send", send_between_looks)
+            action()
+        assert sum(read) > 0
+        return sum(read)
+
+    return measure
+
+
+def pass_through(store, worker, count, **fields):
+    for _ in range(count // BATCH):
+        add_many(store, BATCH, **fields)
+        store.advance_clock(fields.get("delay", 0))
+        worker.finish(worker.claim(BATCH))
+
+
+def claim_cost(store, worker, pages):
+    job_id, claimed = add(store), []
+    cost = pages(lambda: claimed.extend(worker.claim(2)))
+    assert claimed == [job_id]
+    return cost
+
+
+@pytest.mark.parametrize("others", ["future", "paused", "parked", "finished"])
+def test_a_claim_is_flat_behind_other_jobs(store, worker, pages, others):
+    store.set_paused("a", True)
+    if others == "finished":
+        pass_through(store, worker, MANY)
+    else:
+        add_many(
+            store, MANY, **{"future": {"delay": HOUR}, "paused": {"queue": "a"}, "parked": {"task": "new"}}[others]
+        )
+    assert worker.claim() == []
+    worker.start()
+    assert claim_cost(store, worker, pages) < FEW_PAGES
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_claims_stay_quick_while_a_snapshot_stays_open(store, worker, pages, shared_postgres, delay):
+    with shared_postgres.connect() as report:
+        report.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        pass_through(store, worker, MANY, delay=delay)
+        worker.start()
+        assert claim_cost(store, worker, pages) < FEW_PAGES
+
+
+def test_doctor_names_the_transaction_that_holds_an_old_snapshot(store, shared_postgres):
+    store.migrate()
+    with shared_postgres.connect(application_name="nightly-report") as report:
+        report.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        report.execute("SELECT 'sesame'")
+        assert troubles(store) == []
+        for _ in range(doctor.OLD_TRANSACTIONS + 1):
+            add(store)
+        [finding] = troubles(store)
+        assert f"process {report.info.backend_pid} (user postgres, application nightly-report)" in finding.text
+        assert "sesame" not in finding.text
+    until(lambda: troubles(store) == [])
+
+
+@pytest.mark.parametrize("statistics", ["VACUUM ANALYZE {}.jobs", "SELECT"])
+def test_plans_made_for_an_empty_table_use_the_indexes_of_a_full_one(store, worker, pages, sql, statistics):
+    def round_of_work():
+        add_many(store, 3, priority=1)
+        first, second, third = worker.claim(3)
+        worker.note(first)
+        worker.settle(first)
+        worker.release(second)
+        store.cancel([second, third], ANY_STATE)
+        store.delete([third], ANY_STATE)
+        return first
+
+    sql(statistics)
+    for _ in range(6):
+        round_of_work()
+        add(store, idempotency_key="key", delay=HOUR)
+        store.sweep(HOUR)
+    add_many(store, MANY, group="big")
+    job_id = round_of_work()
+    assert pages(round_of_work) < 4 * FEW_PAGES
+    assert len(worker.claim(7)) == 7
+    assert sum(count.jobs for count in store.counts() if count.state is State.RUNNING) == 7
+    for action in (
+        lambda: record(store, job_id),
+        lambda: add(store, idempotency_key="key"),
+        lambda: store.claims(worker.id),
+        lambda: store.sweep(HOUR),
+        store.claims,
+        store.workers,
+    ):
+        assert pages(action) < FEW_PAGES / 2
+
+
+@pytest.mark.parametrize("analyzed", [False, True])
+def test_a_page_of_a_listing_reads_little(store, pages, sql, analyzed):
+    add(store, task="rare", tenant="small", group="few")
+    Worker(store).start(priority=1)
+    add_many(store, MANY // 2, tenant="big", group="many")
+    add_many(store, MANY // 2)
+    if analyzed:
+        sql("ANALYZE {}.jobs")
+    assert len(found(store, task="rare")) == 1
+    for where in (
+        Filter(),
+        Filter(frozenset({State.RUNNING})),
+        *(Filter(task=task) for task in ("rare", "task")),
+        *(Filter(tenant=tenant) for tenant in ("small", "big", "default")),
+        *(Filter(group=group, task="task") for group in ("few", "many")),
+    ):
+        assert pages(lambda where=where: store.find(where, 10)) < FEW_PAGES / 2, where

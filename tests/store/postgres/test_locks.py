@@ -1,0 +1,161 @@
+"""Who waits for whom, and what happens when commits come out of order."""
+
+import math
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, ids, new, race, state, totals
+from tests.store.postgres.kit import enlist
+from tests.support.waiting import PATIENCE, until
+from treadle._store.postgres import exchanging, inserting
+from treadle._store.records import Exchange, Note, State
+from treadle.errors import InvalidOption, StoreUnavailable
+
+pytestmark = pytest.mark.stores("postgres")
+
+
+@pytest.fixture
+def caller(shared_postgres, store):
+    """Someone else's connection, which commits only when told to."""
+    store.migrate()
+    with shared_postgres.connect(autocommit=False) as connection:
+        yield connection
+        connection.rollback()
+
+
+def test_a_job_that_commits_late_takes_its_place_before_those_enqueued_since(store, worker, caller):
+    late = enlist(store, caller, [new()])
+    for _ in range(3):
+        add_many(store, 2)
+        assert len(worker.claim(2)) == 2
+    later = add(store)
+    caller.commit()
+    assert worker.claim(2) == [*late, later]
+
+
+def test_a_job_that_another_handle_hands_back_is_seen_at_once(store, worker, open_at):
+    other = Worker(open_at())
+    first = other.start()
+    for _ in range(3):
+        worker.start()
+    other.release(first)
+    assert worker.claim() == [first]
+
+
+def test_a_job_that_is_made_pending_by_hand_is_counted_and_runs(store, worker, sql):
+    job_id = worker.start()
+    worker.settle(job_id, State.DEAD)
+    assert worker.claim() == []
+    sql("UPDATE {}.jobs SET state = 'pending', finished_at = NULL")
+    assert totals(store) == {State.PENDING: 1}
+    store.advance_clock(HOUR)
+    assert worker.claim() == [job_id]
+    sql("TRUNCATE {}.jobs")
+    assert totals(store) == {}
+
+
+@pytest.mark.parametrize("delay", [0, HOUR])
+def test_a_locked_job_is_passed_over_and_asked_for_again(store, worker, caller, place, delay):
+    locked, free = add_many(store, 2, delay=delay)
+    store.advance_clock(delay)
+    caller.execute(f"SELECT FROM {place.namespace}.jobs WHERE id = %s FOR UPDATE", [locked])
+    assert worker.claim(2) == [free]
+    answer = worker.ask()
+    assert answer.now < answer.next_due < answer.now + 1
+    caller.rollback()
+    assert worker.claim() == [locked]
+
+
+def test_an_open_transaction_that_has_enqueued_holds_up_nobody(store, worker, caller):
+    enlist(store, caller, [new()])
+    worker.settle(worker.start())
+    store.sweep(HOUR)
+    assert totals(store) == {State.COMPLETED: 1}
+    caller.commit()
+    assert totals(store) == {State.COMPLETED: 1, State.PENDING: 1}
+
+
+def test_a_wait_for_a_key_that_an_open_transaction_holds_is_bounded(store, caller, open_at, place, sql):
+    enlist(store, caller, [new(idempotency_key="key")])
+    with pytest.raises(StoreUnavailable):
+        add(open_at(f"{place.url}?timeout=0.5"), idempotency_key="key")
+    until(lambda: not sql("SELECT FROM pg_locks WHERE NOT granted"))
+
+
+def test_a_connection_to_another_database_is_refused(store, shared_postgres, sql, place, open_at):
+    sql("CREATE DATABASE {}")
+    other = open_at(place.url.removesuffix("postgres") + place.namespace)
+    for _ in ("without a store", "with a store of the same name"):
+        with shared_postgres.connect(dbname=place.namespace) as connection:
+            with pytest.raises(InvalidOption, match="store's own database"):
+                enlist(store, connection, [new()])
+            assert found(other) == found(store) == []
+    sql("DROP DATABASE {} WITH (FORCE)")
+
+
+@pytest.mark.slow
+def test_a_worker_that_does_not_read_its_answer_holds_no_lock(store, open_at, monkeypatch):
+    job_ids = add_many(store, 20, payload=random.Random(0).randbytes(2**20))  # More than the sockets' buffers hold.
+    handle, resumed = open_at(), threading.Event()
+    worker = Worker(handle)
+    [connection] = handle._db._pool.idle
+    receive = connection._receive
+    handle._db._checked_until = math.inf  # So that the next answer is the exchange's.
+    monkeypatch.setattr(connection, "_receive", lambda deadline: resumed.wait(PATIENCE) and receive(deadline))
+    with ThreadPoolExecutor(1) as thread:
+        answer = thread.submit(worker.ask, 20)
+        until(lambda: state(store, job_ids[0]) is State.RUNNING)
+        assert store.cancel(job_ids, ANY_STATE) == 20
+        resumed.set()
+        assert ids(answer.result().jobs) == job_ids
+
+
+def test_batches_too_large_for_one_message_go_in_parts(store, worker, monkeypatch):
+    monkeypatch.setattr(inserting, "PART_BYTES", 250)
+    monkeypatch.setattr(exchanging, "PART_BYTES", 1000)
+    jobs = [new(payload=bytes(100), idempotency_key=str(number % 9)) for number in range(10)]
+    assert store.insert(jobs) == ids([*jobs[:9], jobs[0]])
+    claimed = worker.claim(8)
+    store.cancel([claimed[0], claimed[-1]], ANY_STATE)
+    ends = [worker.settlement(job_id, result=bytes(400)) for job_id in claimed]
+    answer = store.exchange(Exchange(ends, demand=worker.demand(5)))
+    assert (answer.refused, ids(answer.jobs)) == ([claimed[0], claimed[-1]], [jobs[8].id])
+    assert totals(store) == {State.COMPLETED: 6, State.CANCELLED: 2, State.RUNNING: 1}
+
+
+@pytest.mark.slow
+def test_batches_that_share_keys_in_opposite_orders_both_succeed(store):
+    store.migrate()
+    keys = [str(key) for key in range(1000)]
+    forward, backward = race(2, lambda side: store.insert([new(idempotency_key=key) for key in keys[:: 1 - 2 * side]]))
+    assert forward == backward[::-1]
+
+
+@pytest.mark.slow
+def test_workers_operators_and_sweeps_never_deadlock(store, worker, shared_postgres, sql):
+    logged = len(shared_postgres.log)
+
+    def act(number):
+        jobs = random.Random(number).sample(job_ids, 150)
+        ends = [worker.settlement(job_id, State.PENDING) for job_id in jobs]
+        notes = [Note(job_id, worker.tokens[job_id], 0.0) for job_id in jobs[100:]]
+        releases = [(job_id, worker.tokens[job_id]) for job_id in jobs[50:100]]
+        actions = [
+            lambda: store.exchange(Exchange(ends, demand=worker.demand(20))),
+            lambda: store.exchange(Exchange(ends[:50], releases, notes)),
+            lambda: store.cancel(jobs, ANY_STATE),
+            lambda: store.retry(jobs, {State.CANCELLED}),
+            lambda: store.delete(jobs[:50], ANY_STATE),
+            lambda: store.sweep(0),
+        ]
+        actions[number % len(actions)]()
+
+    for _ in range(15):
+        add_many(store, 200)
+        job_ids = worker.claim(200)
+        race(8, act)
+    assert "deadlock" not in shared_postgres.log[logged:]
+    assert totals(store) == dict(sql("SELECT state::text, count(*) FROM {}.jobs GROUP BY 1"))
