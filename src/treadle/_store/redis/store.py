@@ -45,6 +45,7 @@ class RedisStore:
         self.location = self._server.url.location + ("" if namespace == "treadle" else f" (namespace {namespace})")
         self._scripts = Scripts(self._server, namespace, self.location)
         self._read, self._write = self._scripts.read, self._scripts.write
+        self._last_queue = ""
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
         ids = [job.id for job in jobs]
@@ -59,10 +60,13 @@ class RedisStore:
         )
 
     def exchange(self, exchange: Exchange) -> Exchanged:
-        reply, ids, records, payloads, metas, histories = self._write("exchange", wire.request(exchange))
+        request = wire.request(exchange, self._last_queue)
+        reply, ids, records, payloads, metas, histories = self._write("exchange", request)
         answer = _decode(reply, type=Exchanged)
         jobs = list(map(wire.claimed, records, payloads, metas, histories))
         answer.jobs = [job for job in jobs if job is not None]
+        if answer.jobs:
+            self._last_queue = answer.jobs[-1].queue
         if exchange.demand and len(answer.jobs) < len(jobs):
             damaged = {text(job_id): past for job_id, past, job in zip(ids, histories, jobs, strict=True) if not job}
             self._give_up(damaged, exchange.demand, answer)

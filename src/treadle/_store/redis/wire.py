@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from treadle._store.records import JSON, Claimed, Exchange, JobRecord, NewJob, Settlement, State
+from treadle._store.records import JSON, Claimed, Demand, Exchange, JobRecord, NewJob, Settlement, State
 from treadle._store.redis.scripts import text
 
 log = logging.getLogger("treadle.store")
@@ -109,15 +109,20 @@ def draft(job: NewJob) -> Draft:
     )
 
 
-def request(exchange: Exchange) -> dict[str, object]:
+def request(exchange: Exchange, last_queue: str) -> dict[str, object]:
     notes = [(n.id, n.token, n.started_at, _string(n.progress), _string(n.log)) for n in exchange.notes]
     demand = exchange.demand
     return {
         "notes": notes,
         "settlements": [_settlement(each) for each in exchange.settlements],
         "releases": exchange.releases,
-        "demand": demand if demand and demand.slots + demand.ahead else None,
+        "demand": _demand(demand, last_queue) if demand and demand.slots + demand.ahead else None,
     }
+
+
+def _demand(demand: Demand, last_queue: str) -> dict[str, object]:
+    queues = demand.queues and sorted(set(demand.queues), key=lambda queue: (queue <= last_queue, queue))
+    return msgspec.structs.asdict(demand) | {"queues": queues, "last_queue": last_queue}
 
 
 def _settlement(s: Settlement) -> tuple[object, ...]:

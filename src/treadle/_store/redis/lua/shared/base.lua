@@ -1,5 +1,5 @@
--- What every script starts with. KEYS[1] is the meta key, ARGV[1] the format that the caller has accepted, and
--- ARGV[2] the request, in MessagePack. ARGV[3] starts the name of each wake-up channel.
+-- What every script starts with. KEYS[1] is the meta key. ARGV has the format that the caller has accepted, the
+-- request in MessagePack, and the start of the wake-up channels' names.
 --
 -- All keys start with {namespace}:, which keeps them in one slot of a cluster. Jobs share their hashes, by id, so that
 -- one command serves a batch. A "shelf" is described in shelves.lua.

@@ -100,7 +100,7 @@ end
 local function pick(demand, known, paused)
   local slots, wanted, quick = demand.slots, demand.slots + demand.ahead, set_of(demand.quick)
   local ids, records, turns, lost, hollow, count, met = {}, {}, {}, {}, {}, 0, 0
-  for line, member, id, record in walk(demand.queues, paused, wanted, hollow) do
+  for line, member, id, record in walk(demand, paused, hollow) do
     met = met + 1
     local job = job_at(line, member, id, record, lost)
     if job and job.expires_at and job.expires_at <= now then

@@ -1,5 +1,6 @@
--- The order in which ready jobs are offered: queues take turns, and tenants take turns within each. A shelf's score
--- on its parent is the ticket of its last turn. Nothing may be flushed during a walk, which reads by offset.
+-- The order in which ready jobs are offered. Queues take turns by name, after the one that the worker served last:
+-- workers serve different queues, so they cannot share one order. Within a queue, tenants go by the ticket of their
+-- last turn with any worker. Nothing may be flushed during a walk, which reads by offset.
 --include jobs
 
 -- Reads a shelf in growing pages, since a walk may stop at its first job or take a thousand.
@@ -73,24 +74,38 @@ local function in_turns(parent, next_name, open, hollow)
   end
 end
 
-local function served_queues(only, paused, most)
-  local next_name
-  if only then
-    local names, turns = {}, {}
-    for i, turn in ipairs(#only > 0 and call('ZMSCORE', READY.key, unpack(only)) or {}) do
-      if turn and not turns[only[i]] then
-        names[#names + 1], turns[only[i]] = only[i], tonumber(turn)
+local QUEUES_AT_ONCE = 32
+
+-- Each queue with ready jobs once: those after `last`, then from the start up to it.
+local function queues_after(last)
+  local page, i, from, to = {}, 0, '(' .. last, '+'
+  return function()
+    while from and i >= #page do
+      page, i = call('ZRANGE', READY.key, from, to, 'BYLEX', 'LIMIT', '0', QUEUES_AT_ONCE), 0
+      if #page == QUEUES_AT_ONCE then
+        from = '(' .. page[#page]
+      else
+        from, to = to == '+' and '-', '[' .. last
       end
     end
-    table.sort(names, function(a, b)
-      return turns[a] > turns[b]
-    end)
-    next_name = function()
-      return table.remove(names)
-    end
-  else
-    next_name = names_on(READY, most)
+    i = i + 1
+    return page[i]
   end
+end
+
+-- Those of a worker's own queues that have ready jobs. They come in the order of their turns.
+local function queues_among(names)
+  local ready, i = #names > 0 and call('ZMSCORE', READY.key, unpack(names)) or {}, 0
+  return function()
+    repeat
+      i = i + 1
+    until ready[i] ~= false
+    return names[i]
+  end
+end
+
+local function served_queues(demand, paused)
+  local next_name = demand.queues and queues_among(demand.queues) or queues_after(demand.last_queue)
   return function()
     local name = next_name()
     while paused[name] do
@@ -101,23 +116,19 @@ local function served_queues(only, paused, most)
 end
 
 -- Shelves that are named on their parent and have nothing, as after an eviction, are gathered in `hollow`.
-local function walk(only, paused, most, hollow)
-  return in_turns(READY, served_queues(only, paused, most), function(queue)
+local function walk(demand, paused, hollow)
+  local most = demand.slots + demand.ahead
+  return in_turns(READY, served_queues(demand, paused), function(queue)
     return in_turns(queue, names_on(queue, most), function(line)
       return jobs_on(line, most)
     end, hollow)
   end, hollow)
 end
 
--- Sends to the back those whose turn it has been. `turns` has the number of the last job that each line gave.
+-- Sends to the back the tenants whose turn it has been. `turns` has the number of the last job that each line gave.
 local function rotate(turns, count)
-  local queue_turns, start = {}, tickets
   for line, turn in pairs(turns) do
-    call('ZADD', line.parent.key, 'XX', start + turn, line.name)
-    queue_turns[line.parent] = math.max(queue_turns[line.parent] or 0, turn)
+    call('ZADD', line.parent.key, 'XX', tickets + turn, line.name)
   end
-  for queue, turn in pairs(queue_turns) do
-    call('ZADD', READY.key, 'XX', start + turn, queue.name)
-  end
-  tickets = start + count
+  tickets = tickets + count
 end

@@ -1,7 +1,7 @@
 -- A job whose record is lost becomes dead, with its payload and what its listing still says of it. One that was only
 -- waiting to be pruned is removed, so that nobody retries it.
 --include ending
---include loading
+--include parsing
 
 local DAMAGED = 'its record in the store is damaged'
 local UNKNOWN_TENANT = '(unknown)'
@@ -52,14 +52,13 @@ end
 
 -- The readable jobs, each once. The others are salvaged.
 local function load_or_salvage(ids)
-  local by_id, jobs, lost = load_jobs(ids), {}, {}
-  for _, id in ipairs(ids) do
-    if by_id[id] then
-      jobs[#jobs + 1] = by_id[id]
-    elseif by_id[id] == false then
-      lost[#lost + 1] = id
+  local jobs, lost, seen = {}, {}, {}
+  for i, record in ipairs(values_of(JOBS.key, ids)) do
+    if not seen[ids[i]] then
+      local job = parse(ids[i], record)
+      table.insert(job and jobs or lost, job or ids[i])
+      seen[ids[i]] = true
     end
-    by_id[id] = nil
   end
   salvage(lost)
   return jobs

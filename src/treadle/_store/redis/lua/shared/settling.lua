@@ -5,17 +5,23 @@
 local FINAL = { completed = true, cancelled = true, dead = true }
 
 -- Each report is a list that starts with a job's id and a token. Returns the ids that `apply` did not accept.
+-- Records are parsed one at a time: a whole batch of them keeps Lua's collector busy.
 local function with_claims(reports, apply)
-  local ids, refused, lost = {}, {}, {}
+  local ids, applied, refused, lost = {}, {}, {}, {}
   for i = 1, #reports do
     ids[i] = reports[i][1]
   end
-  local jobs = load_jobs(ids)
+  local records = values_of(JOBS.key, ids)
   for i = 1, #reports do
-    local report, job = reports[i], jobs[ids[i]]
-    if not (job and job.token == report[2] and apply(job, unpack(report, 3, 12))) then
-      refused[#refused + 1] = ids[i]
-      lost[#lost + 1] = not job and ids[i] or nil
+    local report, id, accepted = reports[i], ids[i], false
+    local job = parse(id, records[i])
+    if not job then
+      lost[#lost + 1] = id
+    elseif job.token == report[2] and not applied[id] then
+      applied[id], accepted = true, apply(job, unpack(report, 3, 12))
+    end
+    if not accepted then
+      refused[#refused + 1] = id
     end
   end
   salvage(lost)

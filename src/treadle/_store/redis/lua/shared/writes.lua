@@ -7,7 +7,7 @@
 local changed, topics = {}, {}
 local damaged, evicted = {}, {} -- The jobs and the keys for the caller to report.
 
--- Tickets order jobs by insertion, and shelves by whose turn it is. Starting from the time keeps them rising if the
+-- Tickets order jobs by insertion, and tenants by whose turn it is. Starting from the time keeps them rising if the
 -- meta key is lost.
 local recorded_tickets = tonumber(meta[3])
 local tickets = recorded_tickets or time[1] * 1e6 + time[2]
@@ -56,10 +56,11 @@ local function send(command, key, words, count)
   end
 end
 
--- All the way up, even if it was there already, which mends a parent that was evicted.
+-- All the way up, even if it was there already, which mends a parent that was evicted. A root keeps its shelves in
+-- order of name; further down, a new shelf goes to the back.
 local function register(shelf)
   while shelf.parent and not shelf.registered do
-    call('ZADD', shelf.parent.key, 'NX', ticket(), shelf.name)
+    call('ZADD', shelf.parent.key, 'NX', shelf.parent.parent and ticket() or '0', shelf.name)
     shelf.registered, shelf = true, shelf.parent
   end
 end
