@@ -81,7 +81,7 @@ class Exchanger:
         )
 
     def _jobs(self, claimed: bytes) -> list[Claimed]:
-        columns = wire.read_columns(claimed)
+        columns = list(wire.read_columns(claimed))
         queues, tenants = columns[2:4]
         self._last_queue = queues[-1]
         self._last_tenants = self._last_tenants | dict(zip(queues, tenants, strict=True))

@@ -5,19 +5,18 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from treadle._store.postgres.database import Database
-from treadle._store.postgres.wire import INTEGER
+from treadle._store.postgres.wire import BOOLEAN, INTEGER
 from treadle._store.protocol import Steps
 from treadle._store.records import NewJob
 from treadle.errors import InvalidOption
 
 PART_BYTES = 32 * 2**20  # A message holds 1 GB, and the server keeps several copies of each.
 
-_INSERT = "SELECT set_config('lock_timeout', $1, true), treadle.insert_jobs($2, $3)"
-_INSERT_AND_NOTIFY = f"{_INSERT}, pg_notify('treadle.jobs', '')"
+_INSERT = "SELECT treadle.insert_jobs($1, $2, $3, $4)"
 # Asked first, since a missing function would abort the caller's transaction.
 _PRESENT = "SELECT to_regclass('treadle.meta') IS NOT NULL"
 _ENLIST = """
-SELECT to_json(treadle.insert_jobs(%s::text::json, %s::text::integer))::text, pg_notify('treadle.jobs', '')::text
+SELECT to_json(treadle.insert_jobs(%s::text::json, %s::text::integer, true, NULL))::text
 WHERE NOT EXISTS (SELECT FROM treadle.meta WHERE id::text <> %s::text)
 """
 
@@ -25,11 +24,11 @@ encode = msgspec.json.Encoder().encode
 
 
 def insert(db: Database, jobs: Sequence[NewJob], *, notify: bool) -> list[str]:
-    sql, parts = _INSERT_AND_NOTIFY if notify else _INSERT, [jobs] if len(jobs) == 1 else list(_parts(jobs))
-    answers = db.send([db.statement(sql, db.lock_timeout, encode(part), INTEGER.encode(len(part))) for part in parts])
+    parts, how = list(_parts(jobs)), (BOOLEAN.encode(notify), db.lock_timeout)
+    answers = db.send([db.statement(_INSERT, encode(part), INTEGER.encode(len(part)), *how) for part in parts])
     ids: list[str] = []
-    for part, [row] in zip(parts, answers, strict=True):
-        ids += row[1] or [job.id for job in part]
+    for part, [(stand_ins,)] in zip(parts, answers, strict=True):
+        ids += stand_ins or [job.id for job in part]
     return ids
 
 

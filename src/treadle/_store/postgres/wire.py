@@ -1,10 +1,12 @@
 """Parameters and rows in PostgreSQL's binary format. psycopg adapts each value alone, which is too slow for batches."""
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from psycopg import postgres, pq
+from psycopg.abc import Buffer
 from psycopg.adapt import Transformer
 
 Row = tuple[Any, ...]
@@ -54,15 +56,23 @@ def columns(kinds: Sequence[Type], rows: Sequence[Row]) -> bytes | None:
 
 def read_rows(result: pq.abc.PGresult) -> list[Row]:
     """A value of one of the store's own composite types stays as bytes, for `read_columns`."""
-    if not result.ntuples:
-        return []
-    transformer = Transformer()
-    transformer.set_pgresult(result)
-    return transformer.load_rows(0, result.ntuples, tuple)
+    value, loaders = result.get_value, [(field, _loader(result.ftype(field))) for field in range(result.nfields)]
+    return [
+        tuple([None if (data := value(row, field)) is None else load(data) for field, load in loaders])
+        for row in range(result.ntuples)
+    ]
 
 
-def read_columns(composite: bytes) -> Sequence[list[Any]]:
-    found: Sequence[list[Any]] = (
-        Transformer().get_loader(postgres.types["record"].oid, pq.Format.BINARY).load(composite)
-    )
-    return found
+def read_columns(composite: bytes) -> Iterator[list[Any]]:
+    """The reverse of `columns`."""
+    end = 4
+    while end < len(composite):
+        oid, size = struct.unpack_from("!Ii", composite, end)
+        end += 8 + size
+        yield _loader(oid)(composite[end - size : end])
+
+
+@lru_cache
+def _loader(oid: int) -> Callable[[Buffer], Any]:
+    """Making these for each result took longer than all else that the client does for a small call."""
+    return Transformer().get_loader(oid, pq.Format.BINARY).load

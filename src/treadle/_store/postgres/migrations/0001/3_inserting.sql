@@ -23,13 +23,22 @@ BEGIN
     );
 END $$;
 
--- Returns the ids of the jobs that stand for these, or NULL if each stands for itself.
-CREATE FUNCTION treadle.insert_jobs(new_jobs json, how_many integer) RETURNS text[] LANGUAGE plpgsql AS $$
+-- Returns the ids of the jobs that stand for these, or NULL if each stands for itself. Batches that share keys in
+-- different orders can deadlock, and the loser's call is repeated.
+CREATE FUNCTION treadle.insert_jobs(new_jobs json, how_many integer, notify boolean, lock_timeout text)
+RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     now float8 := treadle.now();
     inserted integer;
     ids text[];
+    ignored text;  -- Assigning takes a fraction of the time of PERFORM.
 BEGIN
+    IF lock_timeout IS NOT NULL THEN
+        ignored := set_config('lock_timeout', lock_timeout, true);
+    END IF;
+    IF notify THEN
+        ignored := pg_notify('treadle.jobs', '')::text;
+    END IF;
     LOOP
         INSERT INTO treadle.jobs (
             seq, id, state, queue, tenant, task, priority, created_at, run_at, expires_at, holdable, retries, timeout,

@@ -13,51 +13,71 @@ CREATE TYPE treadle.bookmark AS (
     rewound_at float8
 );
 
--- The jobs that have entered a lane since the bookmark was made.
-CREATE FUNCTION treadle.arrivals(book treadle.bookmark, seeing pg_snapshot)
-RETURNS TABLE (lane text, run_at float8, seq bigint) LANGUAGE sql STABLE AS $$
-    SELECT job.* FROM (
-        SELECT pg_snapshot_xmax(book.seen), pg_snapshot_xmax(seeing)
-        UNION ALL SELECT xid, xid FROM pg_snapshot_xip(book.seen) AS xid WHERE pg_visible_in_snapshot(xid, seeing)
-        UNION ALL SELECT book.made_by, book.made_by
-        UNION ALL SELECT own, own FROM pg_current_xact_id_if_assigned() AS own
-    ) AS unseen (first, last), LATERAL (
-        SELECT lane, run_at, seq FROM treadle.jobs
-        WHERE lane IS NOT NULL AND moved_by BETWEEN first AND last ORDER BY moved_by
-    ) AS job
-$$;
+-- Move each mark forward to the head of its lane, or to infinity if the lane is empty.
+CREATE FUNCTION treadle.advance(INOUT marks treadle.mark[]) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    mark treadle.mark;
+BEGIN
+    FOR i IN 1 .. cardinality(marks) LOOP
+        mark := marks[i];
+        CONTINUE WHEN mark.run_at = 'infinity';
+        SELECT run_at, seq INTO mark.run_at, mark.seq FROM treadle.jobs
+        WHERE lane = mark.lane AND (run_at, seq) >= (mark.run_at, mark.seq) ORDER BY run_at, seq LIMIT 1;
+        IF NOT FOUND THEN
+            mark.run_at := 'infinity';
+        END IF;
+        marks[i] := mark;
+    END LOOP;
+END $$;
 
--- Put each mark on the head of its lane, or at infinity if the lane is empty.
+-- Move the mark of one lane back to a place, or those of all lanes to their very starts.
+CREATE FUNCTION treadle.rewind(
+    INOUT marks treadle.mark[], lane text DEFAULT NULL, run_at float8 DEFAULT '-infinity', seq bigint DEFAULT 0
+) LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    FOR i IN 1 .. cardinality(marks) LOOP
+        CONTINUE WHEN marks[i].lane <> lane;
+        marks[i].run_at := least(marks[i].run_at, run_at);
+        marks[i].seq := least(marks[i].seq, seq);
+    END LOOP;
+END $$;
+
+-- Put each mark on the head of its lane, counting the jobs that have arrived since the bookmark was made.
 CREATE FUNCTION treadle.refresh(INOUT book treadle.bookmark, now float8) LANGUAGE plpgsql AS $$
 DECLARE
     seeing pg_snapshot := pg_current_snapshot();
-    most CONSTANT integer := 5000;
-    -- Start from the very heads now and then, for rows that were changed by hand.
-    rewind boolean := coalesce(abs(now - book.rewound_at) > 60, true);
+    unread integer := 5000;  -- Beyond so many arrivals, starting over is likely to be cheaper.
+    arrived record;
 BEGIN
-    book.marks := ARRAY(
-        WITH arrived AS MATERIALIZED (
-            SELECT lane, min(run_at) AS run_at, min(seq) AS seq, count(*) AS jobs
-            FROM (SELECT * FROM treadle.arrivals(book, seeing) WHERE NOT rewind LIMIT most) AS job GROUP BY lane
-        )
-        SELECT (mark.lane, coalesce(head.run_at, 'infinity'), coalesce(head.seq, 0), mark.added_at)::treadle.mark
-        FROM unnest(book.marks) AS mark
-        LEFT JOIN arrived ON arrived.lane = mark.lane
-        LEFT JOIN LATERAL (
-            SELECT run_at, seq FROM treadle.jobs
-            WHERE lane = mark.lane AND (run_at, seq) >= (
-                CASE WHEN rewind OR (SELECT sum(jobs) FROM arrived) = most THEN '-infinity'
-                ELSE least(mark.run_at, arrived.run_at) END,
-                least(mark.seq, arrived.seq)
-            )
-            ORDER BY run_at, seq LIMIT 1
-        ) AS head ON true
-        ORDER BY mark.lane
-    );
-    book.seen := seeing;
-    IF rewind THEN
+    IF abs(now - book.rewound_at) < 60 THEN  -- Start over now and then, too, for rows that were changed by hand.
+        FOR arrived IN
+            SELECT lane, min(run_at) AS run_at, min(seq) AS seq, count(*) AS jobs FROM (
+                (
+                    SELECT lane, run_at, seq FROM treadle.jobs
+                    WHERE lane IS NOT NULL AND moved_by BETWEEN pg_snapshot_xmax(book.seen) AND pg_snapshot_xmax(seeing)
+                    ORDER BY moved_by
+                ) UNION ALL (
+                    SELECT lane, run_at, seq FROM treadle.jobs
+                    WHERE lane IS NOT NULL AND moved_by = ANY (
+                        ARRAY(SELECT x FROM pg_snapshot_xip(book.seen) AS x WHERE pg_visible_in_snapshot(x, seeing))
+                        || book.made_by || pg_current_xact_id_if_assigned()
+                    )
+                    ORDER BY moved_by
+                ) LIMIT unread
+            ) AS job GROUP BY lane
+        LOOP
+            book.marks := treadle.rewind(book.marks, arrived.lane, arrived.run_at, arrived.seq);
+            unread := unread - arrived.jobs;
+        END LOOP;
+    ELSE
+        unread := 0;
+    END IF;
+    IF unread = 0 THEN
+        book.marks := treadle.rewind(book.marks);
         book.rewound_at := now;
     END IF;
+    book.marks := treadle.advance(book.marks);
+    book.seen := seeing;
 END $$;
 
 CREATE FUNCTION treadle.mark_of(marks treadle.mark[], lane text, OUT mark treadle.mark) LANGUAGE plpgsql IMMUTABLE AS $$
@@ -114,7 +134,7 @@ DECLARE
     name text;
     names text[] := '{}';
 BEGIN
-    WHILE cardinality(names) < most LOOP
+    WHILE cardinality(names) < most AND low <> high LOOP
         name := split_part(substr(treadle.next_lane(marks, low, high), length(path) + 2), E'\1', 1);
         IF name IS NOT NULL THEN
             names := names || name;

@@ -237,7 +237,7 @@ BEGIN
 
     IF NOT picked.full_up AND (cardinality(picked.claimed) < demand.slots OR picked.claimed = '{}') THEN
         IF picked.lanes <> '{}' THEN
-            book := treadle.refresh(book, now);
+            book.marks := treadle.advance(book.marks);
         END IF;
         -- Jobs are left if the claim was cut short, if those that it unparked had expired, or if others have locked
         -- them. Those others may not take them all, and would wake nobody.

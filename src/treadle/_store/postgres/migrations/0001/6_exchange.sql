@@ -60,7 +60,8 @@ END $$;
 -- Each followup is in an array of its own, under the id of the job that it follows.
 CREATE FUNCTION treadle.follow_up(followups json, refused text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM treadle.insert_jobs(value, 1) FROM json_each(followups) WHERE key <> ALL (coalesce(refused, '{}'));
+    PERFORM treadle.insert_jobs(value, 1, false, NULL) FROM json_each(followups)
+    WHERE key <> ALL (coalesce(refused, '{}'));
 END $$;
 
 CREATE FUNCTION treadle.release(releases treadle.releases) RETURNS void LANGUAGE plpgsql AS $$
