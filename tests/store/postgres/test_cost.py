@@ -78,6 +78,8 @@ def test_claims_stay_quick_while_a_snapshot_stays_open(store, worker, pages, sha
         pass_through(store, worker, MANY, delay=delay)
         worker.start()
         assert claim_cost(store, worker, pages) < FEW_PAGES
+        assert len(store.claims(worker.id)) == 2
+        assert pages(lambda: store.claims(worker.id)) < FEW_PAGES
 
 
 def test_doctor_names_the_transaction_that_holds_an_old_snapshot(store, shared_postgres):

@@ -45,6 +45,17 @@ def test_a_job_that_another_handle_hands_back_is_seen_at_once(store, worker, ope
     assert worker.claim() == [first]
 
 
+def test_a_claim_that_commits_late_is_among_its_workers_claims(store, worker, caller, place):
+    late = add(store, delay=HOUR)
+    claim = f"UPDATE {place.namespace}.jobs SET worker = %s, token = 'late', moved_by = DEFAULT"
+    caller.execute(claim, [worker.id])
+    early = worker.start()
+    for _ in range(2):
+        assert ids(store.claims(worker.id)) == [early]
+    caller.commit()
+    assert set(ids(store.claims(worker.id))) == {early, late}
+
+
 def test_a_job_that_is_made_pending_by_hand_is_counted_and_runs(store, worker, sql):
     job_id = worker.start()
     worker.settle(job_id, State.DEAD)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 
 from treadle._store.postgres import doctor, inserting, listing
+from treadle._store.postgres.auditing import Auditor
 from treadle._store.postgres.connection import Statement
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.exchanging import Exchanger
@@ -50,7 +51,6 @@ SET seen_at = excluded.seen_at, lease_ends_at = excluded.lease_ends_at, profile 
 RETURNING seen_at
 """
 _SIGN_OFF = f"UPDATE treadle.workers SET lease_ends_at = least(lease_ends_at, {_NOW} - 1) WHERE id = $1"
-_CLAIMS = "SELECT id, token, queue, revoked FROM treadle.jobs WHERE worker"
 _ABANDONED = f"""
 SELECT {_RECORD} FROM treadle.jobs
 WHERE worker = ANY (ARRAY(SELECT id FROM treadle.workers WHERE lease_ends_at <= {_NOW})) LIMIT {BATCH}
@@ -72,6 +72,7 @@ class PostgresStore:
         # NOTIFY takes a lock on the whole cluster until its commit is flushed, so `wakeups` replace it.
         self._wakeups = wakeups
         self._exchanger = Exchanger(self._db, notify=not wakeups)
+        self._auditor = Auditor(self._db)
         self.location = self._db.location
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
@@ -95,9 +96,7 @@ class PostgresStore:
         self._db.query(_SIGN_OFF, worker.encode())
 
     def claims(self, worker: str | None = None) -> list[Claim]:
-        if worker is None:
-            return [Claim(*row) for row in self._db.query(f"{_CLAIMS} IS NOT NULL")]
-        return [Claim(*row) for row in self._db.query(f"{_CLAIMS} = $1", worker.encode())]
+        return self._auditor.claims(worker)
 
     def abandoned(self) -> list[JobRecord]:
         return msgspec.convert(self._db.query(_ABANDONED), list[JobRecord])

@@ -26,7 +26,7 @@ END $$;
 
 CREATE TABLE treadle.jobs (
     seq bigint NOT NULL,
-    moved_by xid8 NOT NULL DEFAULT pg_current_xact_id(),  -- The transaction that put the job in its lane.
+    moved_by xid8 NOT NULL DEFAULT pg_current_xact_id(),  -- What put the job in its lane, or claimed it.
     created_at float8 NOT NULL,
     run_at float8 NOT NULL,
     state treadle.state NOT NULL,
@@ -80,7 +80,7 @@ CREATE SEQUENCE treadle.jobs_seq OWNED BY treadle.jobs.seq;
 -- An update writes to every index that its new row is in, so all are partial: a claim writes to one beside the key.
 CREATE INDEX jobs_waiting ON treadle.jobs (lane, run_at, seq) WHERE lane IS NOT NULL;
 CREATE INDEX jobs_moved ON treadle.jobs (moved_by) WHERE lane IS NOT NULL;
-CREATE INDEX jobs_claimed ON treadle.jobs (worker) WHERE worker IS NOT NULL;
+CREATE INDEX jobs_claimed ON treadle.jobs (worker, moved_by) WHERE worker IS NOT NULL;
 CREATE INDEX jobs_expiring ON treadle.jobs (expires_at)
     WHERE expires_at IS NOT NULL AND finished_at IS NULL AND worker IS NULL;
 CREATE INDEX jobs_prunable ON treadle.jobs (finished_at) WHERE state IN ('completed', 'cancelled');

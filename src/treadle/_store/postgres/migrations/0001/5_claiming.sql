@@ -187,7 +187,8 @@ BEGIN
         UPDATE treadle.jobs SET
             state = CASE WHEN rank <= demand.slots THEN 'running' ELSE state END,
             started_at = CASE WHEN rank <= demand.slots THEN now END,
-            worker = demand.worker, token = demand.token, revoked = false, unique_digest = NULL, progress = NULL
+            worker = demand.worker, token = demand.token, revoked = false, moved_by = DEFAULT,
+            unique_digest = NULL, progress = NULL
         FROM unnest(places) WITH ORDINALITY AS picked (place, rank) WHERE ctid = place
         RETURNING id, task, queue, tenant, format, payload, meta, history,
             run_at, expires_at, retries, timeout, failures, interruptions, crashes
