@@ -71,7 +71,7 @@ class Connection:
         raw, size = self._raw, 0
         try:
             for sql, parameters in statements:
-                raw.send_query_params(sql, parameters, None, [1] * len(parameters), 1)
+                raw.send_query_params(sql, list(parameters), None, [1] * len(parameters), 1)  # 3.2 takes no tuple.
                 size += sum(map(len, filter(None, parameters)))
             raw.pipeline_sync()
             deadline += size / SLOWEST_LINK
