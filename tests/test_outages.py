@@ -1,7 +1,7 @@
 """Real workers and producers, while their server restarts or the network between them fails."""
 
 import signal
-import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -102,18 +102,16 @@ def test_outcomes_are_kept_and_no_job_is_rescued_when_an_outage_outlasts_every_l
     assert runs(project) == [0, 1]
 
 
-def test_a_waiting_result_outlasts_a_restart(project, server, mark):
+def test_a_waiting_result_outlasts_a_restart(project, server, app, mark):
     job = mark.enqueue(7)
-    wait = f"from tasks import app; job = app.job({job.id!r}); print('waiting', flush=True); print('got', job.result())"
-    waiter = project.start(sys.executable, "-c", wait)
-    waiter.wait_for("waiting")
-    until(lambda: waiter.popen.num_threads() > 1, "it to listen")
+    waiter = ThreadPoolExecutor(1).submit(job.result, timeout=60)
+    until(lambda: app._client.link.watcher._waiting, "it to wait")
 
     server.kill()
     server.start()
     start_worker(project)
 
-    waiter.wait_for("got 7")
+    assert waiter.result() == 7
 
 
 def test_wake_ups_return_after_a_restart(project, server, app, mark):

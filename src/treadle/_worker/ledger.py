@@ -22,7 +22,6 @@ class Ledger:
         self._settled: list[tuple[Settlement, Flight, Entry]] = []
         self._released: list[tuple[str, str]] = []
         self._notes: dict[str, Note] = {}
-        self._sending = self._repeating = False
 
     def __len__(self) -> int:
         return len(self._settled) + len(self._released) + len(self._notes)
@@ -61,29 +60,26 @@ class Ledger:
 
     def draft(self) -> Exchange:
         """The oldest batch of each kind. Until `confirm`, the next draft starts with the same."""
-        self._repeating, self._sending = self._sending, True
         settlements = [settlement for settlement, _, _ in self._settled[:BATCH]]
         return Exchange(settlements, self._released[:BATCH], list(islice(self._notes.values(), BATCH)))
 
     def confirm(self, sent: Exchange, answer: Exchanged) -> None:
-        self._sending = False
         refused, verbose = set(answer.refused), log.isEnabledFor(logging.INFO)
         for settlement, flight, entry in self._settled[: len(sent.settlements)]:
             if verbose or refused or entry.outcome is not Outcome.COMPLETED:
-                _log(settlement, flight, entry, settlement.id in refused, self._repeating)
+                _log(settlement, flight, entry, settlement.id in refused)
         del self._settled[: len(sent.settlements)], self._released[: len(sent.releases)]
         for note in sent.notes:
             if self._notes.get(note.id) is note:
                 del self._notes[note.id]
 
 
-def _log(settlement: Settlement, flight: Flight, entry: Entry, refused: bool, repeated: bool) -> None:
+def _log(settlement: Settlement, flight: Flight, entry: Entry, refused: bool) -> None:
     level, sequel = logging.WARNING, ""
     if entry.outcome is Outcome.CANCELLED:
         level = logging.INFO
     elif refused:
-        unless = ", unless the store took it before the outage" if repeated else ""
-        sequel = f"; dropped, as the job was cancelled or given to another worker{unless}"
+        sequel = "; dropped, as the job was cancelled, given to another worker, or stored before a reply was lost"
     elif settlement.state is State.COMPLETED:
         level = logging.INFO
     elif settlement.state is State.DEAD:

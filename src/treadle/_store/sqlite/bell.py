@@ -69,7 +69,9 @@ class Bell:
             with suppress(StoreError):
                 if (version := self._version()) != self._seen:
                     self._seen = version
-                    return set(self._topics)
+                    # Workers look for revocations at every heartbeat, and a look reads all their claims.
+                    if topics := self._topics - {Topic.REVOCATIONS}:
+                        return topics
             if left <= WATCH_INTERVAL:
                 return set()
 
