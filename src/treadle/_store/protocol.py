@@ -1,8 +1,8 @@
 """The one seam between Treadle and a store. `tests/store/conformance` holds every store to it.
 
 Python decides and the store applies. Each call is atomic, takes a bounded time, may come from any thread, and is safe
-to repeat after a lost reply. A store connects at its first call and again after an outage, and raises nothing but
-`StoreUnavailable`, when the call may work later, and `StoreError`.
+to repeat after a lost reply. Only a batch of many megabytes may be applied in parts. A store connects at its first call
+and again after an outage, and raises nothing but `StoreUnavailable`, when the call may work later, and `StoreError`.
 """
 
 from collections.abc import Collection, Generator, Sequence
@@ -73,7 +73,8 @@ class Store(Protocol):
 
         They must all run in one transaction. SQLite's parameters are `?`. PostgreSQL's are all text and written `%s`,
         and no other percent sign occurs, so that any driver can take them. Raises `InvalidOption` if the store has no
-        transactions to share, or the connection is to another database.
+        transactions to share, or the connection is to another database. A job that stands for another by its unique key
+        is not claimed until the transaction has ended.
         """
 
     # Working

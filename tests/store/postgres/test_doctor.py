@@ -52,3 +52,13 @@ def test_a_server_that_is_too_old_is_refused(store, monkeypatch):
         add(store)
     [finding] = troubles(store)
     assert finding.blocking and "needs 99 or later" in finding.text
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused(open_at, sql, place):
+    sql("CREATE DATABASE {} ENCODING 'LATIN1' TEMPLATE template0")
+    store = open_at(place.url.removesuffix("postgres") + place.namespace)
+    with pytest.raises(StoreError, match=r"encoding is LATIN1.*UTF8"):
+        add(store)
+    [finding] = troubles(store)
+    assert finding.blocking and "LATIN1" in finding.text
+    sql("DROP DATABASE {} WITH (FORCE)")

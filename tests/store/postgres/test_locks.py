@@ -4,13 +4,14 @@ import math
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, ids, new, race, state, totals
 from tests.store.postgres.kit import enlist
+from tests.support.postgres import PgBouncer
 from tests.support.waiting import PATIENCE, until
-from treadle._store.postgres import exchanging, inserting
 from treadle._store.records import Exchange, Note, State
 from treadle.errors import InvalidOption, StoreUnavailable
 
@@ -80,6 +81,37 @@ def test_a_locked_job_is_passed_over_and_asked_for_again(store, worker, caller, 
     assert worker.claim() == [locked]
 
 
+@pytest.mark.parametrize("field", ["queue", "tenant"])
+def test_those_whose_jobs_are_all_locked_lose_their_turn(store, worker, caller, place, field):
+    *_, free = [add(store, **{field: name}) for name in "abcd"]
+    caller.execute(f"SELECT FROM {place.namespace}.jobs WHERE id <> %s FOR UPDATE", [free])
+    assert worker.claim() == [free]
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_unique_job_does_not_start_before_a_transaction_that_it_stands_in_for_ends(store, worker, caller, ending):
+    waiting, other = add(store, unique_key="key"), add(store)
+    assert enlist(store, caller, [new(unique_key="key")]) == [waiting]
+    assert add(store, unique_key="key") == waiting
+    assert worker.claim(2) == [other]
+    getattr(caller, ending)()
+    assert worker.claim() == [waiting]
+
+
+@pytest.mark.slow
+def test_a_bookmark_is_not_trusted_after_a_restart_that_a_pooler_hid(postgres_server, open_at, place):
+    with closing(PgBouncer()) as pooler:
+        pooler.start(postgres_server)
+        worker = Worker(open_at(pooler.url))
+        job_id = worker.start()
+        worker.settle(job_id, State.DEAD)
+        assert worker.claim() == []
+        postgres_server.restart()
+        # As on another server, whose transaction ids are behind those that the bookmark has seen.
+        postgres_server.sql(f"UPDATE {place.namespace}.jobs SET state = 'pending', finished_at = NULL, moved_by = '3'")
+        assert worker.claim() == [job_id]
+
+
 def test_an_open_transaction_that_has_enqueued_holds_up_nobody(store, worker, caller):
     enlist(store, caller, [new()])
     worker.settle(worker.start())
@@ -122,19 +154,6 @@ def test_a_worker_that_does_not_read_its_answer_holds_no_lock(store, open_at, mo
         assert store.cancel(job_ids, ANY_STATE) == 20
         resumed.set()
         assert ids(answer.result().jobs) == job_ids
-
-
-def test_batches_too_large_for_one_message_go_in_parts(store, worker, monkeypatch):
-    monkeypatch.setattr(inserting, "PART_BYTES", 250)
-    monkeypatch.setattr(exchanging, "PART_BYTES", 1000)
-    jobs = [new(payload=bytes(100), idempotency_key=str(number % 9)) for number in range(10)]
-    assert store.insert(jobs) == ids([*jobs[:9], jobs[0]])
-    claimed = worker.claim(8)
-    store.cancel([claimed[0], claimed[-1]], ANY_STATE)
-    ends = [worker.settlement(job_id, result=bytes(400)) for job_id in claimed]
-    answer = store.exchange(Exchange(ends, demand=worker.demand(5)))
-    assert (answer.refused, ids(answer.jobs)) == ([claimed[0], claimed[-1]], [jobs[8].id])
-    assert totals(store) == {State.COMPLETED: 6, State.CANCELLED: 2, State.RUNNING: 1}
 
 
 @pytest.mark.slow

@@ -12,7 +12,8 @@ from tests.support.proxy import Proxy
 from tests.support.redis import free_port
 from tests.support.waiting import PATIENCE, until
 from treadle import StoreError, StoreUnavailable
-from treadle._store.records import State, Topic
+from treadle._store import parts
+from treadle._store.records import Exchange, State, Topic
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 
@@ -55,6 +56,15 @@ def test_a_server_that_restarts_empty_is_a_new_store(redis_server, connect):
     store.heartbeat(worker.profile, PATIENCE)
     assert worker.settle(worker.start())
     assert totals(store) == {State.COMPLETED: 1}
+
+
+def test_batches_larger_than_the_servers_longest_message_are_stored(serve, connect, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", 2**19)
+    store = connect(serve(proto_max_bulk_len="1mb").url)
+    worker, large = Worker(store), bytes(2**18)
+    add_many(store, 5, payload=large)
+    store.exchange(Exchange([worker.settlement(job_id, result=large) for job_id in worker.claim(5)]))
+    assert totals(store) == {State.COMPLETED: 5}
 
 
 def test_scripts_that_were_flushed_are_sent_again(store, behind):

@@ -20,8 +20,7 @@ OLD_TRANSACTIONS = 1_000
 
 _SETTINGS = """
 SELECT name, setting FROM pg_settings WHERE name IN (
-    'server_version', 'server_encoding', 'fsync', 'synchronous_commit', 'autovacuum', 'track_counts',
-    'transaction_read_only'
+    'server_version', 'fsync', 'synchronous_commit', 'autovacuum', 'track_counts', 'transaction_read_only'
 )
 """
 _DANGERS = {
@@ -133,5 +132,3 @@ def _risks(settings: dict[str, str]) -> Iterator[Finding]:
     for name, danger in _DANGERS.items():
         if settings[name] == "off":
             yield Finding("warning", f"{name} is off: {danger}. Turn it on in the server's settings.")
-    if (encoding := settings["server_encoding"]) not in ("UTF8", "SQL_ASCII"):
-        yield Finding("warning", f"The database's encoding, {encoding}, cannot hold all text. Use one that is UTF8.")

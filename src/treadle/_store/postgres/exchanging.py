@@ -3,11 +3,11 @@
 from operator import attrgetter
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from treadle._store.postgres import wire
 from treadle._store.postgres.database import Database
-from treadle._store.postgres.inserting import PART_BYTES, encode
+from treadle._store.postgres.inserting import encode
 from treadle._store.postgres.wire import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT
 from treadle._store.records import Claimed, Demand, Exchange, Exchanged, Topic
 
@@ -43,8 +43,6 @@ class Exchanger:
         """The answer, and the topics to ring."""
         ends = sorted(exchange.settlements, key=attrgetter("id"))  # The order in which their rows are locked.
         settlements = wire.columns([*_SETTLEMENT.values()], list(map(_settlement_row, ends)))
-        if len(settlements or b"") > PART_BYTES and len(ends) > 1:
-            return self._in_halves(exchange)
         followups = {each.id: [each.followup] for each in ends if each.followup}
         failures, demand = self._db.failures, exchange.demand
         call = self._db.statement(
@@ -62,12 +60,6 @@ class Exchanger:
         self._bookmark, self._bookmark_failures = bookmark.encode(), failures
         answer = Exchanged(now, self._jobs(claimed) if claimed else [], refused or [], next_due)
         return answer, set(map(Topic, topics))
-
-    def _in_halves(self, exchange: Exchange) -> tuple[Exchanged, set[Topic]]:
-        half = len(exchange.settlements) // 2
-        first, topics = self.exchange(Exchange(exchange.settlements[:half], notes=exchange.notes))
-        second, more_topics = self.exchange(replace(exchange, settlements=exchange.settlements[half:], notes=[]))
-        return replace(second, refused=first.refused + second.refused), topics | more_topics
 
     def _wanted(self, demand: Demand) -> bytes:
         return encode(

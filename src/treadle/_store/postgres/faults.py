@@ -17,6 +17,7 @@ _REFUSALS = {
     "pg_hba.conf": "Allow this host and user in the server's pg_hba.conf, or check sslmode in the URL.",
     "permission denied for database": "Grant this user CONNECT on the database.",
     "Treadle needs": "Upgrade the server.",
+    "cannot hold all text": "Keep the store in a database whose encoding is UTF8.",
     "does not support SSL|certificate": "Check sslmode and the certificates in the URL.",
     "invalid .*(option|value)|unsupported startup parameter|unrecognized configuration": "Mend that option in the URL.",
 }
@@ -24,7 +25,6 @@ _GONE = "If its schema was dropped or changed by hand, run `treadle migrate` or 
 _TAKEN = "That schema holds other things. Choose another with TREADLE_NAMESPACE."
 _REMEDIES = {
     "42501": "Connect as the schema's owner or a member of that role. Creating the store takes CREATE on the database.",
-    "22P05": "Keep the store in a database whose encoding is UTF8.",
     **dict.fromkeys(["3F000", "42P01", "42883", "42704"], _GONE),
     **dict.fromkeys(["42P07", "42710", "42723", "42703"], _TAKEN),
 }

@@ -20,7 +20,7 @@ EXISTS (
     WHERE nspname || '.' = 'treadle.' AND relname = 'meta'
 )
 """
-_LOOK = f"SELECT {_EXISTS}, current_setting('server_version_num')::integer / 10000"
+_LOOK = f"SELECT {_EXISTS}, current_setting('server_version_num')::integer / 10000, getdatabaseencoding()"
 _META = "SELECT format, oldest_release, id::text FROM treadle.meta"
 _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended('treadle.meta', 0))::text"
 # The schema may have been made for a user who is not allowed to, and IF NOT EXISTS would still ask for that right.
@@ -49,9 +49,12 @@ def in_namespace(sql: str, namespace: str) -> bytes:
 
 def read_meta(connection: Connection, namespace: str, deadline: float) -> tuple[int, str, str] | None:
     """The store's format, its oldest release and its id, or `None` if there is no store."""
-    [[(exists, version)]] = connection.run([(in_namespace(_LOOK, namespace), ())], deadline)
+    [[(exists, version, encoding)]] = connection.run([(in_namespace(_LOOK, namespace), ())], deadline)
     if version < OLDEST_SERVER:
         raise Fault(f"it is on PostgreSQL {version}, and Treadle needs {OLDEST_SERVER} or later")
+    # One character that it lacks, in a task's error, would fail every exchange of the worker that ran it.
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise Fault(f"its database's encoding is {encoding}, which cannot hold all text")
     return connection.run([(in_namespace(_META, namespace), ())], deadline)[0][0] if exists else None
 
 

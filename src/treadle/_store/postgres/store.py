@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
+from treadle._store.parts import exchange_in_parts
 from treadle._store.postgres import doctor, inserting, listing
 from treadle._store.postgres.auditing import Auditor
 from treadle._store.postgres.connection import Statement
@@ -84,9 +85,7 @@ class PostgresStore:
         return inserting.enlist(self._db, jobs)
 
     def exchange(self, exchange: Exchange) -> Exchanged:
-        answer, topics = self._exchanger.exchange(exchange)
-        self._ring(topics)
-        return answer
+        return exchange_in_parts(exchange, self._exchange)
 
     def heartbeat(self, worker: WorkerProfile, lease: float) -> float:
         [(now,)] = self._db.query(_HEARTBEAT, worker.id.encode(), FLOAT.encode(lease), msgspec.json.encode(worker))
@@ -174,6 +173,11 @@ class PostgresStore:
         self._db.close()
         if self._wakeups:
             self._wakeups.close()
+
+    def _exchange(self, exchange: Exchange) -> Exchanged:
+        answer, topics = self._exchanger.exchange(exchange)
+        self._ring(topics)
+        return answer
 
     def _operate(self, change: str, ids: Sequence[str], states: Collection[State], topics: set[Topic]) -> int:
         chosen = array(TEXT, ids)

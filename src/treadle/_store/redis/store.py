@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
+from treadle._store.parts import exchange_in_parts, parts_of
 from treadle._store.protocol import Listener, Steps
 from treadle._store.records import (
     Claim,
@@ -48,10 +49,7 @@ class RedisStore:
         self._last_queue = ""
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
-        ids = [job.id for job in jobs]
-        for number, substitute in self._write("insert", [wire.draft(job) for job in jobs]):
-            ids[number - 1] = text(substitute)
-        return ids
+        return [job_id for part in parts_of(jobs) for job_id in self._insert(part)]
 
     def enlist(self, jobs: Sequence[NewJob]) -> Steps:
         raise InvalidOption(
@@ -60,17 +58,7 @@ class RedisStore:
         )
 
     def exchange(self, exchange: Exchange) -> Exchanged:
-        request = wire.request(exchange, self._last_queue)
-        reply, ids, records, payloads, metas, histories = self._write("exchange", request)
-        answer = _decode(reply, type=Exchanged)
-        jobs = list(map(wire.claimed, records, payloads, metas, histories))
-        answer.jobs = [job for job in jobs if job is not None]
-        if answer.jobs:
-            self._last_queue = answer.jobs[-1].queue
-        if exchange.demand and len(answer.jobs) < len(jobs):
-            damaged = {text(job_id): past for job_id, past, job in zip(ids, histories, jobs, strict=True) if not job}
-            self._give_up(damaged, exchange.demand, answer)
-        return answer
+        return exchange_in_parts(exchange, self._exchange)
 
     def heartbeat(self, worker: WorkerProfile, lease: float) -> float:
         profile = msgspec.json.encode(worker).decode()
@@ -156,6 +144,25 @@ class RedisStore:
 
     def close(self) -> None:
         self._server.close()
+
+    def _insert(self, jobs: Sequence[NewJob]) -> list[str]:
+        ids = [job.id for job in jobs]
+        for number, substitute in self._write("insert", [wire.draft(job) for job in jobs]):
+            ids[number - 1] = text(substitute)
+        return ids
+
+    def _exchange(self, exchange: Exchange) -> Exchanged:
+        request = wire.request(exchange, self._last_queue)
+        reply, ids, records, payloads, metas, histories = self._write("exchange", request)
+        answer = _decode(reply, type=Exchanged)
+        jobs = list(map(wire.claimed, records, payloads, metas, histories))
+        answer.jobs = [job for job in jobs if job is not None]
+        if answer.jobs:
+            self._last_queue = answer.jobs[-1].queue
+        if exchange.demand and len(answer.jobs) < len(jobs):
+            damaged = {text(job_id): past for job_id, past, job in zip(ids, histories, jobs, strict=True) if not job}
+            self._give_up(damaged, exchange.demand, answer)
+        return answer
 
     def _give_up(self, histories: dict[str, bytes | None], demand: Demand, answer: Exchanged) -> None:
         """Make dead the claimed jobs that turned out to be unreadable. Held jobs move up into their slots."""

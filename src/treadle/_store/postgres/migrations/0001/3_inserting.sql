@@ -9,7 +9,9 @@ CREATE TYPE treadle.new_job AS (
 CREATE FUNCTION treadle.digest(tenant text, task text, key text) RETURNS bytea LANGUAGE sql STABLE
 RETURN sha256(convert_to(tenant || E'\1' || task || E'\1' || key, 'UTF8'));
 
-CREATE FUNCTION treadle.stand_ins(new_jobs json) RETURNS text[] LANGUAGE plpgsql
+-- A unique job that stands in for one in a caller's transaction must not start before that ends, or it would miss the
+-- caller's rows. The weakest lock keeps claims away from it, and no other enqueue waits for that.
+CREATE FUNCTION treadle.stand_ins(new_jobs json, enlisted boolean) RETURNS text[] LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN ARRAY(
@@ -17,16 +19,20 @@ BEGIN
             (SELECT id FROM treadle.jobs WHERE id = new.id COLLATE "C"),
             (SELECT id FROM treadle.jobs
                 WHERE idempotency_digest = treadle.digest(new.tenant, new.task, new.idempotency_key)),
-            (SELECT id FROM treadle.jobs WHERE unique_digest = treadle.digest(new.tenant, new.task, new.unique_key))
+            CASE WHEN enlisted
+            THEN (SELECT id FROM treadle.jobs WHERE unique_digest = wanted FOR KEY SHARE)
+            ELSE (SELECT id FROM treadle.jobs WHERE unique_digest = wanted) END
         )
-        FROM json_populate_recordset(NULL::treadle.new_job, new_jobs) AS new
+        FROM json_populate_recordset(NULL::treadle.new_job, new_jobs) AS new,
+            treadle.digest(new.tenant, new.task, new.unique_key) AS wanted
     );
 END $$;
 
 -- Returns the ids of the jobs that stand for these, or NULL if each stands for itself. Batches that share keys in
 -- different orders can deadlock, and the loser's call is repeated.
-CREATE FUNCTION treadle.insert_jobs(new_jobs json, how_many integer, notify boolean, lock_timeout text)
-RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE FUNCTION treadle.insert_jobs(
+    new_jobs json, how_many integer, notify boolean, lock_timeout text, enlisted boolean DEFAULT false
+) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     now float8 := treadle.now();
     inserted integer;
@@ -59,7 +65,7 @@ BEGIN
         IF inserted = how_many THEN
             RETURN NULL;
         END IF;
-        ids := treadle.stand_ins(new_jobs);
+        ids := treadle.stand_ins(new_jobs, enlisted);
         IF array_position(ids, NULL) IS NULL THEN
             RETURN ids;
         END IF;

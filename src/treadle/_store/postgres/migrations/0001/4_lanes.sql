@@ -10,7 +10,8 @@ CREATE TYPE treadle.bookmark AS (
     marks treadle.mark[],  -- In order of lane. No job that `seen` saw is before its lane's mark.
     seen pg_snapshot,
     made_by xid8,  -- A snapshot does not list its own transaction as open.
-    rewound_at float8
+    rewound_at float8,
+    server float8  -- When it started. Another's transaction ids may be behind, and a pooler can hide the change.
 );
 
 -- Move each mark forward to the head of its lane, or to infinity if the lane is empty.
@@ -47,9 +48,11 @@ CREATE FUNCTION treadle.refresh(INOUT book treadle.bookmark, now float8) LANGUAG
 DECLARE
     seeing pg_snapshot := pg_current_snapshot();
     unread integer := 5000;  -- Beyond so many arrivals, starting over is likely to be cheaper.
+    server float8 := date_part('epoch', pg_postmaster_start_time());
     arrived record;
 BEGIN
-    IF abs(now - book.rewound_at) < 60 THEN  -- Start over now and then, too, for rows that were changed by hand.
+    -- Start over now and then, too, for rows that were changed by hand.
+    IF book.server = server AND abs(now - book.rewound_at) < 60 THEN
         FOR arrived IN
             SELECT lane, min(run_at) AS run_at, min(seq) AS seq, count(*) AS jobs FROM (
                 (
@@ -75,6 +78,7 @@ BEGIN
     IF unread = 0 THEN
         book.marks := treadle.rewind(book.marks);
         book.rewound_at := now;
+        book.server := server;
     END IF;
     book.marks := treadle.advance(book.marks);
     book.seen := seeing;

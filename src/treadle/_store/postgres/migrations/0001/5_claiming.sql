@@ -78,37 +78,49 @@ BEGIN
     );
 END $$;
 
--- Lock ready jobs, in the order to run them: those of one tenant, or of one queue's tenants in turns, or of all queues
--- in turns. Those who take turns get equal shares, and then equal shares of what some could not use.
-CREATE FUNCTION treadle.offer(
-    marks treadle.mark[], demand treadle.demand, most integer, queue text DEFAULT NULL, tenant text DEFAULT NULL
-) RETURNS tid[] LANGUAGE plpgsql AS $$
+-- Lock ready jobs, in the order to run them: those of all queues in turns, of one queue's tenants in turns, or of one
+-- tenant. `path` is empty, a queue, or a queue and a tenant.
+CREATE FUNCTION treadle.offer(marks treadle.mark[], demand treadle.demand, most integer, path text[] DEFAULT '{}')
+RETURNS tid[] LANGUAGE plpgsql AS $$
 DECLARE
+    takers integer := most;
     names text[];
+    offered tid[];
+BEGIN
+    IF cardinality(path) = 2 THEN
+        RETURN treadle.lock_by_priority(marks, E'ready\1' || path[1] || E'\1' || path[2], most);
+    END IF;
+    LOOP
+        names := CASE WHEN path = '{}'
+            THEN treadle.ready_queues(marks, demand, takers)
+            ELSE treadle.branches(marks, E'ready\1' || path[1], coalesce(demand.last_tenants ->> path[1], ''), takers)
+        END;
+        offered := CASE WHEN cardinality(names) = 1
+            THEN treadle.offer(marks, demand, most, path || names)
+            ELSE treadle.share_out(marks, demand, most, path, names)
+        END;
+        IF cardinality(offered) = most OR cardinality(names) < takers THEN
+            RETURN offered;
+        END IF;
+        takers := 2 * takers;  -- Others have locked all that some had, and that must not hold up those behind them.
+    END LOOP;
+END $$;
+
+-- Those who take turns get equal shares, and then equal shares of what some could not use.
+CREATE FUNCTION treadle.share_out(marks treadle.mark[], demand treadle.demand, most integer, path text[], names text[])
+RETURNS tid[] LANGUAGE plpgsql AS $$
+DECLARE
     share integer := 0;
-    hungry integer;
+    hungry integer := cardinality(names);
     offered tid[] := '{}';
 BEGIN
-    IF tenant IS NOT NULL THEN
-        RETURN treadle.lock_by_priority(marks, E'ready\1' || queue || E'\1' || tenant, most);
-    ELSIF queue IS NOT NULL THEN
-        names := treadle.branches(marks, E'ready\1' || queue, coalesce(demand.last_tenants ->> queue, ''), most);
-    ELSE
-        names := treadle.ready_queues(marks, demand, most);
-    END IF;
-
-    hungry := cardinality(names);
-    IF hungry = 1 THEN
-        RETURN treadle.offer(marks, demand, most, coalesce(queue, names[1]), CASE WHEN queue <> '' THEN names[1] END);
-    END IF;
     WHILE hungry > 0 AND cardinality(offered) < most LOOP
         -- Each round starts over. The jobs that this transaction has locked already are not skipped.
         share := share + greatest(share / 2, ceil((most - cardinality(offered))::float8 / hungry));
         SELECT coalesce(array_agg(job ORDER BY round, turn), '{}'), count(*) FILTER (WHERE round = share)
         INTO offered, hungry
         FROM unnest(names) WITH ORDINALITY AS taker (name, turn),
-            unnest(treadle.offer(marks, demand, share, coalesce(queue, name), CASE WHEN queue <> '' THEN name END))
-            WITH ORDINALITY AS taken (job, round);
+            unnest(treadle.offer(marks, demand, share, path || name)) WITH ORDINALITY AS taken (job, round);
     END LOOP;
     RETURN offered[:most];
 END $$;

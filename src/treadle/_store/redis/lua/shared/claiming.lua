@@ -96,10 +96,14 @@ local function take(job, line, member, demand, running)
   return save(job, running and 'running' or 'pending')
 end
 
+-- The server serves nobody else while it copies an answer. Only a job that cannot be held may be large.
+local ANSWER_BYTES = 64e6
+
 -- Returns the ids and records of the claimed jobs, and whether it gave up before it had seen enough.
 local function pick(demand, known, paused)
   local slots, wanted, quick = demand.slots, demand.slots + demand.ahead, set_of(demand.quick)
-  local ids, records, turns, lost, hollow, count, met = {}, {}, {}, {}, {}, 0, 0
+  local ids, records, turns, lost, hollow = {}, {}, {}, {}, {}
+  local count, met, bytes, cut_short = 0, 0, 0, false
   for line, member, id, record in walk(demand, paused, hollow) do
     met = met + 1
     local job = job_at(line, member, id, record, lost)
@@ -113,8 +117,12 @@ local function pick(demand, known, paused)
       end
       count = count + 1
       ids[count], records[count], turns[line] = id, take(job, line, member, demand, count <= slots), count
+      if job.holdable == false then
+        bytes = bytes + call('HSTRLEN', PAYLOAD.key, id)
+      end
     end
-    if count == wanted or met - count >= BATCH then
+    cut_short = met - count >= BATCH or bytes > ANSWER_BYTES
+    if count == wanted or cut_short then
       break
     end
   end
@@ -125,7 +133,7 @@ local function pick(demand, known, paused)
     evicted[#evicted + 1] = shelf.key
     unregister_if_empty(shelf)
   end
-  return ids, records, met - count >= BATCH
+  return ids, records, cut_short
 end
 
 local function claim(demand)

@@ -1,0 +1,35 @@
+"""Cutting a batch of large values into parts. A server takes only so much in one message, and keeps copies of it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from treadle._store.records import Exchange, Exchanged, NewJob
+
+PART_BYTES = 32 * 2**20
+
+
+def parts_of(jobs: Sequence[NewJob]) -> list[Sequence[NewJob]]:
+    return [jobs[part] for part in _cut(len(job.payload) + len(job.meta or b"") for job in jobs)]
+
+
+def exchange_in_parts(exchange: Exchange, send: Callable[[Exchange], Exchanged]) -> Exchanged:
+    """The notes go with the first of the settlements, and all else with the last."""
+    ends = exchange.settlements
+    parts = [ends[part] for part in _cut(len(end.result or b"") + len(end.history or b"") for end in ends)]
+    if len(parts) < 2:
+        return send(exchange)
+    first = send(Exchange(parts[0], notes=exchange.notes))
+    between = [job_id for part in parts[1:-1] for job_id in send(Exchange(part)).refused]
+    last = send(replace(exchange, settlements=parts[-1], notes=[]))
+    return replace(last, refused=first.refused + between + last.refused)
+
+
+def _cut(sizes: Iterable[int]) -> Iterator[slice]:
+    start = total = 0
+    for end, size in enumerate(sizes):
+        total += size
+        if total > PART_BYTES and end > start:
+            yield slice(start, end)
+            start, total = end, size
+    yield slice(start, None)

@@ -1,0 +1,30 @@
+"""Batches of large values."""
+
+import pytest
+
+from tests.store.conformance.kit import ANY_STATE, add_many, ids, new, record, totals
+from treadle._store import parts
+from treadle._store.records import Exchange, Note, State
+
+
+def test_a_batch_that_goes_in_parts_is_answered_as_one(store, worker, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", 250)
+    jobs = [new(payload=bytes(100), idempotency_key=str(number % 9)) for number in range(10)]
+    assert store.insert(jobs) == ids([*jobs[:9], jobs[0]])
+    claimed = worker.claim(8)
+    store.cancel(claimed[::3], ANY_STATE)
+    ends = [worker.settlement(job_id, result=bytes(400)) for job_id in claimed]
+    note = Note(claimed[1], worker.tokens[claimed[1]], 0.0, progress=b"nearly")
+    answer = store.exchange(Exchange(ends, notes=[note], demand=worker.demand(5)))
+    assert (answer.refused, ids(answer.jobs)) == (claimed[::3], [jobs[8].id])
+    assert record(store, claimed[1]).progress == b"nearly"
+    assert totals(store) == {State.COMPLETED: 5, State.CANCELLED: 3, State.RUNNING: 1}
+
+
+@pytest.mark.slow
+@pytest.mark.stores("postgres", "redis")
+def test_a_claim_of_large_jobs_comes_in_several_answers(store, worker):
+    job_ids = add_many(store, 18, payload=bytes(4 * 2**20), holdable=False)
+    answer = worker.ask(18)
+    assert 0 < len(answer.jobs) < 18 and answer.next_due <= answer.now
+    assert ids(answer.jobs) + worker.claim(18) == job_ids
