@@ -3,7 +3,7 @@
 import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from difflib import get_close_matches
 from typing import Any
 
@@ -34,7 +34,7 @@ def shown(value: object) -> str:
     for text in value if isinstance(value, list | tuple) else [value]:
         if isinstance(text, str) and ("://" in text or (":" in text and "@" in text)):
             return "<a URL>"
-    return reprlib.repr(value)
+    return str(value) if isinstance(value, date | timedelta) else reprlib.repr(value)
 
 
 def refuse(option: str, wanted: str, value: object, hint: str = "") -> InvalidOption:

@@ -82,6 +82,12 @@ def _task(option: str, value: object) -> object:
     return value
 
 
+def _delay(option: str, value: object) -> float:
+    if isinstance(value, datetime):
+        raise _checks.refuse(option, "a number of seconds or a timedelta", value, "For a moment, use at=.")
+    return _checks.duration(option, value)
+
+
 def _expiry(option: str, value: object) -> dict[str, float | None]:
     if isinstance(value, datetime):
         return {"expires_at": _checks.moment(option, value), "expires_in": None}
@@ -119,7 +125,7 @@ TASK_CHECKS: dict[str, _checks.Check] = _SHARED | {
 }
 _JOB_CHECKS: dict[str, _checks.Check] = _SHARED | {
     "tenant": _checks.name,
-    "delay": _checks.duration,
+    "delay": _delay,
     "at": _checks.moment,
     "expires": _expiry,
     "idempotency_key": _checks.key,

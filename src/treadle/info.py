@@ -71,15 +71,15 @@ class JobPage(list[JobInfo]):
 
 @dataclass(frozen=True)
 class QueueStats:
-    counts: Mapping[State, int]
+    counts: Mapping[str, int]
     paused: bool
 
 
 @dataclass(frozen=True)
 class Stats:
-    """How many jobs are kept in each state. Every state has a count."""
+    """How many jobs are kept in each state. Every state has a count, under its `State` or its name."""
 
-    counts: Mapping[State, int]
+    counts: Mapping[str, int]
     queues: Mapping[str, QueueStats]
 
     @property

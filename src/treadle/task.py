@@ -1,8 +1,9 @@
 """Tasks, and how calls to them become jobs."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
-from functools import update_wrapper
+from functools import WRAPPER_ASSIGNMENTS, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from msgspec.structs import replace
@@ -22,6 +23,9 @@ R_co = TypeVar("R_co", covariant=True)
 Returned_co = TypeVar("Returned_co", covariant=True)
 
 MAX_HELD_PAYLOAD = 16 * 2**10  # A worker holds thousands of jobs at a time.
+_JOB_OPTIONS = frozenset(JobOptions.__annotations__)
+# With the last three, `inspect.iscoroutinefunction` sees through a task, so frameworks and decorators await it.
+_LIKE_A_FUNCTION = (*WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__")
 
 
 class PreparedJob(Generic[R_co]):
@@ -86,7 +90,7 @@ class TaskRef(Generic[P, R_co]):
             payload = encode_unknown(self.name, args, kwargs)
         else:
             signature = self._definition.signature
-            named = signature.name_arguments(args, kwargs)
+            named = signature.name_arguments(args, kwargs, _JOB_OPTIONS)
             payload = signature.encode(named)
             unique_key = signature.fingerprint(named) if self._definition.unique else None
         if len(payload) > (limit := max_payload or self._client.settings.max_payload):
@@ -102,10 +106,14 @@ class Task(TaskRef[P, R_co], Generic[P, R_co, Returned_co]):
     def __init__(self, client: Client, template: NewJob, definition: Definition) -> None:
         super().__init__(client, template, definition)
         self._function: Callable[P, Returned_co] = definition.function
-        update_wrapper(self, definition.function, updated=())
+        update_wrapper(self, definition.function, _LIKE_A_FUNCTION, updated=())
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned_co:
         return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        """Pickled by its name and copied as itself, as the function was."""
+        return getattr(self, "__qualname__", self.name)
 
 
 def template(task: str, **fields: Any) -> NewJob:
@@ -122,6 +130,11 @@ def register(client: Client, function: Callable[..., Any], options: dict[str, An
         raise InvalidOption("@app.task takes a function. Give options by keyword, as in @app.task(name='send').")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidOption("A task cannot be a generator, since calling one does no work. Return a list instead.")
+    if _is_unbound_method(function):
+        raise InvalidOption(
+            f"{function.__qualname__} cannot be a task, since a job has no instance to call it on. "
+            "Write a function that takes the instance's id."
+        )
     name = options.pop("name", None) or _default_name(function)
     swap = options.pop("replace", False)
     if "on_dead" in options:
@@ -134,6 +147,14 @@ def register(client: Client, function: Callable[..., Any], options: dict[str, An
 
 def _is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def _is_unbound_method(function: Callable[..., Any]) -> bool:
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function) or not re.search(r"\w\.\w+$", function.__qualname__):  # Not in a class.
+        return False
+    code = function.__code__  # Not its signature, which would evaluate the annotations too early.
+    return code.co_varnames[: code.co_argcount][:1] in (("self",), ("cls",))
 
 
 def _default_name(function: Callable[..., Any]) -> str:

@@ -44,6 +44,7 @@ def test_options_of_a_task(unused, options, message):
     [
         ({"dealy": 1}, "no option 'dealy'. Did you mean 'delay'?"),
         ({"delay": -1}, "delay must be between 0 seconds and 100 years"),
+        ({"delay": datetime(2030, 1, 1, tzinfo=UTC)}, "not 2030-01-01 00:00:00+00:00. For a moment, use at=."),
         ({"delay": math.nan}, "delay must be between"),
         ({"delay": timedelta.max}, "delay must be between"),
         ({"at": datetime.fromisoformat("2030-01-01")}, "at is a naive datetime"),
@@ -133,3 +134,8 @@ def test_an_alert_must_take_a_jobs_id(unused):
 def test_there_is_no_current_job_outside_a_job():
     with refused("outside a job", TreadleError):
         current_job()
+
+
+def test_an_option_among_the_arguments_is_pointed_to_using(unused):
+    with refused("no parameter 'delay'. Write .using(delay=...) first.", InvalidJob):
+        unused.task(lambda to: None, name="mail").enqueue("ada", delay=60)

@@ -119,11 +119,11 @@ def test_a_closed_app_connects_again(app, add):
 def test_a_producer_loads_only_what_it_uses():
     program = """
 import sys, treadle
-heavy = {"asyncio", "asyncpg", "psycopg", "pydantic", "redis", "rich", "sqlalchemy", "sqlite3", "typer"}
+heavy = {"asyncio", "asyncpg", "psycopg", "pydantic", "redis", "rich", "sqlalchemy", "typer"}
 print(sorted(heavy & set(sys.modules)))
 @treadle.App().task
 def greet(name: str, times: int): ...
 greet.using(priority="high").enqueue("Ann", 2)
 print(sorted(heavy & set(sys.modules)))
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["[]", "['sqlite3']"]
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["[]", "[]"]

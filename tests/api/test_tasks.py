@@ -1,5 +1,7 @@
 import asyncio
+import copy
 import inspect
+import pickle
 import sys
 from functools import partial, wraps
 
@@ -149,3 +151,49 @@ def test_a_worker_imports_the_included_modules_but_not_the_running_script_again(
                 print(twice.name, twice.enqueue(4).result(30))
     """
     assert project.run(sys.executable, project.write("main.py", script)).stdout == "main.twice 8\n"
+
+
+def test_frameworks_can_tell_which_tasks_to_await(unused):
+    async def fetch(url): ...
+
+    assert inspect.iscoroutinefunction(unused.task(fetch))
+    assert not inspect.iscoroutinefunction(unused.task(lambda: 1, name="plain"))
+
+
+def test_a_method_is_refused_unless_it_is_bound_or_static(unused):
+    class Mailer:
+        def send(self, to): ...
+
+        @staticmethod
+        def check(to): ...
+
+    with pytest.raises(InvalidOption, match=r"Mailer\.send cannot be a task.*instance's id"):
+        unused.task(Mailer.send)
+    assert [unused.task(each).__name__ for each in (Mailer().send, Mailer.check)] == ["send", "check"]
+
+
+@pytest.mark.stores("sqlite")
+def test_copies_of_tasks_and_jobs_belong_to_the_same_app(add):
+    job = add.enqueue(1, 2)
+    task, later, copied = copy.deepcopy([add, add.using(delay=60), job])
+    assert task is add
+    assert later.enqueue(1, 2).info().state == "scheduled"
+    assert copied.cancel()
+    assert job.info().state == "cancelled"
+    with pytest.raises(TypeError, match=r"Pass job\.id"):
+        pickle.dumps(job)
+
+
+@pytest.mark.slow
+@pytest.mark.stores("sqlite")
+def test_a_task_can_be_sent_to_a_process_pool_like_the_function_that_it_was(project):
+    project.write("sums.py", TASKS)
+    script = """
+        from concurrent.futures import ProcessPoolExecutor
+        from sums import add
+
+        if __name__ == "__main__":
+            with ProcessPoolExecutor(1) as pool:
+                print(pool.submit(add, 2, 3).result())
+    """
+    assert project.run(sys.executable, project.write("main.py", script)).stdout == "5\n"

@@ -4,6 +4,7 @@ import enum
 import itertools
 import math
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -95,6 +96,8 @@ FITTING = [
     (Path, Path("a b/ü.txt")),
     (Size, Size.SMALL),
     (list[str], ["Infinity"]),
+    (Iterable[Line], [LINE]),
+    (Collection, [1]),
     (set[int], {1, 2}),
     (frozenset[Size], frozenset(Size)),
     (tuple[int, ...], (1, 2)),

@@ -48,6 +48,7 @@ async def accepted(connection: sqlite3.Connection) -> None:
     assert_type(await app.aenqueue_many([fetch.prepare("u")]), list[Job[bytes]])
     assert_type(app.ref("any").enqueue(1, thing=2), Job[Any])
     assert_type((await app.admin.ajobs(task=add, state="dead"))[0], JobInfo)
+    assert_type(app.admin.stats().counts["dead"], int)
 
 
 async def rejected() -> None:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, Self
 
 from msgspec.structs import replace
 from uuid_utils import uuid7
@@ -80,6 +80,16 @@ class Client:
         if (parent := running.get()) and parent.client is self:
             return descendant(job, parent.facts.id, parent.facts.tenant)
         return replace(job, id=str(uuid7()), tenant=job.tenant or DEFAULT)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A copy of a job or a task belongs to the same app."""
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "An App, a Job or the result of using() cannot be pickled: each holds the store's connections. "
+            "Pass job.id, and call app.job(id) on the other side."
+        )
 
 
 def descendant(job: NewJob, parent_id: str, parent_tenant: str) -> NewJob:

@@ -4,12 +4,13 @@ pydantic is imported only for the values that need it: it adds half again to a p
 """
 
 import math
-from collections.abc import Coroutine, Iterator
+from collections.abc import Collection, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import msgspec
 
@@ -71,6 +72,9 @@ class Codec:
         # In a list, because a model or a dataclass at the top level cannot be given a configuration.
         config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
         annotation = self._annotation
+        if (get_origin(annotation) or annotation) in (Iterable, Collection):
+            # pydantic would make an iterator of the one, which equals nothing, and does not know the other.
+            annotation = GenericAlias(list, get_args(annotation) or Any)
         try:
             return TypeAdapter(list[annotation], config=config)  # type: ignore[valid-type]
         except Exception as error:

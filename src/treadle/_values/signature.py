@@ -5,7 +5,7 @@ The keys are parameter names. A caller who does not know the function keys its p
 
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from inspect import Parameter
 from types import SimpleNamespace
@@ -48,13 +48,17 @@ class Signature:
         for codec in (*self._codecs.values(), self._result):
             codec.warm()
 
-    def name_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def name_arguments(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any], options: Container[str] = ()
+    ) -> dict[str, Any]:
+        """`options` are those of `using`, which are easily given here by mistake."""
         named = dict(zip(self._positional, args, strict=False), **kwargs)
         if self._by_keyword and len(named) == len(args) + len(kwargs) and self._is_complete(named):
             return named
         if not self._extra:
             for name in kwargs.keys() - self._codecs.keys():
-                raise InvalidJob(f"{self._task} has no parameter {name!r}. {_checks.suggest(name, self._codecs)}")
+                advice = f"Write .using({name}=...) first." if name in options else _checks.suggest(name, self._codecs)
+                raise InvalidJob(f"{self._task} has no parameter {name!r}. {advice}")
         try:
             named = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
