@@ -49,7 +49,8 @@ class Settings:
         if "url" not in values:
             values["url"] = check_url("url", DEFAULT_URL, folder)
         if "wakeup_url" in values and kind_of(values["url"]) != "postgres":
-            raise InvalidOption("wakeup_url is only for a PostgreSQL store: the others wake their own. Leave it unset.")
+            name = "wakeup_url" if "wakeup_url" in given else "TREADLE_WAKEUP_URL"
+            raise InvalidOption(f"{name} is only for a PostgreSQL store: the others wake their own. Leave it unset.")
         return cls(**values)
 
     def __repr__(self) -> str:

@@ -132,3 +132,30 @@ def test_the_help_imports_nothing_heavy(project):
     imported = project.treadle("--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
     assert "typer" in imported
     assert not {"rich", "watchfiles", "pydantic", "asyncio", "psycopg", "redis"} & set(imported)
+
+
+def test_flags_may_come_before_the_verb_and_their_values_are_never_verbs(treadle, app):
+    job = app.ref("t").using(queue="delete").enqueue()
+    assert treadle("jobs --queue delete --json").json["jobs"][0]["id"] == job.id
+    assert treadle("jobs --json --state retry").json["jobs"] == []
+    assert treadle("jobs --json --queue=delete cancel").json == {"cancelled": 1}
+    assert treadle(f"queues --namespace {app.settings.namespace} pause mail").out == "Paused mail.\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [("stats shop:app", "--app APP"), ("jobs shop.py", "--app APP"), ("doctor sqlite:///jobs.db", "--url URL")],
+)
+def test_an_app_or_a_store_without_its_flag_is_pointed_to_it(treadle, line, advice):
+    assert advice in treadle(line).error
+
+
+def test_a_fault_in_a_setting_is_not_blamed_on_a_flag(treadle, folder):
+    (folder / "shop.py").write_text("import treadle; app = treadle.App(wakeup_url='redis://127.0.0.1:1')")
+    assert treadle("stats --app shop").error.startswith("wakeup_url is only for")
+    os.environ["TREADLE_WAKEUP_URL"] = "redis://127.0.0.1:1"
+    assert treadle("stats").error.startswith("TREADLE_WAKEUP_URL is only for")
+
+
+def test_the_example_in_a_refusal_is_not_masked_like_a_password(treadle):
+    assert "redis://user:password@host" in treadle("stats --url redis://:hunter2@127.0.0.1:1/x").error

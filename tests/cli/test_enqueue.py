@@ -106,6 +106,8 @@ def test_durations_take_units_and_priorities_any_case(treadle, app):
         ("t --queu=mail", "Did you mean '--queue'?"),
         ("--wiat t", "Did you mean '--wait'?"),
         ("t --customer 7", "name=value"),
+        ("shop:app order a", "--app APP"),
+        ("shop.py order a", "--app APP"),
     ],
 )
 def test_a_mistake_is_named_and_enqueues_nothing(treadle, app, words, message):
@@ -122,3 +124,21 @@ def test_waiting_prints_the_result_or_the_failure(treadle, app):
         failed = treadle("enqueue divide 1 0 --wait")
     assert (failed.code, failed.out) == (1, "")
     assert "ZeroDivisionError" in failed.err.splitlines()[-1]
+
+
+def test_json_is_the_whole_job_also_after_a_wait(treadle, app):
+    printed = treadle("enqueue double 4 --json").json
+    assert printed == treadle(f"jobs show {printed['id']} --json").json
+    app.task(lambda n: 2 * n, name="double")
+    with app.worker():
+        waited = treadle("enqueue double 4 --json --wait").json
+    assert (waited["state"], waited["result"]) == ("completed", 8)
+
+
+def test_a_name_that_no_worker_knows_gets_a_remark(treadle, app):
+    app.task(lambda: None, name="shop.email:send")
+    with app.worker():
+        known, mistyped = treadle("enqueue shop.email:send"), treadle("enqueue email:send")
+    assert known.err == ""
+    assert "Did you mean 'shop.email:send'?" in mistyped.err
+    assert app.job(mistyped.id).info().state == "pending"

@@ -110,3 +110,18 @@ def test_no_process_outlives_the_reloader(app, project, number):
     reloader.signal(number)
     reloader.wait()
     until(lambda: all(map(is_gone, family)))
+
+
+@sqlite
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "logging.basicConfig(handlers=[type('Coloured', (logging.StreamHandler,), {})()])",
+        "import rich.logging; logging.basicConfig(handlers=[rich.logging.RichHandler()])",
+        "logging.getLogger('treadle').addHandler(logging.StreamHandler())",
+    ],
+)
+def test_each_line_shows_once_however_the_app_logs_to_the_terminal(project, setup):
+    project.write("main.py", f"import logging; from tasks import app; {setup}")
+    ran = project.treadle("worker", "main", "--burst", "--processes", "1")
+    assert (ran.stdout + ran.stderr).count("Queues:") == 1

@@ -1,13 +1,15 @@
 """`treadle enqueue`."""
 
+import os
 import re
+from contextlib import suppress
 from itertools import takewhile
 from typing import Annotated, Any
 
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from treadle import InvalidOption, Job, _checks
+from treadle import App, InvalidOption, Job, StoreError, _checks
 from treadle._cli import arguments, flags, target
 from treadle._cli.failures import named_as_flags
 from treadle._cli.output import aside, print_json
@@ -51,6 +53,7 @@ def enqueue(
     group: Annotated[str | None, Option(metavar="NAME", help="A name to find related jobs by.")] = None,
     meta: Annotated[str | None, Option(metavar="JSON", help="An object that travels with the job.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and print the result as JSON instead of the id.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the job as JSON instead of its id or result.")] = False,
     url: target.Url = None,
     namespace: target.Namespace = None,
     spec: target.AppSpec = None,
@@ -60,6 +63,8 @@ def enqueue(
     With --app, the name and the arguments are checked, and the task's queue, priority and uniqueness apply.
     Without it, nothing is checked until a worker takes the job.
     """
+    if spec is None and _names_an_app(task):
+        raise InvalidOption("TASK names an app here. Write `treadle enqueue TASK [ARGUMENT]... --app APP`.")
     if delay is not None and at is not None:
         raise InvalidOption("Both --delay and --at say when to start. Keep one.")
     options = JobOptions(
@@ -85,10 +90,33 @@ def enqueue(
         else:
             call = arguments.unchecked(positional, named)
         job = ref.enqueue(*call[0], **call[1])
+        if spec is None:
+            _remark_if_unknown(app, ref.name)
         if wait:
             _await(job)
+        if as_json:
+            print_json(job.info())
+        elif wait:
+            print_json(job.info().result, indent=None)
         else:
             print(job.id)
+
+
+def _names_an_app(word: str) -> bool:
+    """As `treadle worker` takes it first. A task's own name may have a colon too, as in email:send."""
+    module, _, attribute = word.partition(":")
+    if module.endswith(".py"):
+        return os.path.isfile(module)
+    return attribute == "app"
+
+
+def _remark_if_unknown(app: App, task: str) -> None:
+    """A job with a mistyped name would wait for ever, in silence."""
+    with suppress(StoreError):  # The job is stored, and an error now would have it enqueued again.
+        known = {name for worker in app.admin.workers() for name in worker.tasks}
+        if known and task not in known:
+            hint = _checks.suggest(task, known)
+            aside(f"No worker knows this task, so the job waits. {hint if hint.startswith('Did') else ''}".strip())
 
 
 def _await(job: Job[Any]) -> None:
@@ -97,4 +125,3 @@ def _await(job: Job[Any]) -> None:
     except TimeoutError as why:
         aside(f"{why} Waiting; Ctrl-C leaves the job as it is.")
         job.result()
-    print_json(job.info().result, indent=None)

@@ -15,7 +15,7 @@ FAILED, MISUSED = 1, 2
 
 # A URL that was typed in the wrong place comes back in the message, whole or with its middle left out.
 _SECRETS = (
-    (r"(://[^\s:/@]*:)\S*@", r"\1***@"),
+    (r"(://(?!user:password@host\b)[^\s:/@]*:)\S*@", r"\1***@"),  # Our own example stays readable.
     (r"password=[^\s&'\")]*", "password=***"),
     (r"('[a-z]+(?::/|\+)[^']*\.\.\.)[^']*'", r"\1'"),
 )
@@ -62,4 +62,8 @@ def _usage(error: typer.TyperException) -> str:
     stop = "" if message.endswith((".", "?")) else "."
     if context and not context.parent and hasattr(error, "option_name"):
         stop += " A command's flags go after its name."
+    elif "://" in message:
+        stop += " To name a store, write --url URL."
+    elif re.search(r"\w:[A-Za-z_]|\.py\b", message) and context and context.parent and context.info_name != "worker":
+        stop += " To name an app, write --app APP."
     return f"{message}{stop} See `{context.command_path if context else 'treadle'} --help`."

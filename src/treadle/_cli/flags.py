@@ -15,12 +15,23 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 class ListsByDefault(TyperGroup):
-    """A group whose `list` command need not be named."""
+    """A group whose `list` command need not be named, and whose commands' flags may come first."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["list", *args]
+            args = self._command_first(args)
         return super().parse_args(ctx, args)
+
+    def _command_first(self, args: list[str]) -> list[str]:
+        parameters = [each for command in self.commands.values() for each in command.params]
+        switches = {name for each in parameters if getattr(each, "is_flag", False) for name in each.opts}
+        words = enumerate(args)
+        for position, word in words:
+            if word in self.commands:
+                return [word, *args[:position], *args[position + 1 :]]
+            if word.startswith("-") and "=" not in word and word not in switches:
+                next(words, None)  # Its value, which may spell a command, as in `--state retry`.
+        return ["list", *args]
 
 
 def separated(values: Iterable[str] | None) -> list[str] | None:

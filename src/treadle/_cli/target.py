@@ -54,4 +54,5 @@ def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator
     with redirect_stdout(sys.stderr):  # What an app prints as it is imported is not the command's output.
         app = App(**settings) if spec is None else load(spec, settings)
     with closing(app):
+        _ = app.settings  # Now, since `named_as_flags` would take a fault in them for one in a flag.
         yield app

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime
 from typing import Any
 
@@ -42,11 +43,17 @@ def configure_logs(level: int, as_json: bool) -> None:
     handler.setLevel(level)
     ours, root = logging.getLogger("treadle"), logging.getLogger()
     ours.setLevel(level)
-    ours.addHandler(handler)
     # Where the app logs to the terminal too, each of our lines would show twice.
-    ours.propagate = bool(root.handlers) and not any(type(each) is logging.StreamHandler for each in root.handlers)
+    if not any(map(_is_terminal, ours.handlers)):
+        ours.addHandler(handler)
+    ours.propagate = bool(root.handlers) and not any(map(_is_terminal, root.handlers))
     for name in ("treadle", "treadle.job", "treadle.store", "treadle.worker"):
         logging.getLogger(name).disabled = False  # `dictConfig` disables the loggers that exist.
     if not root.handlers:
         root.addHandler(handler)
         root.setLevel(min(level, logging.INFO))  # An attempt's log keeps INFO, however quiet the terminal is.
+
+
+def _is_terminal(handler: logging.Handler) -> bool:
+    rich = getattr(sys.modules.get("rich.logging"), "RichHandler", ())
+    return isinstance(handler, (logging.StreamHandler, rich)) and not isinstance(handler, logging.FileHandler)
