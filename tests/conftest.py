@@ -1,6 +1,7 @@
 """A test that takes `place`, `store`, `app` or `project` runs on every kind of store, unless marked with `stores`."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -26,6 +27,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*kinds): run on these kinds of store alone")
     for variable in [name for name in os.environ if name.startswith("TREADLE_") or name in UNPREFIXED]:
         del os.environ[variable]  # No test may reach the developer's own store.
+    # A shell starts a background job with SIGINT ignored, which every process that a test starts would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_generate_tests(metafunc):

@@ -35,6 +35,11 @@ def test_jitter_stays_within_its_share_and_under_the_maximum(failures, jitter):
     assert plain * (1 - jitter) - 1e-9 <= Backoff(jitter=jitter).delay(failures) <= min(plain * (1 + jitter), 3_600)
 
 
+def test_a_long_first_wait_is_not_cut_to_the_default_maximum():
+    assert Backoff(initial=7200, jitter=0).delay(1) == 7200
+    assert Backoff().maximum == 3600
+
+
 def test_jobs_at_the_maximum_still_spread_out():
     assert len({Backoff().delay(99) for _ in range(10)}) > 1
 
@@ -105,6 +110,12 @@ def test_a_damaged_history_starts_again(damaged):
             [],
             [replace(WORKER, queues=("mail",)), replace(WORKER, tasks=())],
             "no worker of queue 'sums' knows task 'add'",
+        ),
+        (
+            {},
+            [],
+            [replace(WORKER, tasks=("shop.add",))],
+            "no worker of queue 'sums' knows task 'add', though one knows 'shop.add'",
         ),
         ({"worker": "w"}, [], [WORKER], "next in line on worker w"),
         ({"worker": "w", "revoked": True}, [], [WORKER], "its cancelled attempt has not stopped yet on worker w"),

@@ -1,6 +1,8 @@
 """`app.worker()`, where nothing can be killed."""
 
 import asyncio
+import signal
+import sys
 import threading
 
 import pytest
@@ -81,3 +83,32 @@ def test_entering_raises_what_a_startup_hook_raised(app):
     with pytest.raises(WorkerError, match="ZeroDivisionError"), app.worker():
         pass
     assert app.admin.workers() == []
+
+
+@pytest.mark.slow
+def test_ctrl_c_in_a_script_says_what_it_waits_for_and_a_second_hands_the_job_back(project, app):
+    script = """
+        import threading
+
+        from treadle import App
+
+        app = App()
+
+        @app.task
+        def hang():
+            print("hanging", flush=True)
+            threading.Event().wait()
+
+        with app.worker(grace=600):
+            hang.enqueue().result()
+    """
+    process = project.start(sys.executable, str(project.write("script.py", script)))
+    process.wait_for("hanging")
+
+    process.signal(signal.SIGINT)
+    process.wait_for("Running jobs have 600 s to finish")
+    process.signal(signal.SIGINT)
+
+    assert process.wait() != 0
+    [info] = app.admin.jobs()
+    assert (info.state, info.failures) == ("pending", 0)

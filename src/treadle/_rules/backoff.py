@@ -12,7 +12,8 @@ from treadle import _checks
 class Backoff:
     """Wait `initial` after the first failure and `factor` times as long after each other, up to `maximum`.
 
-    Each wait is moved at random by up to `jitter` of its length, so that jobs that failed together spread out.
+    `maximum` is an hour unless `initial` is longer. Each wait is moved at random by up to `jitter` of its length, so
+    that jobs that failed together spread out.
     """
 
     initial: float
@@ -24,17 +25,18 @@ class Backoff:
         self,
         initial: float | timedelta = 2,
         factor: float = 2,
-        maximum: float | timedelta = 3600,
+        maximum: float | timedelta | None = None,
         jitter: float = 0.1,
     ) -> None:
         if not isinstance(factor, int | float) or not 1 <= factor < math.inf:
             raise _checks.refuse("Backoff's factor", "a number of 1 or more", factor)
         if not isinstance(jitter, int | float) or not 0 <= jitter <= 1:
             raise _checks.refuse("Backoff's jitter", "a fraction from 0 to 1", jitter)
+        first = _checks.duration("Backoff's initial", initial)
         vars(self).update(
-            initial=_checks.duration("Backoff's initial", initial),
+            initial=first,
             factor=float(factor),
-            maximum=_checks.duration("Backoff's maximum", maximum),
+            maximum=max(first, 3600.0) if maximum is None else _checks.duration("Backoff's maximum", maximum),
             jitter=float(jitter),
         )
 

@@ -26,7 +26,11 @@ class Surroundings:
         if not serving:
             return f"no worker serves queue {queue!r}"
         if not any(task in worker.tasks for worker in serving):
-            return f"no worker of queue {queue!r} knows task {task!r}"
+            # The usual cause is one module that was imported under two names.
+            function = task.rpartition(".")[2]
+            namesakes = sorted(name for each in serving for name in each.tasks if name.rpartition(".")[2] == function)
+            hint = f", though one knows {namesakes[0]!r}" if namesakes else ""
+            return f"no worker of queue {queue!r} knows task {task!r}{hint}"
         return None
 
 

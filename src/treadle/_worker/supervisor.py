@@ -84,7 +84,8 @@ class Supervisor:
     def stop(self) -> None:
         """Stop claiming, and give running jobs their grace. A second call ends the grace."""
         if not self._stopping and not self._crew.idle:
-            log.info("Stopping. Running jobs have %g s to finish, or stop the worker again.", self._options.grace)
+            # A warning, so that a script with no logging set up does not seem to hang.
+            log.warning("Stopping. Running jobs have %g s to finish; Ctrl-C ends that.", self._options.grace)
         self._stop_by = time.monotonic() + (0 if self._stopping else self._options.grace)
         self._crew.wind_down()
         self._stir()
