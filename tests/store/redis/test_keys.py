@@ -101,3 +101,14 @@ def test_a_batch_takes_a_few_commands_and_not_some_for_each_job(serve, connect):
         settlements = [worker.settlement(job_id) for job_id in worker.tokens]
         assert sum(commands(behind, lambda: store.exchange(Exchange(settlements))).values()) < 30
     assert len(found(store, states=frozenset({State.COMPLETED}))) == 1_000
+
+
+def test_small_shelves_are_not_asked_for_each_job_of_a_batch_that_is_gone(serve, connect):
+    server = serve()
+    store = connect(server.url)
+    for queue in "abc":
+        add(store, queue=queue)
+    gone = add_many(store, 10)
+    store.delete(gone, ANY_STATE)
+    with server.client() as behind:
+        assert "cmdstat_zmscore" not in commands(behind, lambda: store.delete(gone, ANY_STATE))

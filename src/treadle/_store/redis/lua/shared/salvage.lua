@@ -6,14 +6,28 @@
 local DAMAGED = 'its record in the store is damaged'
 local UNKNOWN_TENANT = '(unknown)'
 
+-- Those of the ids that a shelf may hold. Asking 3,000 small shelves for each id of a deleted batch took 1.7 s.
+local function candidates(shelf, ids, wanted)
+  if call('ZCARD', shelf.key) >= #ids then
+    return ids
+  end
+  local held = {}
+  for _, id in ipairs(members(shelf)) do
+    held[#held + 1] = wanted[id] and id
+  end
+  return held
+end
+
 local function search(tenant, ids, found)
-  local shelf = scope(tenant)
-  for _, name in ipairs(members(shelf)) do
-    for i, position in ipairs(call('ZMSCORE', child(shelf, name).key, unpack(ids))) do
+  local listing, wanted = scope(tenant), set_of(ids)
+  for _, name in ipairs(members(listing)) do
+    local shelf = child(listing, name)
+    local asked = candidates(shelf, ids, wanted)
+    for i, position in ipairs(#asked > 0 and call('ZMSCORE', shelf.key, unpack(asked)) or {}) do
       if position then
-        remove(child(shelf, name), ids[i])
+        remove(shelf, asked[i])
         local state, queue, task = state_queue_task(name)
-        local job = { id = ids[i], queue = queue, task = task, position = tonumber(position), tenant = tenant }
+        local job = { id = asked[i], queue = queue, task = task, position = tonumber(position), tenant = tenant }
         found[job.id] = state ~= 'completed' and state ~= 'cancelled' and job
       end
     end
