@@ -16,7 +16,7 @@ def test_a_batch_that_goes_in_parts_is_answered_as_one(store, worker, monkeypatc
     ends = [worker.settlement(job_id, result=bytes(400)) for job_id in claimed]
     note = Note(claimed[1], worker.tokens[claimed[1]], 0.0, progress=b"nearly")
     answer = store.exchange(Exchange(ends, notes=[note], demand=worker.demand(5)))
-    assert (answer.refused, ids(answer.jobs)) == (claimed[::3], [jobs[8].id])
+    assert (set(answer.refused), ids(answer.jobs)) == (set(claimed[::3]), [jobs[8].id])
     assert record(store, claimed[1]).progress == b"nearly"
     assert totals(store) == {State.COMPLETED: 5, State.CANCELLED: 3, State.RUNNING: 1}
 

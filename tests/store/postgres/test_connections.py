@@ -91,8 +91,8 @@ def test_a_restart_costs_no_call_and_an_outage_is_unavailability(open_at, postgr
 def test_an_insert_whose_reply_was_lost_is_repeated_and_adds_one_job(open_at, proxy):
     store = open_at(proxy.url)
     store.migrate()
-    proxy.drop_next_reply(containing=b"insert_jobs")
-    assert [add(store)] == found(store)
+    proxy.drop_next_reply(containing=b"its_group")
+    assert [add(store, group="its_group")] == found(store)
     assert proxy.dropped.is_set()
 
 

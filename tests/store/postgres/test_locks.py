@@ -189,3 +189,14 @@ def test_workers_operators_and_sweeps_never_deadlock(store, worker, shared_postg
         race(8, act)
     assert "deadlock" not in shared_postgres.log[logged:]
     assert totals(store) == dict(sql("SELECT state::text, count(*) FROM {}.jobs GROUP BY 1"))
+
+
+@pytest.mark.parametrize("fields", [{}, {"delay": HOUR}], ids=["plain", "delayed"])
+def test_an_enqueue_that_gives_up_on_a_locked_table_leaves_nothing_waiting(open_at, place, caller, sql, fields):
+    impatient = open_at(f"{place.url}?timeout=1")
+    caller.execute(f"LOCK TABLE {place.namespace}.jobs")
+
+    with pytest.raises(StoreUnavailable):
+        add(impatient, **fields)
+
+    until(lambda: not sql("SELECT pid FROM pg_locks WHERE NOT granted"), "the server to give up too")

@@ -1,7 +1,7 @@
 """One connection, on which no wait outlasts its deadline.
 
 It is libpq's own, without psycopg's cursors: those wait for ever on a proxy that has stopped forwarding, and prepare
-statements, which a pooler cannot follow. psycopg closes such a connection at garbage collection only in the process
+statements even behind a pooler. psycopg closes such a connection at garbage collection only in the process
 that opened it.
 """
 
@@ -60,18 +60,33 @@ class Connection:
         self._readable = _Selector()
         self._readable.register(self._raw.socket, EVENT_READ)
         self._raw.enter_pipeline_mode()
+        self._prepared: dict[bytes, bytes] = {}
+        self._direct: bool | None = None
 
-    @property
-    def announced_pid(self) -> int:
-        """The server process, as told at login. A pooler makes one up."""
-        return self._raw.backend_pid
+    def is_direct(self, deadline: float) -> bool:
+        """Whether it has a server process to itself. A pooler makes up the process id that it tells at login."""
+        if self._direct is None:
+            [[(pid,)]] = self.run([(b"SELECT pg_backend_pid()", ())], deadline)
+            self._direct = bool(pid == self._raw.backend_pid)
+        return self._direct
+
+    def prepare(self, sql: bytes, lock_timeout: bytes, deadline: float) -> None:
+        """Have `run` reuse this statement's plan. Only for a direct connection, since it changes the session."""
+        if sql not in self._prepared:
+            name = b"treadle_%d" % len(self._prepared)
+            self.run([(b"SET lock_timeout = %b" % lock_timeout, ()), (b"PREPARE %b AS %b" % (name, sql), ())], deadline)
+            self._prepared[sql] = name
 
     def run(self, statements: Sequence[Statement], deadline: float) -> list[list[Row]]:
         """The rows of each statement, in one round trip."""
         raw, size = self._raw, 0
         try:
             for sql, parameters in statements:
-                raw.send_query_params(sql, list(parameters), None, [1] * len(parameters), 1)  # 3.2 takes no tuple.
+                values, binary = list(parameters), [1] * len(parameters)  # psycopg 3.2 takes no tuple.
+                if name := self._prepared.get(sql):
+                    raw.send_query_prepared(name, values, binary, 1)
+                else:
+                    raw.send_query_params(sql, values, None, binary, 1)
                 size += sum(map(len, filter(None, parameters)))
             raw.pipeline_sync()
             deadline += size / SLOWEST_LINK
@@ -112,7 +127,7 @@ class Connection:
             elif status == pq.ExecStatus.FATAL_ERROR:
                 raise Fault.of(result)
             else:
-                answers.append(read_rows(result))
+                answers.append(read_rows(result) if status == pq.ExecStatus.TUPLES_OK else [])
 
     def _notified(self) -> set[str]:
         return {note.relname.decode() for note in iter(self._raw.notifies, None)}

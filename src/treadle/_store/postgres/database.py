@@ -1,4 +1,4 @@
-"""Calls to the server: each borrows a connection, has a deadline, and leaves no state in the session."""
+"""Calls to the server: each borrows a connection, has a deadline, and leaves no state in a pooler's session."""
 
 import os
 import time
@@ -69,6 +69,19 @@ class Database:
             if time.monotonic() > self._checked_until:
                 self._check_store(connection, deadline)
             return connection.run(statements, deadline)
+
+        return self.borrow(work)
+
+    def send_prepared(self, statement: Statement) -> bool:
+        """Run a statement whose plan is worth keeping. Behind a pooler, run nothing and return False."""
+
+        def work(connection: Connection, deadline: float) -> bool:
+            if time.monotonic() > self._checked_until:
+                self._check_store(connection, deadline)
+            if direct := connection.is_direct(deadline):
+                connection.prepare(statement[0], self.lock_timeout, deadline)
+                connection.run([statement], deadline)
+            return direct
 
         return self.borrow(work)
 

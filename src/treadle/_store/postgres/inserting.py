@@ -1,22 +1,34 @@
 """New jobs, on the store's own connection or on a caller's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
+from treadle._store.parts import parts_of
 from treadle._store.postgres.database import Database
-from treadle._store.postgres.wire import BOOLEAN, INTEGER
+from treadle._store.postgres.wire import BOOLEAN, FLOAT, INTEGER
 from treadle._store.protocol import Steps
 from treadle._store.records import NewJob
 from treadle.errors import InvalidOption
 
-PART_BYTES = 32 * 2**20  # A message holds 1 GB, and the server keeps several copies of each.
-
 _INSERT = "SELECT treadle.insert_jobs($1, $2, $3, $4)"
+# The commonest enqueue, of one job that is due now and has no key, is a tenth faster without JSON or a function.
+_INSERT_PLAIN = """
+INSERT INTO treadle.jobs (
+    seq, state, created_at, run_at,
+    id, queue, tenant, task, priority, holdable, retries, timeout, group_name, parent_id, format, payload, meta
+)
+SELECT nextval('treadle.jobs_seq'), 'pending', now, now, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13
+FROM (SELECT date_part('epoch', statement_timestamp()) + (SELECT clock_shift FROM treadle.meta) OFFSET 0) AS clock (now)
+{} ON CONFLICT (id) DO NOTHING
+"""
+# Two statements, since with `notify` as a parameter the server plans every call anew.
+_PLAIN_QUIET = _INSERT_PLAIN.format("")
+_PLAIN_NOTIFYING = _INSERT_PLAIN.format("WHERE pg_notify('treadle.jobs', '') IS NOT NULL")
 # Asked first, since a missing function would abort the caller's transaction.
 _PRESENT = "SELECT to_regclass('treadle.meta') IS NOT NULL"
 _ENLIST = """
-SELECT to_json(treadle.insert_jobs(%s::text::json, %s::text::integer, true, NULL))::text
+SELECT to_json(treadle.insert_jobs(%s::text::json, %s::text::integer, true, NULL, enlisted => true))::text
 WHERE NOT EXISTS (SELECT FROM treadle.meta WHERE id::text <> %s::text)
 """
 
@@ -24,7 +36,10 @@ encode = msgspec.json.Encoder().encode
 
 
 def insert(db: Database, jobs: Sequence[NewJob], *, notify: bool) -> list[str]:
-    parts, how = list(_parts(jobs)), (BOOLEAN.encode(notify), db.lock_timeout)
+    plain = _PLAIN_NOTIFYING if notify else _PLAIN_QUIET
+    if len(jobs) == 1 and _is_plain(job := jobs[0]) and db.send_prepared(db.statement(plain, *_plain(job))):
+        return [job.id]
+    parts, how = parts_of(jobs), (BOOLEAN.encode(notify), db.lock_timeout)
     answers = db.send([db.statement(_INSERT, encode(part), INTEGER.encode(len(part)), *how) for part in parts])
     ids: list[str] = []
     for part, [(stand_ins,)] in zip(parts, answers, strict=True):
@@ -38,20 +53,34 @@ def enlist(db: Database, jobs: Sequence[NewJob]) -> Steps:
     if not (yield present, ())[0][0]:
         raise _elsewhere(db)
     ids: list[str] = []
-    for part in _parts(jobs):
+    for part in parts_of(jobs):
         if not (rows := (yield enlist, (encode(part).decode(), str(len(part)), store_id))):
             raise _elsewhere(db)
         ids += msgspec.json.decode(rows[0][0]) if rows[0][0] else [job.id for job in part]
     return ids
 
 
-def _parts(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
-    start = size = 0
-    for end, job in enumerate(jobs, 1):
-        size += len(job.payload) + len(job.meta or b"")
-        if size > PART_BYTES or end == len(jobs):
-            yield jobs[start:end]
-            start, size = end, 0
+def _is_plain(job: NewJob) -> bool:
+    keyless = job.idempotency_key is None and job.unique_key is None
+    return keyless and not job.delay and job.at is None and job.expires_in is None and job.expires_at is None
+
+
+def _plain(job: NewJob) -> tuple[bytes | None, ...]:
+    return (
+        job.id.encode(),
+        job.queue.encode(),
+        job.tenant.encode(),
+        job.task.encode(),
+        INTEGER.encode(job.priority),
+        BOOLEAN.encode(job.holdable),
+        None if job.retries is None else INTEGER.encode(job.retries),
+        None if job.timeout is None else FLOAT.encode(job.timeout),
+        None if job.group is None else job.group.encode(),
+        None if job.parent_id is None else job.parent_id.encode(),
+        job.format.encode(),
+        job.payload,
+        job.meta,
+    )
 
 
 def _elsewhere(db: Database) -> InvalidOption:

@@ -24,8 +24,7 @@ def hears(db: Database, connection: Connection, deadline: float) -> bool:
 
     There a LISTEN would also stay on a server connection that others use. So it is tried on a channel that is quiet.
     """
-    [[(pid,)]] = connection.run([(b"SELECT pg_backend_pid()", ())], deadline)
-    if pid == connection.announced_pid:
+    if connection.is_direct(deadline):
         return True
     channel = f"{db.namespace}.echo"
     connection.run([(f'LISTEN "{channel}"'.encode(), ())], deadline)
