@@ -82,6 +82,8 @@ class Store(Protocol):
     def exchange(self, exchange: Exchange) -> Exchanged:
         """Apply notes, settlements and releases, make due jobs pending, and then claim.
 
+        A store may commit the claim apart from the rest. If the call raises, either may have happened.
+
         A write counts only if its token is the job's. Settlements are durable. One for a revoked claim is refused: it
         stores the history and ends the claim, and leaves the rest as the operator set it. One that is not refused also
         inserts its followup. A note makes a held job running, and a release makes a job pending in its old place;

@@ -28,3 +28,12 @@ def test_a_claim_of_large_jobs_comes_in_several_answers(store, worker):
     answer = worker.ask(18)
     assert 0 < len(answer.jobs) < 18 and answer.next_due <= answer.now
     assert ids(answer.jobs) + worker.claim(18) == job_ids
+
+
+def test_a_large_exchange_settles_refuses_and_claims_like_a_small_one(store, worker):
+    first, second = add_many(store, 200), add_many(store, 200)
+    assert worker.claim(200) == first
+    store.cancel(first[:1], ANY_STATE)
+    answer = store.exchange(Exchange([worker.settlement(job_id) for job_id in first], demand=worker.demand(200)))
+    assert (answer.refused, ids(answer.jobs)) == (first[:1], second)
+    assert totals(store) == {State.COMPLETED: 199, State.CANCELLED: 1, State.RUNNING: 200}

@@ -1,16 +1,19 @@
 """An exchange as one call of the procedure of that name, and what a client remembers from one to the next."""
 
+import threading
+from concurrent.futures import Future
 from operator import attrgetter
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from treadle._store.postgres import wire
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.inserting import encode
 from treadle._store.postgres.wire import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT
-from treadle._store.records import Claimed, Demand, Exchange, Exchanged, Topic
+from treadle._store.records import Claimed, Demand, Exchange, Exchanged, State, Topic
 
+LARGE = 100  # From so many settlements and claims, a second connection is worth its thread and its commit.
 _CALL = "CALL treadle.exchange($1, $2, $3, $4, $5, $6, $7, $8)"
 _NOTE = (TEXT, TEXT, FLOAT, BYTES, BYTES)
 _SETTLEMENT = {
@@ -41,6 +44,29 @@ class Exchanger:
 
     def exchange(self, exchange: Exchange) -> tuple[Exchanged, set[Topic]]:
         """The answer, and the topics to ring."""
+        return self._side_by_side(exchange) if _is_a_drain(exchange) else self._call(exchange)
+
+    def _side_by_side(self, exchange: Exchange) -> tuple[Exchanged, set[Topic]]:
+        """Settle on one connection and claim on another, which puts two of the server's cores to work."""
+        settled: Future[tuple[Exchanged, set[Topic]]] = Future()
+
+        def settle() -> None:
+            try:
+                settled.set_result(self._call(replace(exchange, demand=None), keep_bookmark=False))
+            except BaseException as error:
+                settled.set_exception(error)
+
+        threading.Thread(target=settle, name="treadle-settle", daemon=True).start()
+        try:
+            answer, topics = self._call(Exchange(demand=exchange.demand))
+        finally:
+            ends, more_topics = settled.result()
+        answer.refused = ends.refused
+        if Topic.JOBS in more_topics:  # It made jobs pending, perhaps too late for the claim.
+            answer.next_due = answer.now
+        return answer, topics | more_topics
+
+    def _call(self, exchange: Exchange, keep_bookmark: bool = True) -> tuple[Exchanged, set[Topic]]:
         ends = sorted(exchange.settlements, key=attrgetter("id"))  # The order in which their rows are locked.
         settlements = wire.columns([*_SETTLEMENT.values()], list(map(_settlement_row, ends)))
         followups = {each.id: [each.followup] for each in ends if each.followup}
@@ -57,7 +83,8 @@ class Exchanger:
             self._bookmark if failures == self._bookmark_failures else None,
         )
         [[(bookmark, now, claimed, refused, next_due, topics)]] = self._db.send([call])
-        self._bookmark, self._bookmark_failures = bookmark.encode(), failures
+        if keep_bookmark:
+            self._bookmark, self._bookmark_failures = bookmark.encode(), failures
         answer = Exchanged(now, self._jobs(claimed) if claimed else [], refused or [], next_due)
         return answer, set(map(Topic, topics))
 
@@ -78,3 +105,11 @@ class Exchanger:
         self._last_queue = queues[-1]
         self._last_tenants = self._last_tenants | dict(zip(queues, tenants, strict=True))
         return list(map(Claimed, *columns))
+
+
+def _is_a_drain(exchange: Exchange) -> bool:
+    """Whether both halves are large, and the claim gains nothing by coming after the rest."""
+    demand, ends = exchange.demand, exchange.settlements
+    if not demand or min(len(ends), demand.slots + demand.ahead) < LARGE or exchange.releases:
+        return False
+    return all(each.state is State.COMPLETED for each in ends)

@@ -15,7 +15,9 @@ from treadle._store.records import Topic
 from treadle._system import open_fifo, read_fifo, write_fifo
 from treadle.errors import StoreError
 
-WATCH_INTERVAL = 0.05
+# Between looks at `data_version`. Looking twenty times a second was most of an idle worker's CPU time.
+WATCH_INTERVAL = 0.25
+WATCH_INTERVAL_WITHOUT_PIPE = 0.05
 _LETTERS = {Topic.JOBS: "j", Topic.RESULTS: "r", Topic.REVOCATIONS: "v"}
 
 
@@ -62,9 +64,10 @@ class Bell:
 
     def wait(self, timeout: float) -> set[Topic]:
         deadline = time.monotonic() + timeout
+        interval = WATCH_INTERVAL_WITHOUT_PIPE if self._fd is None else WATCH_INTERVAL
         while True:
             left = max(deadline - time.monotonic(), 0)
-            if heard := read_fifo(self._fd, min(left, WATCH_INTERVAL)).decode("latin-1"):
+            if heard := read_fifo(self._fd, min(left, interval)).decode("latin-1"):
                 return {topic for topic in self._topics if _LETTERS[topic] in heard}
             with suppress(StoreError):
                 if (version := self._version()) != self._seen:
@@ -72,7 +75,7 @@ class Bell:
                     # Workers look for revocations at every heartbeat, and a look reads all their claims.
                     if topics := self._topics - {Topic.REVOCATIONS}:
                         return topics
-            if left <= WATCH_INTERVAL:
+            if left <= interval:
                 return set()
 
     def close(self) -> None:

@@ -36,7 +36,7 @@ class Database:
         self.path, self.timeout, self._namespace = url.path, url.timeout, namespace
         self.location = str(url.path)
         self._folder = Path(f"{url.path}-sync")
-        self._ringer = Ringer(self._folder)
+        self.ringer = Ringer(self._folder)
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._reader: Connection | None = None
         self._writer: tuple[Connection, Turnstile] | None = None
@@ -73,7 +73,7 @@ class Database:
         finally:
             self._writing.release()
         if transaction.topics:
-            self._ringer.ring(transaction.topics)
+            self.ringer.ring(transaction.topics)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:

@@ -79,7 +79,10 @@ class SqliteStore:
             return inserting.insert(tx, jobs)
 
     def enlist(self, jobs: Sequence[NewJob]) -> Steps:
-        return enlisting.enlist(jobs, self._db.path, self._namespace)
+        ids = yield from enlisting.enlist(jobs, self._db.path, self._namespace)
+        # Nothing tells of the caller's commit. But it has the write lock, so a worker that wakes now claims just after.
+        self._db.ringer.ring({Topic.JOBS})
+        return ids
 
     def exchange(self, exchange: Exchange) -> Exchanged:
         # A claim alone needs no flush: whatever loses it also ends the worker, which is on the same host.
