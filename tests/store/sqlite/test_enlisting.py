@@ -68,6 +68,7 @@ def test_the_commit_wakes_listeners(store, outsider):
     with closing(store.listen([Topic.JOBS])) as listener:
         outsider.execute("BEGIN")
         enlist(store, outsider, [new()])
+        assert listener.wait(0) == {Topic.JOBS}  # Early, so that a worker lines up for the write lock.
         assert listener.wait(0) == set()
         outsider.commit()
         assert until(lambda: listener.wait(0.1)) == {Topic.JOBS}
