@@ -4,7 +4,7 @@ import pytest
 
 
 @pytest.mark.slow
-def test_a_child_that_is_forked_during_another_threads_first_enqueue_can_enqueue(project, app):
+def test_a_child_that_is_forked_during_another_threads_enqueue_can_enqueue(project, app):
     script = """
         import os
         import signal
@@ -13,6 +13,7 @@ def test_a_child_that_is_forked_during_another_threads_first_enqueue_can_enqueue
         from treadle import App
 
         enqueue = App().ref("task").enqueue
+        enqueue()
         thread = threading.Thread(target=enqueue)
         thread.start()
         for _ in range(5):
@@ -26,4 +27,4 @@ def test_a_child_that_is_forked_during_another_threads_first_enqueue_can_enqueue
     done = project.run(sys.executable, project.write("script.py", script))
 
     assert done.returncode == 0, done.stderr
-    assert app.admin.stats().total == 6
+    assert app.admin.stats().total == 7
