@@ -33,6 +33,8 @@ class TaskOptions(TypedDict, total=False):
     isolate: bool
     unique: bool
     on_dead: TakesJobId | None
+    public: bool
+    fallback: bool
     replace: bool
 
 
@@ -121,6 +123,8 @@ TASK_CHECKS: dict[str, _checks.Check] = _SHARED | {
     "isolate": _checks.flag,
     "unique": _checks.flag,
     "on_dead": _task,
+    "public": _checks.flag,
+    "fallback": _checks.flag,
     "replace": _checks.flag,
 }
 _JOB_CHECKS: dict[str, _checks.Check] = _SHARED | {

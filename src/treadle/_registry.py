@@ -31,6 +31,8 @@ class Definition:
     timeout: float | None = None
     isolate: bool = False
     unique: bool = False
+    public: bool = False
+    fallback: bool = False
     on_dead: Callable[[str], NewJob] | None = None
 
     @cached_property

@@ -23,6 +23,8 @@ class SettingOptions(TypedDict, total=False):
     poll_interval: float | timedelta | None
     retention: float | timedelta | None
     max_payload: int | None
+    max_concurrent_jobs: int | None
+    max_jobs_per_minute: int | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Settings:
     poll_interval: float = 2.0
     retention: float = 7 * 86_400.0
     max_payload: int = 2**20
+    max_concurrent_jobs: int | None = None
+    max_jobs_per_minute: int | None = None
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any], folder: Path) -> Self:
@@ -83,6 +87,12 @@ def _parse_size(option: str, text: str) -> int:
     raise _checks.refuse(option, "bytes, or a size such as 256KiB or 4MiB", text)
 
 
+def _parse_count(option: str, text: str) -> int:
+    if not fullmatch("[0-9]{1,12}", text):
+        raise _checks.refuse(option, "a whole number, or unset for no limit", text)
+    return int(text)
+
+
 CHECKS: dict[str, _checks.Check] = {
     "url": check_url,
     "namespace": _namespace,
@@ -91,10 +101,14 @@ CHECKS: dict[str, _checks.Check] = {
     "poll_interval": _checks.positive_duration,
     "retention": _checks.duration,
     "max_payload": partial(_checks.count, least=16, most=256 * 2**20),
+    "max_concurrent_jobs": partial(_checks.count, least=1),
+    "max_jobs_per_minute": partial(_checks.count, least=1),
 }
 _PARSERS: dict[str, _checks.Check] = {
     "lease_timeout": _checks.parse_duration,
     "poll_interval": _checks.parse_duration,
     "retention": _checks.parse_duration,
     "max_payload": _parse_size,
+    "max_concurrent_jobs": _parse_count,
+    "max_jobs_per_minute": _parse_count,
 }

@@ -24,8 +24,15 @@ def describe_jobs(store: Store, jobs: Sequence[JobRecord]) -> list[JobInfo]:
 
 
 def describe_worker(worker: WorkerRecord) -> WorkerInfo:
+    profile = worker.profile
     return WorkerInfo(
-        **msgspec.structs.asdict(worker.profile),
+        id=profile.id,
+        host=profile.host,
+        pid=profile.pid,
+        version=profile.version,
+        queues=profile.queues,
+        tasks=profile.tasks,
+        concurrency=profile.concurrency,
         running=worker.running,
         started_at=_moment(worker.started_at),
         seen_at=_moment(worker.seen_at),

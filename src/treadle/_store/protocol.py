@@ -3,22 +3,50 @@
 Python decides and the store applies. Each call is atomic, takes a bounded time, may come from any thread, and is safe
 to repeat after a lost reply. Only a batch of many megabytes may be applied in parts. A store connects at its first call
 and again after an outage, and raises nothing but `StoreUnavailable`, when the call may work later, and `StoreError`.
+
+**Limits** count live claims, revoked ones too. A claim takes a job of a task in `Demand.limits` only if its key has
+room: fewer claims than `concurrency`, fewer than `rate` made in the last `window`, and no hold. Otherwise the job is
+parked, still pending, where it costs no claim anything, and comes back as soon as its key has room: tenants in turn,
+each in its own order, and in every unpaused queue. A backlog that is inserted with its keys is parked at once, so that
+no claim has to wade through it. Whatever makes room rings `JOBS`, and room that comes with time shows in `next_due`. A
+job whose key does not fit the worker's rule gets the rule's one key, or is returned unkeyed if the rule has `by`, or
+loses its key if there is no rule. The rest of its former key's jobs then follow it at a claim's pace.
+
+**Dependencies.** A job with `after` is blocked until all those jobs are completed at once, or with `allow_failed` final
+or deleted. Then it is due at its own time or now, whichever is later. Without `allow_failed`, a dead one keeps it
+blocked, and one that is cancelled or deleted cancels it with `UPSTREAM_LOST`, and so on down the graph. The call that
+ends or inserts a job does a batch of this; later exchanges and sweeps do the rest, and say so. Retrying a cancelled job
+that was never unblocked blocks it again. A job is not pruned while a dependent is kept that is not completed or
+cancelled.
 """
 
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, Protocol
 
 from treadle._store.records import (
+    Accepted,
+    Backlog,
+    Blocker,
+    Cause,
     Claim,
     Count,
+    Document,
     Exchange,
     Exchanged,
     Filter,
     Finding,
     JobRecord,
+    Kind,
+    LimitRule,
+    LimitUse,
     NewJob,
+    Refused,
     State,
+    Submission,
+    Swap,
+    TenantRecord,
     Topic,
+    Totals,
     WorkerProfile,
     WorkerRecord,
 )
@@ -66,11 +94,20 @@ class Store(Protocol):
         That is another job's id if one of the same tenant and task is kept under the same idempotency key, or has the
         same unique key and has been neither claimed nor cancelled. An id that is stored already adds nothing and stands
         for itself. The id is looked for first, then the idempotency key, and earlier jobs of the batch count as kept.
+
+        Raises `InvalidJob` naming an upstream job that is missing or another tenant's, and then stores nothing.
+        """
+
+    def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
+        """`insert` or `retry` within the tenants' quotas. Each is all or none, and together they hold a batch of jobs.
+
+        Only what is added counts, or can be refused. The quotas are exact, whoever else submits meanwhile.
         """
 
     def enlist(self, jobs: Sequence[NewJob]) -> Steps:
         """`insert` as statements for a caller's own connection, to commit or roll back with its transaction.
 
+        Upstream jobs may be of the same transaction. A dependent is blocked at least until the next exchange or sweep.
         They must all run in one transaction. SQLite's parameters are `?`. PostgreSQL's are all text and written `%s`,
         and no other percent sign occurs, so that any driver can take them. Raises `InvalidOption` if the store has no
         transactions to share, or the connection is to another database. A job that stands for another by its unique key
@@ -80,7 +117,7 @@ class Store(Protocol):
     # Working
 
     def exchange(self, exchange: Exchange) -> Exchanged:
-        """Apply notes, settlements and releases, make due jobs pending, and then claim.
+        """Apply notes, settlements, releases and keys, make due jobs pending, and then claim.
 
         A store may commit the claim apart from the rest. If the call raises, either may have happened.
 
@@ -89,11 +126,14 @@ class Store(Protocol):
         inserts its followup. A note makes a held job running, and a release makes a job pending in its old place;
         neither changes the state under a revoked claim. Due jobs become pending earliest first.
 
-        Only a worker with a live lease can claim. Unpaused queues take turns, and so do the tenants within each, also
-        from one call of this handle to the next; a tenant's jobs go by priority, then due time, then insertion. The
-        first `slots` jobs become running. Up to `ahead` more are held, and stay pending, until the first that is not
-        holdable, has interruptions, or is of a task outside `quick`. All lose their progress. A claim may come back
-        short of what it could have had only if `next_due` says to ask again.
+        Only a worker with a live lease can claim. Unpaused queues take turns, and so do the tenants within each. A
+        tenant's turn is its weight times `stride` jobs, and goes on from one call of this handle to the next. Its jobs
+        go by priority, then due time, then insertion. It is skipped while its claims that are not lent, in all queues,
+        number its `max_concurrent`; whatever ends or lends one then rings `JOBS`.
+
+        The first `slots` jobs become running. Up to `ahead` more are held, and stay pending, until the first that is
+        not holdable, has interruptions, is of a task outside `quick`, or is under a limit or a `max_concurrent`. All
+        lose their progress. A claim may come back short of what it could have had only if `next_due` says to ask again.
 
         On its way a claim cancels expired jobs, makes unreadable ones dead, and parks those of tasks outside `tasks`,
         where they cost no claim anything until a worker that knows the task takes them back.
@@ -116,8 +156,13 @@ class Store(Protocol):
     def sweep(self, retention: float) -> bool:
         """Cancel a batch of expired jobs, and delete a batch of those completed or cancelled `retention` ago.
 
-        A job does not expire while it is claimed, or once it is final. True if more may be waiting.
+        A job does not expire while it is claimed, or once it is final. It also moves dependencies on, has the next
+        claims look again at limit keys with parked jobs, and drops what is outdated of limits, quotas and minutes. True
+        if more may be waiting.
         """
+
+    def add_totals(self, totals: Totals) -> None:
+        """Does nothing if the worker has sent this serial or a later one. It need not be flushed."""
 
     # Reading
 
@@ -138,6 +183,36 @@ class Store(Protocol):
 
     def paused(self) -> set[str]: ...
 
+    def tally(self, where: Filter) -> dict[State, int]:
+        """The counts above zero of the jobs that match. It may read each, if `counts` could not have told."""
+
+    def upstream(self, id: str) -> list[str]:
+        """The job's `after`, as it was inserted."""
+
+    def blockers(self, ids: Sequence[str]) -> dict[str, Blocker]:
+        """For each of the jobs that is blocked and still has an upstream job to wait for."""
+
+    def limit_use(self, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
+        """For each of these limit keys, under its rule."""
+
+    def tenants(self, names: Sequence[str] | None = None) -> list[TenantRecord]:
+        """The named tenants, known or not, or else by name all that have settings or kept jobs."""
+
+    def backlog(self) -> list[Backlog]:
+        """What more workers could start: unclaimed due jobs in unpaused queues. Its cost does not grow with them.
+
+        Due jobs that no worker has made pending yet count, up to ten batches. Jobs that are parked on a limit do not,
+        but a key that may have room counts for at least one, so that a fleet can grow from no workers.
+        """
+
+    def causes(self, tenant: str | None = None) -> list[Cause]:
+        """A batch of the causes of dead jobs, the latest first. Its cost does not grow with the jobs."""
+
+    def lasting_totals(self) -> dict[str, float]: ...
+
+    def minutes(self, since: float) -> dict[float, dict[str, float]]:
+        """The totals and peaks of each minute that has any, by its start, from the minute of `since`. Kept for 25 h."""
+
     # Operating. Each acts on those of the jobs that are in one of `states`, and returns how many that was.
 
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
@@ -154,6 +229,23 @@ class Store(Protocol):
 
     def set_paused(self, queue: str, paused: bool) -> None: ...
 
+    def set_tenant(self, name: str, settings: Mapping[str, int | None]) -> None:
+        """Change those of a `TenantRecord`'s four settings that are given. The next claim obeys them."""
+
+    # Documents: schedules and keys
+
+    def documents(self, kind: Kind, names: Sequence[str] | None = None) -> list[Document]:
+        """Those of the named documents that exist, or all, by name."""
+
+    def soonest(self, kind: Kind, limit: int) -> list[Document]:
+        """The first of the documents that have a due time, earliest first."""
+
+    def swap(self, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
+        """Make each change, durably and with the insert of its job, only if the document's value is its `old`.
+
+        A change to a schedule that has no job rings `SCHEDULES`.
+        """
+
     # The store itself
 
     def listen(self, topics: Collection[Topic]) -> Listener:
@@ -162,7 +254,7 @@ class Store(Protocol):
     def now(self) -> float: ...
 
     def advance_clock(self, seconds: float) -> None:
-        """Move the store's clock for all its users. For tests."""
+        """Move the store's clock for all its users, and ring every topic. For tests."""
 
     def migrate(self) -> tuple[int, int]:
         """Bring the store's format up to date, and return its number before (0 if new) and after. Safe to race."""

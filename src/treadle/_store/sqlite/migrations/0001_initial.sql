@@ -37,6 +37,7 @@ CREATE TABLE treadle_jobs (
     unique_key TEXT,
     group_name TEXT,
     parent_id TEXT,
+    limit_key TEXT,
     format TEXT NOT NULL,
 
     error TEXT,

@@ -61,6 +61,7 @@ CREATE TABLE treadle.jobs (
     unique_digest bytea,
     group_name text COLLATE "C",
     parent_id text,
+    limit_key text COLLATE "C",
     format text NOT NULL,
 
     payload bytea NOT NULL,
