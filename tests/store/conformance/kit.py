@@ -7,11 +7,22 @@ from uuid import uuid4
 import pytest
 
 from treadle._store.protocol import BATCH
-from treadle._store.records import Demand, Exchange, Filter, NewJob, Note, Settlement, State, WorkerProfile
+from treadle._store.records import (
+    KEY_SEPARATOR,
+    Demand,
+    Exchange,
+    Filter,
+    NewJob,
+    Note,
+    Settlement,
+    State,
+    WorkerProfile,
+)
 
 HOUR = 3600.0
 YEAR = 365 * 24 * HOUR
 ANY_STATE = frozenset(State)
+CLAIM_ENDINGS = ("completed", "dead", "retry", "handed back", "released", "revoked", "deleted", "rescued")
 
 
 def new(task="task", payload=b"{}", **fields):
@@ -53,6 +64,29 @@ def totals(store):
     return {count.state: sum(each.jobs for each in counts if each.state == count.state) for count in counts}
 
 
+def tenant(store, name):
+    [found] = store.tenants([name])
+    return found
+
+
+def key_of(value, tenant="default", name="limit"):
+    """The limit key of a rule that has `by`."""
+    return KEY_SEPARATOR.join((name, tenant, str(value)))
+
+
+def catch_up(store, retention=YEAR):
+    """Let exchanges and sweeps do all that they have left."""
+    for _ in range(200):
+        more, answer = store.sweep(retention), store.exchange(Exchange())
+        if not more and not asks_again(answer):
+            return
+    pytest.fail("the store keeps saying that it has work left")
+
+
+def asks_again(answer):
+    return answer.next_due is not None and answer.next_due <= answer.now
+
+
 def ids(jobs):
     return [job.id for job in jobs]
 
@@ -80,20 +114,21 @@ def race(count, action):
 class Worker:
     """A worker's side of the protocol. It remembers the latest token of each job that it was given."""
 
-    def __init__(self, store, tasks=("task",), lease=YEAR):
+    def __init__(self, store, tasks=("task",), lease=YEAR, limits=None, max_concurrent=None):
         self.store, self.id, self.tokens = store, f"host-{uuid4().hex[:12]}", {}
-        self.profile = WorkerProfile(self.id, "host", 4321, "0.1.0", 8, None, tuple(tasks))
+        self.rules = {"limits": limits or {}, "max_concurrent": max_concurrent}
+        self.profile = WorkerProfile(self.id, "host", 4321, "0.1.0", 8, None, tuple(tasks), **self.rules)
         store.heartbeat(self.profile, lease)
 
     def demand(self, slots=1, **fields):
         tasks = frozenset(self.profile.tasks)
-        return Demand(self.id, uuid4().hex, tasks, slots, **{"quick": tasks} | fields)
+        return Demand(self.id, uuid4().hex, tasks, slots, **{"quick": tasks} | self.rules | fields)
 
     def ask(self, slots=1, **fields):
         """The answer to one exchange."""
         demand = self.demand(slots, **fields)
         answer = self.store.exchange(Exchange(demand=demand))
-        self.tokens |= dict.fromkeys(ids(answer.jobs), demand.token)
+        self.tokens |= dict.fromkeys(ids(answer.jobs + answer.unkeyed), demand.token)
         return answer
 
     def take(self, slots=1, ahead=0, **fields):
@@ -103,7 +138,7 @@ class Worker:
             answer = self.ask(slots, ahead=ahead, **fields)
             jobs += answer.jobs
             slots, ahead = max(slots - len(answer.jobs), 0), ahead - max(len(answer.jobs) - slots, 0)
-            if not slots + ahead or answer.next_due is None or answer.next_due > answer.now:
+            if not slots + ahead or not asks_again(answer):
                 return jobs
         pytest.fail("the store keeps asking to be asked again")
 
@@ -117,6 +152,7 @@ class Worker:
         return job_id
 
     def settlement(self, job_id, state=State.COMPLETED, history=b"history", **fields):
+        fields.setdefault("cause", "failed" if state is State.DEAD else None)
         return Settlement(job_id, self.tokens[job_id], state, history, **fields)
 
     def settle(self, job_id, state=State.COMPLETED, **fields):
@@ -132,3 +168,24 @@ class Worker:
 
     def note(self, job_id, started_at=1_700_000_000.5, **fields):
         self.store.exchange(Exchange(notes=[Note(job_id, self.tokens[job_id], started_at, **fields)]))
+
+    def end(self, job_id, how):
+        """End a claim in one of `CLAIM_ENDINGS`. A rescue signs this worker off."""
+        match how:
+            case "completed" | "dead":
+                self.settle(job_id, State(how))
+            case "retry":
+                self.settle(job_id, State.RETRY, delay=YEAR)
+            case "handed back":
+                self.settle(job_id, State.PENDING)
+            case "released":
+                self.release(job_id)
+            case "revoked":
+                self.store.cancel([job_id], ANY_STATE)
+                self.settle(job_id)
+            case "deleted":
+                self.store.delete([job_id], ANY_STATE)
+            case "rescued":
+                self.store.sign_off(self.id)
+                assert job_id in ids(self.store.abandoned())
+                self.settle(job_id, State.PENDING, interruptions=1)

@@ -1,25 +1,12 @@
 """Wake-ups may be spurious, so these tests can only ask that the needed ones arrive."""
 
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, new
 from tests.support.waiting import until
 from treadle._store.records import Exchange, State, Topic
-
-
-@pytest.fixture
-def ringing(reopen):
-    """Asserts that another handle hears a topic from what is done inside it."""
-
-    @contextmanager
-    def ringing(topic):
-        with closing(reopen().listen([topic])) as listener:
-            yield
-            assert until(lambda: listener.wait(0.1), f"the topic {topic}") == {topic}
-
-    return ringing
 
 
 @pytest.mark.parametrize("delay", [0, HOUR])

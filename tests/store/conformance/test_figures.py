@@ -1,0 +1,192 @@
+"""What dashboards and metrics read: tallies, causes, totals and the backlog."""
+
+import pytest
+
+from tests.store.conformance.kit import (
+    ANY_STATE,
+    HOUR,
+    Worker,
+    add,
+    add_many,
+    catch_up,
+    found,
+    moment,
+    race,
+    record,
+)
+from treadle._store.protocol import BATCH
+from treadle._store.records import FINAL, Backlog, Cause, Filter, State, Totals
+
+
+def die(worker, cause, **fields):
+    job_id = worker.start(**fields)
+    worker.settle(job_id, State.DEAD, cause=cause)
+    worker.store.advance_clock(1)
+    return job_id
+
+
+def backlog(store):
+    return {(each.queue, each.tenant): each.jobs for each in store.backlog()}
+
+
+@pytest.fixture
+def minute(store):
+    """The start of the present minute, which has only just begun."""
+    store.advance_clock(61 - store.now() % 60)
+    return store.now() // 60 * 60
+
+
+def test_a_tally_counts_what_a_listing_finds(store):
+    worker = Worker(store, ["task", "other"])
+    for task, tenant, group in (("task", "a", "g"), ("task", "b", "g"), ("other", "a", None), ("task", "a", "h")):
+        die(worker, tenant, task=task, tenant=tenant, group=group, idempotency_key=group)
+        worker.settle(worker.start(task=task, tenant=tenant, group=group, queue="q"))
+        add_many(store, 2, task=task, tenant=tenant, group=group, delay=HOUR)
+    single = [{}, {"group": "g"}, {"tenant": "a"}, {"task": "other"}, {"queue": "q"}, {"cause": "a"}]
+    single += [{"idempotency_key": "g"}, {"states": FINAL}, {"states": frozenset()}, {"tenant": "default"}]
+    for where in (first | second for n, first in enumerate(single) for second in single[n:]):
+        states = list(store.states(found(store, **where)).values())
+        assert store.tally(Filter(**where)) == {state: states.count(state) for state in states}, where
+    assert store.tally(Filter(group="g")) == {State.DEAD: 2, State.COMPLETED: 2, State.SCHEDULED: 4}
+
+
+def test_a_tally_is_not_cut_off_at_a_batch(store):
+    add_many(store, BATCH + 5, group="g")
+    assert store.tally(Filter(group="g")) == {State.PENDING: BATCH + 5}
+
+
+def test_jobs_are_found_by_their_idempotency_key(store):
+    scopes = [("a", "task"), ("a", "other"), ("b", "task")]
+    jobs = [add(store, tenant=tenant, task=task, idempotency_key="k") for tenant, task in scopes]
+    add(store, tenant="a", idempotency_key="K")
+    add(store, tenant="a", unique_key="k")
+    assert found(store, idempotency_key="k") == jobs[::-1]
+    assert found(store, idempotency_key="k", tenant="a") == [jobs[1], jobs[0]]
+    assert found(store, idempotency_key="k", tenant="a", task="task") == jobs[:1]
+    [(position, _)] = store.find(Filter(idempotency_key="k"), 1)
+    assert [job_id for _, job_id in store.find(Filter(idempotency_key="k"), 1, position)] == [jobs[1]]
+    store.delete(jobs[:1], ANY_STATE)
+    store.cancel(jobs[1:2], ANY_STATE)
+    assert found(store, idempotency_key="k", tenant="a") == [jobs[1]]
+    assert found(store, idempotency_key="k", states=frozenset({State.PENDING})) == [jobs[2]]
+
+
+def test_dead_jobs_are_grouped_by_task_and_cause_the_latest_first(store):
+    worker, odd = Worker(store, ["task", "other"]), "KeyError: 'é' | %s"
+    jobs = [die(worker, odd, tenant="a"), die(worker, odd, task="other"), die(worker, "timeout", tenant="a")]
+    jobs.append(die(worker, odd, queue="q"))
+    at = [moment(job.finished_at) for job in store.get(jobs)]
+    assert store.causes() == [
+        Cause("task", odd, 2, at[0], at[3]),
+        Cause("task", "timeout", 1, at[2], at[2]),
+        Cause("other", odd, 1, at[1], at[1]),
+    ]
+    assert store.causes("a") == [Cause("task", "timeout", 1, at[2], at[2]), Cause("task", odd, 1, at[0], at[0])]
+    assert store.causes("nobody") == []
+    assert found(store, cause=odd) == [jobs[3], jobs[1], jobs[0]]
+    assert found(store, cause=odd, task="task", tenant="default") == [jobs[3]]
+    assert found(store, cause=odd, states=ANY_STATE - {State.DEAD}) == []
+
+
+@pytest.mark.parametrize("verb", ["retry", "delete", "cancel"])
+def test_a_job_that_is_no_longer_dead_leaves_its_cause(store, worker, verb):
+    first, middle, last = (die(worker, "cause") for _ in range(3))
+    getattr(store, verb)([first, last], ANY_STATE)
+    at = moment(record(store, middle).finished_at)
+    assert (store.causes(), found(store, cause="cause")) == ([Cause("task", "cause", 1, at, at)], [middle])
+    getattr(store, verb)([middle], ANY_STATE)
+    assert store.causes() == store.causes("default") == found(store, cause="cause") == []
+
+
+def test_only_the_latest_accepted_death_has_a_cause(store, worker):
+    twice, revoked = die(worker, "first"), worker.start()
+    store.cancel([revoked], ANY_STATE)
+    worker.settle(revoked, State.DEAD, cause="refused")
+    store.retry([twice], FINAL)
+    worker.claim()
+    for _ in range(2):
+        worker.settle(twice, State.DEAD, cause="second")
+    assert [(each.cause, each.jobs) for each in store.causes()] == [("second", 1)]
+
+
+def test_totals_add_up_and_peaks_rise(store, minute):
+    assert store.lasting_totals() == store.minutes(0) == {}
+    store.add_totals(Totals({"runs": 2, "é:\x1f seconds": 0.25}, {"runs": 2}, {"depth": 7}))
+    store.add_totals(Totals({"runs": 1, "é:\x1f seconds": 1e12}, {"runs": 1.5}, {"depth": 3}))
+    store.add_totals(Totals())
+    store.advance_clock(120)
+    store.add_totals(Totals(minutely={"runs": 1}, peaks={"depth": 2}))
+    store.add_totals(Totals(peaks={"depth": 4}))
+    for _ in ("as they were added", "after a sweep"):
+        assert store.lasting_totals() == {"runs": 3, "é:\x1f seconds": 1e12 + 0.25}
+        assert store.minutes(minute + 59) == {minute: {"runs": 3.5, "depth": 7}, minute + 120: {"runs": 1, "depth": 4}}
+        assert list(store.minutes(minute + 60)) == [minute + 120]
+        store.sweep(0)
+
+
+def test_a_workers_totals_count_once_however_often_they_are_sent(store, worker, minute):
+    other = Worker(store)
+    for sender, serial in ((worker, 1), (worker, 1), (other, 1), (worker, 3), (worker, 2), (worker, 3)):
+        store.add_totals(Totals({"runs": 1}, {"runs": 1}, worker=sender.id, serial=serial))
+        store.heartbeat(sender.profile, HOUR)
+        store.sweep(0)
+    assert (store.lasting_totals(), store.minutes(0)) == ({"runs": 3}, {minute: {"runs": 3}})
+
+
+def test_racing_totals_lose_nothing(store, reopen):
+    handles = [reopen() for _ in range(4)]
+
+    def send(n):
+        for _ in range(10):
+            handles[n].add_totals(Totals(*[dict.fromkeys("abc"[:: (-1) ** n], 1)] * 2))
+            handles[n].sweep(HOUR)
+
+    race(4, send)
+    assert store.lasting_totals() == dict.fromkeys("abc", 40)
+    assert sum(figures["a"] for figures in store.minutes(0).values()) == 40
+
+
+def test_minutes_are_kept_for_a_day_and_lasting_totals_for_ever(store, minute):
+    store.add_totals(Totals({"runs": 1}, {"runs": 1}))
+    for hours, kept in ((24.5, [minute]), (2, [])):
+        store.advance_clock(hours * HOUR)
+        catch_up(store, retention=0)
+        assert (list(store.minutes(0)), store.lasting_totals()) == (kept, {"runs": 1})
+
+
+def test_the_backlog_is_what_is_due_unclaimed_and_unpaused(store, worker):
+    worker.settle(worker.start(), State.RETRY, delay=9 * HOUR)
+    add_many(store, 2)
+    worker.claim(1, ahead=1)
+    store.set_paused("paused", True)
+    add(store, queue="paused")
+    assert store.backlog() == []
+    oldest = add(store, priority=-5)
+    store.advance_clock(HOUR)
+    add_many(store, 2, priority=5)
+    other = add(store, queue="q", tenant="acme")
+    assert sorted(store.backlog(), key=lambda each: each.queue) == [
+        Backlog("default", "default", 3, moment(record(store, oldest).run_at)),
+        Backlog("q", "acme", 1, moment(record(store, other).run_at)),
+    ]
+
+
+def test_the_backlog_has_due_jobs_that_no_worker_has_seen(store):
+    first = add(store, delay=HOUR)
+    add_many(store, BATCH + 5, delay=2 * HOUR)
+    add(store, delay=HOUR, queue="paused")
+    add(store, delay=9 * HOUR)
+    store.set_paused("paused", True)
+    store.advance_clock(3 * HOUR)
+    add(store)
+    for _ in range(2):
+        assert store.backlog() == [Backlog("default", "default", BATCH + 7, moment(record(store, first).run_at))]
+        catch_up(store)
+
+
+def test_the_backlog_has_jobs_that_wait_for_a_newer_worker(store, worker):
+    add_many(store, 3, task="new")
+    worker.claim()
+    assert backlog(store) == {("default", "default"): 3}
+    Worker(store, ["new"]).claim()
+    assert backlog(store) == {("default", "default"): 2}
