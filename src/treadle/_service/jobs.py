@@ -1,0 +1,94 @@
+"""The jobs that a caller may see, and what it may do to them. Every method blocks."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from uuid import UUID
+
+from msgspec.structs import replace
+
+from treadle import _checks
+from treadle._client.describe import describe_jobs
+from treadle._rules.transitions import CANCELLABLE
+from treadle._service.callers import Caller, narrowed, visible
+from treadle._service.errors import Forbidden, OverQuota, WrongState
+from treadle._service.orders import reachable
+from treadle._service.submitting import submission
+from treadle._store.protocol import BATCH
+from treadle._store.records import Filter, JobRecord, Refused, State
+from treadle.app import App
+from treadle.errors import JobNotFound
+from treadle.info import JobInfo, JobPage, Stats
+
+
+class Jobs:
+    def __init__(self, app: App) -> None:
+        self._client, self._admin = app._client, app.admin
+
+    def get(self, caller: Caller, job_id: str) -> JobInfo:
+        return self._describe(caller, [self._record(caller, job_id)])[0]
+
+    def page(self, caller: Caller, where: Filter, limit: int, before: int | None = None, skip: int = 0) -> JobPage:
+        """Newest first, from a cursor's position or after a number of jobs."""
+        store, where = self._client.store, in_sight(caller, where)
+        found = store.find(where, skip + limit + 1, before)[skip:]
+        ids = [job_id for _, job_id in found[:limit]]
+        jobs = [job for start in range(0, len(ids), BATCH) for job in store.get(ids[start : start + BATCH])]
+        infos = self._describe(caller, [job for job in jobs if job.state in where.states])  # Some may have moved on.
+        return JobPage(infos, str(found[limit - 1][0]) if len(found) > limit else None)
+
+    def newest(self, caller: Caller, limit: int, states: Collection[State] | None = None) -> list[JobInfo]:
+        return self.page(caller, Filter(frozenset(states or State)), limit)
+
+    def tally(self, caller: Caller, where: Filter) -> Counter[State]:
+        return Counter(self._client.store.tally(in_sight(caller, where)))
+
+    def stats(self, caller: Caller) -> Stats:
+        """A tenant is not told of paused queues in which it has nothing."""
+        stats = self._admin.stats(tenant=caller.tenant)
+        queues = {name: queue for name, queue in stats.queues.items() if caller.admin or any(queue.counts.values())}
+        return Stats(stats.counts, queues)
+
+    def cancel(self, caller: Caller, job_id: str, force: bool = False) -> JobInfo:
+        """Only `force` cancels a running job."""
+        job_id = self._record(caller, job_id).id
+        cancelled = self._client.store.cancel([job_id], CANCELLABLE if force else CANCELLABLE - {State.RUNNING})
+        job = self.get(caller, job_id)
+        if cancelled:
+            return job
+        if job.state in CANCELLABLE:
+            raise WrongState(f"Job {job_id} is running. To stop it, cancel it with force=true.")
+        raise WrongState(f"Job {job_id} is {job.state} already, so it cannot be cancelled.")
+
+    def replay(self, caller: Caller, job_id: str) -> JobInfo:
+        """Give a dead job fresh retries, within its tenant's quotas."""
+        job = self._record(caller, job_id)
+        if not caller.admin and job.task not in reachable(self._client, caller):
+            raise Forbidden(f"Only an admin may retry job {job.id}, since its task is not public.")
+        [answer] = self._client.store.submit([submission(self._client, job.tenant, replay=job.id)])
+        if isinstance(answer, Refused):
+            raise OverQuota(job.tenant, answer)
+        if not answer.added[0]:
+            raise WrongState(f"Job {job.id} is {self._record(caller, job.id).state}. Only a dead job can be retried.")
+        # As the retry left it, whatever a quick worker has made of it since.
+        job = replace(job, state=State.PENDING, failures=0, error=None, finished_at=None, progress=None)
+        return self._describe(caller, [replace(job, run_at=self._client.store.now())])[0]
+
+    def _record(self, caller: Caller, job_id: str) -> JobRecord:
+        for job in self._client.store.get([clean_id(job_id)]):
+            if caller.tenant in (None, job.tenant):
+                return job
+        raise JobNotFound(f"No job {clean_id(job_id)} is kept. It may have been pruned, or be another tenant's.")
+
+    def _describe(self, caller: Caller, jobs: Sequence[JobRecord]) -> list[JobInfo]:
+        return [visible(caller, job) for job in describe_jobs(self._client.store, jobs)]
+
+
+def in_sight(caller: Caller, where: Filter) -> Filter:
+    return replace(where, tenant=narrowed(caller, where.tenant).tenant)
+
+
+def clean_id(text: str) -> str:
+    with suppress(ValueError):
+        return str(UUID(text.strip()))
+    raise JobNotFound(f"{_checks.shown(text)} is not a job's id, which is a UUID of 36 characters.")

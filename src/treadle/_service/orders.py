@@ -1,0 +1,88 @@
+"""From what a caller sends to a checked job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from treadle import _checks
+from treadle._client.client import Client
+from treadle._registry import Definition
+from treadle._service.callers import Caller
+from treadle._service.errors import Forbidden
+from treadle._store.records import NewJob
+from treadle.errors import InvalidJob
+from treadle.task import TaskRef, template_of
+
+
+@dataclass(slots=True)
+class Order:
+    """A payload that is an object is the task's keyword arguments, and any other its first. None leaves a field out."""
+
+    payload: Any = None
+    priority: int | str | None = None
+    retries: int | None = None
+    queue: str | None = None
+    delay: float | None = None
+    at: datetime | None = None
+    idempotency_key: str | None = None
+    meta: Mapping[str, Any] | None = None
+    id: str | None = None
+
+
+def reachable(client: Client, caller: Caller) -> dict[str, Definition]:
+    """The tasks that the caller may enqueue, by name and by alias."""
+    return {name: task for name, task in client.registry.tasks.items() if caller.admin or task.public}
+
+
+def find_task(client: Client, caller: Caller, name: str, fallback: bool) -> Definition:
+    """To a tenant, a task that is not public is one that does not exist."""
+    if (task := client.registry.tasks.get(name.strip())) and (caller.admin or task.public):
+        return task
+    tasks = reachable(client, caller)
+    if fallback and (task := next((task for task in tasks.values() if task.fallback), None)):
+        return task
+    kind = "task" if caller.admin else "public task"
+    raise InvalidJob(f"There is no {kind} {_checks.shown(name)}. {_checks.suggest(name, tasks)}")
+
+
+def prepare(client: Client, caller: Caller, tenant: str, task: Definition, order: Order) -> NewJob:
+    ref: TaskRef[..., Any] = TaskRef(client, template_of(task), task).using(
+        tenant=tenant,
+        priority=order.priority,
+        retries=order.retries,
+        queue=order.queue,
+        delay=order.delay,
+        at=order.at,
+        idempotency_key=order.idempotency_key,
+        meta=order.meta,
+    )
+    if not caller.admin:
+        _require_modest(task, ref._template)
+    args, kwargs = _arguments(task, order.payload)
+    job = client.stamp(ref._build(tuple(args), kwargs))
+    return job if order.id is None else replace(job, id=order.id)
+
+
+def _require_modest(task: Definition, job: NewJob) -> None:
+    if job.queue != task.queue:
+        raise Forbidden("Only an admin may choose the queue. Leave it out.")
+    if (job.retries or 0) > task.retries:
+        raise Forbidden(f"Only an admin may give {task.name} more than its {task.retries} retries. Ask for fewer.")
+
+
+def _arguments(task: Definition, payload: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Rebuilt by the annotations, as a worker would: JSON has no datetimes or models."""
+    signature = task.signature
+    if payload is None or isinstance(payload, dict):
+        named = signature.name_arguments((), payload or {})
+    else:
+        named = signature.name_arguments((payload,), {})
+    try:
+        text = msgspec.json.encode(named)
+    except (ValueError, OverflowError, RecursionError):
+        raise InvalidJob(f"{task.name}: the payload is nested too deeply, or has text that is not Unicode.") from None
+    return signature.decode(text)

@@ -1,0 +1,103 @@
+"""What the HTTP API and the line protocol share, so that they cannot disagree."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+from treadle._registry import Definition
+from treadle._service import keys, orders
+from treadle._service.callers import ADMIN, Caller, narrowed, visible
+from treadle._service.errors import Unauthorized
+from treadle._service.jobs import Jobs
+from treadle._service.sharing import SharedReads
+from treadle._service.submitting import Receipt, Submitter
+from treadle._store.protocol import BATCH
+from treadle._store.records import NewJob
+from treadle.app import App
+from treadle.errors import InvalidJob, StoreUnavailable
+from treadle.info import JobInfo
+
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+THREADS = 16
+PATIENCE = 5.0
+
+
+class Service:
+    """It needs no starting or stopping, and belongs to no event loop."""
+
+    def __init__(self, app: App, *, auth: bool = True) -> None:
+        self.app, self.auth = app, auth
+        self.run_key = keys.new_key() if auth else None
+        self.jobs = Jobs(app)
+        self._run_digest = self.run_key and keys.digest(self.run_key)
+        self._keys = keys.Keys(app)
+        self._submitter = Submitter(app._client)
+        self._threads = ThreadPoolExecutor(THREADS, "treadle-service")
+        self._reads = SharedReads()
+
+    async def identify(self, key: str | None) -> Caller:
+        """A key that is revoked stops working within a second."""
+        if not self.auth:
+            return ADMIN
+        if not key:
+            raise Unauthorized("This needs a key. Make one with `treadle keys create`.")
+        if keys.is_key(key := key.strip()):
+            if keys.digest(key) == self._run_digest:
+                return ADMIN
+            if caller := await self.share(self._keys.holder, key):
+                return caller
+        raise Unauthorized(
+            "This key is not valid. It may have been revoked, or printed by an earlier run of the server."
+        )
+
+    def task(self, caller: Caller, name: str, fallback: bool = False) -> Definition:
+        return orders.find_task(self.app._client, caller, name, fallback)
+
+    def prepare(self, caller: Caller, tenant: str, task: Definition, order: orders.Order) -> NewJob:
+        return orders.prepare(self.app._client, narrowed(caller, tenant), tenant, task, order)
+
+    async def submit(self, caller: Caller, tenant: str, jobs: Sequence[NewJob]) -> list[Receipt]:
+        """Add all of the jobs that were prepared for the tenant, or none."""
+        if not 0 < len(jobs) <= BATCH:
+            raise InvalidJob(f"A batch must have 1 to {BATCH:,} jobs, not {len(jobs):,}.")
+        receipts = await _outcome(self._submitter.submit(jobs[0].tenant, jobs))
+        return [Receipt(visible(caller, job), added) for job, added in receipts]
+
+    async def replay(self, caller: Caller, job_id: str) -> JobInfo:
+        return await self.call(self.jobs.replay, caller, job_id)
+
+    async def call(self, blocking: Callable[[*Args], R], *args: *Args) -> R:
+        """On threads of our own, so that a store that hangs cannot use up those of a host application."""
+        return await _outcome(self._threads.submit(blocking, *args))
+
+    async def share(self, read: Callable[[*Args], R], *args: *Args) -> R:
+        """`call`, for a read whose answer may be a second old. The arguments must be hashable."""
+        question: Hashable = (read, *args)
+        return await _outcome(self._reads.join(question, lambda: self._threads.submit(read, *args)))
+
+    async def change(self, write: Callable[[*Args], R], *args: *Args) -> R:
+        """`call`, for a write that the next shared read must show."""
+        try:
+            return await self.call(write, *args)
+        finally:
+            self._reads.forget()
+
+
+async def _outcome(work: Future[R]) -> R:
+    """Work that has not even begun in good time is dropped: otherwise a backlog would outlast the store's absence."""
+    if not work.done():
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
+        # Not `wrap_future`, which would cancel work that others share when one of them leaves.
+        work.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(ended.set))
+        timer = loop.call_later(PATIENCE, work.cancel)
+        try:
+            await ended.wait()
+        finally:
+            timer.cancel()
+    if work.cancelled():
+        raise StoreUnavailable("The store is too slow to keep up, or away. Try again in a few seconds.")
+    return work.result()

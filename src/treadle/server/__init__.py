@@ -1,0 +1,30 @@
+"""The servers. `treadle serve` runs them, and `asgi_app` is the HTTP one for an application of your own to mount."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from treadle import _checks
+from treadle._service import Caller, Service
+from treadle.app import App
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+    from starlette.types import ASGIApp
+
+__all__ = ["Caller", "asgi_app"]
+
+
+def asgi_app(
+    app: App, *, sign_in: "Callable[[Request], Caller | Awaitable[Caller | None] | None] | None" = None
+) -> "ASGIApp":
+    """The HTTP API and the dashboard. They work under any prefix, and need no lifespan.
+
+    `sign_in`, a `def` or `async def`, is given each request that has no key, and returns who sent it or None.
+    """
+    from treadle.server.http.application import application  # The line protocol's clients need no web framework.
+
+    if not isinstance(app, App):
+        raise _checks.refuse("asgi_app's first argument", "a treadle.App", app)
+    if sign_in is not None and not callable(sign_in):
+        raise _checks.refuse("sign_in", "a function that takes a request and returns a Caller or None", sign_in)
+    return application(Service(app), sign_in=sign_in)
