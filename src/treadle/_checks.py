@@ -108,6 +108,13 @@ def flag(option: str, value: object) -> bool:
     return value
 
 
+def exception_types(option: str, value: object) -> tuple[type[BaseException], ...]:
+    types = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in types):
+        raise refuse(option, "an exception class, or several", value)
+    return types
+
+
 def name(option: str, value: object) -> str:
     """The name of a task, tenant or group. Printable, so that it is safe in every store, log and terminal."""
     if not isinstance(value, str) or not 0 < len(clean := value.strip()) <= MAX_NAME or not clean.isprintable():

@@ -8,7 +8,7 @@ import msgspec
 
 from treadle import _checks
 from treadle._client import drivers
-from treadle._rules.backoff import Backoff
+from treadle._rules.backoff import Backoff, check_backoff
 from treadle._values.codec import Codec, Unfit
 from treadle.errors import InvalidOption
 
@@ -64,20 +64,6 @@ def job_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _backoff(option: str, value: object) -> Backoff:
-    if isinstance(value, Backoff):
-        return value
-    seconds = _checks.duration(f"{option}, if not a Backoff,", value)
-    return Backoff(initial=seconds, factor=1, maximum=seconds, jitter=0)
-
-
-def _exception_types(option: str, value: object) -> tuple[type[BaseException], ...]:
-    types = tuple(value) if isinstance(value, Iterable) else (value,)
-    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in types):
-        raise _checks.refuse(option, "an exception class, or several", value)
-    return types
-
-
 def _task(option: str, value: object) -> object:
     if not hasattr(value, "_template"):
         raise _checks.refuse(option, "a task, or app.ref(name), that takes a job's id", value)
@@ -118,8 +104,8 @@ _SHARED: dict[str, _checks.Check] = {
 TASK_CHECKS: dict[str, _checks.Check] = _SHARED | {
     "name": _checks.name,
     "aliases": _checks.names,
-    "backoff": _backoff,
-    "retry_on": _exception_types,
+    "backoff": check_backoff,
+    "retry_on": _checks.exception_types,
     "isolate": _checks.flag,
     "unique": _checks.flag,
     "on_dead": _task,

@@ -159,6 +159,11 @@ else:
         os._exit(1)
 
 
+def cpu_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"

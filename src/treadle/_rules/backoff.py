@@ -47,3 +47,11 @@ class Backoff:
         except OverflowError:
             wait = self.maximum if self.initial else 0.0
         return random.uniform(wait * (1 - self.jitter), min(wait * (1 + self.jitter), self.maximum))
+
+
+def check_backoff(option: str, value: object) -> Backoff:
+    """A `Backoff`, or a duration that is the same after every failure."""
+    if isinstance(value, Backoff):
+        return value
+    seconds = _checks.duration(f"{option}, if not a Backoff,", value)
+    return Backoff(initial=seconds, factor=1, maximum=seconds, jitter=0)

@@ -1,22 +1,18 @@
 """How one worker is to run."""
 
-import os
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
 from treadle import _checks
-
-
-def _cpu_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from treadle._system import cpu_count
 
 
 @dataclass(frozen=True)
 class WorkerOptions:
     queues: tuple[str, ...] | None = None
     concurrency: int = 16
-    processes: int = field(default_factory=_cpu_count)
+    processes: int = field(default_factory=cpu_count)
     grace: float = 25.0
     burst: bool = False
     max_jobs_per_process: int | None = None
