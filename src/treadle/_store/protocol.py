@@ -10,14 +10,15 @@ parked, still pending, where it costs no claim anything, and comes back as soon 
 each in its own order, and in every unpaused queue. A backlog that is inserted with its keys is parked at once, so that
 no claim has to wade through it. Whatever makes room rings `JOBS`, and room that comes with time shows in `next_due`. A
 job whose key does not fit the worker's rule gets the rule's one key, or is returned unkeyed if the rule has `by`, or
-loses its key if there is no rule. The rest of its former key's jobs then follow it at a claim's pace.
+loses its key if there is no rule. The rest of its former key's jobs then follow it at a claim's pace. Jobs that are
+parked under a rule that has been loosened, or that no live worker has any more, come back by the next sweep.
 
 **Dependencies.** A job with `after` is blocked until all those jobs are completed at once, or with `allow_failed` final
-or deleted. Then it is due at its own time or now, whichever is later. Without `allow_failed`, a dead one keeps it
-blocked, and one that is cancelled or deleted cancels it with `UPSTREAM_LOST`, and so on down the graph. The call that
-ends or inserts a job does a batch of this; later exchanges and sweeps do the rest, and say so. Retrying a cancelled job
-that was never unblocked blocks it again. A job is not pruned while a dependent is kept that is not completed or
-cancelled.
+or deleted. Then it is due at its own time or now, whichever is later, and they no longer matter. Until then, without
+`allow_failed`, a dead one keeps it blocked, and one that is cancelled or deleted (even once completed) cancels it with
+`UPSTREAM_LOST`, and so on down the graph. The call that ends or inserts a job does a batch of this, and rings `JOBS` if
+it leaves some; later exchanges and sweeps do the rest, and say so. Retrying a cancelled job that was never unblocked
+blocks it again. A job is not pruned while a dependent is kept that is not completed or cancelled.
 """
 
 from collections.abc import Collection, Generator, Mapping, Sequence
@@ -196,7 +197,7 @@ class Store(Protocol):
         """For each of these limit keys, under its rule."""
 
     def tenants(self, names: Sequence[str] | None = None) -> list[TenantRecord]:
-        """The named tenants, known or not, or else by name all that have settings or kept jobs."""
+        """The named tenants in that order, known or not, or else by name all that have settings or kept jobs."""
 
     def backlog(self) -> list[Backlog]:
         """What more workers could start: unclaimed due jobs in unpaused queues. Its cost does not grow with them.
@@ -221,7 +222,8 @@ class Store(Protocol):
     def retry(self, ids: Sequence[str], states: Collection[State]) -> int:
         """Make jobs pending now. One that was final gets its counters back at zero, and loses its error and expiry.
 
-        One with a revoked claim cannot be claimed until that has ended. `states` never selects a job with a live one.
+        One with a revoked claim cannot be claimed until that has ended. `states` never selects a job with a live one,
+        or a blocked job.
         """
 
     def delete(self, ids: Sequence[str], states: Collection[State]) -> int:
@@ -230,12 +232,12 @@ class Store(Protocol):
     def set_paused(self, queue: str, paused: bool) -> None: ...
 
     def set_tenant(self, name: str, settings: Mapping[str, int | None]) -> None:
-        """Change those of a `TenantRecord`'s four settings that are given. The next claim obeys them."""
+        """Change those of a `TenantRecord`'s four settings that are given, for the next claim, and ring `JOBS`."""
 
     # Documents: schedules and keys
 
     def documents(self, kind: Kind, names: Sequence[str] | None = None) -> list[Document]:
-        """Those of the named documents that exist, or all, by name."""
+        """Those of the named documents that exist, or all, by the code points of their names."""
 
     def soonest(self, kind: Kind, limit: int) -> list[Document]:
         """The first of the documents that have a due time, earliest first."""
@@ -243,7 +245,7 @@ class Store(Protocol):
     def swap(self, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
         """Make each change, durably and with the insert of its job, only if the document's value is its `old`.
 
-        A change to a schedule that has no job rings `SCHEDULES`.
+        No name occurs twice. A change to a schedule that has no job rings `SCHEDULES`.
         """
 
     # The store itself

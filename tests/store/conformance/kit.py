@@ -76,7 +76,7 @@ def key_of(value, tenant="default", name="limit"):
 
 def catch_up(store, retention=YEAR):
     """Let exchanges and sweeps do all that they have left."""
-    for _ in range(200):
+    for _ in range(2 * BATCH):
         more, answer = store.sweep(retention), store.exchange(Exchange())
         if not more and not asks_again(answer):
             return
