@@ -12,6 +12,7 @@ from treadle._store.records import (
     Demand,
     Exchange,
     Filter,
+    LimitRule,
     NewJob,
     Note,
     Settlement,
@@ -189,3 +190,17 @@ class Worker:
                 self.store.sign_off(self.id)
                 assert job_id in ids(self.store.abandoned())
                 self.settle(job_id, State.PENDING, interruptions=1)
+
+
+def limited(store, tasks=("task",), name="limit", **rule):
+    """A worker whose `tasks` share one limit, and which also knows the task "free"."""
+    return Worker(store, [*tasks, "free"], limits=dict.fromkeys(tasks, LimitRule(name, **rule)))
+
+
+def drain(worker, **demand):
+    """Claim and complete for as long as there are jobs, and return what each claim brought."""
+    rounds = []
+    while claimed := worker.claim(50, **demand):
+        worker.finish(claimed)
+        rounds.append(claimed)
+    return rounds
