@@ -15,7 +15,7 @@ from treadle._store.records import Claimed, Demand, Exchange, Exchanged, State, 
 
 LARGE = 100  # From so many settlements and claims, a second connection is worth its thread and its commit.
 _CALL = "CALL treadle.exchange($1, $2, $3, $4, $5, $6, $7, $8)"
-_NOTE = (TEXT, TEXT, FLOAT, BYTES, BYTES)
+_NOTE = (TEXT, TEXT, FLOAT, BYTES, BYTES, BOOLEAN)
 _SETTLEMENT = {
     "id": TEXT,
     "token": TEXT,

@@ -4,7 +4,9 @@ CREATE TYPE treadle.settlements AS (
     id text[], token text[], state text[], history bytea[], failures integer[], interruptions integer[],
     crashes integer[], delay float8[], result bytea[], error text[], progress bytea[]
 );
-CREATE TYPE treadle.notes AS (id text[], token text[], started_at float8[], progress bytea[], log bytea[]);
+CREATE TYPE treadle.notes AS (
+    id text[], token text[], started_at float8[], progress bytea[], log bytea[], lent boolean[]
+);
 CREATE TYPE treadle.releases AS (id text[], token text[]);
 
 CREATE FUNCTION treadle.note(notes treadle.notes) RETURNS void LANGUAGE plpgsql AS $$
