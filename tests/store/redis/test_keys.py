@@ -43,6 +43,7 @@ def live_at_random(store, dice):
                 worker.note(job_id, progress=b"1", log=b"1")
             else:
                 worker.release(job_id)
+    store.exchange(Exchange(releases=[(claim.id, claim.token) for claim in store.claims()]))
     store.sign_off(worker.id)
 
 

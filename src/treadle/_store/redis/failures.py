@@ -27,6 +27,7 @@ _PASSING = {
     "BUSY": "is busy with a long script. Wait, or end that with SCRIPT KILL",
     "MISCONF": "refuses writes because it cannot save to its disk. Free some space there, and read its log",
     "NOREPLICAS": "refuses writes because too few of its replicas are in touch",
+    "UNSTAGED": "has dropped the upstream jobs of an enqueue that took too long. Enqueue it again",
     "TRYAGAIN": "is moving this namespace to another node of its cluster",
     "CLUSTERDOWN": "is cut off from its cluster or its primary",
 }

@@ -1,4 +1,8 @@
-"""Running the Lua files. Each is one operation, and names the shared files that it needs with `--include`."""
+"""Running the Lua files. Each is one operation, and names the files that it needs.
+
+`--include name` stands for `shared/name.lua`. `--lazy name` defines `name()`, which runs `lazy/name.lua` at its first
+call and returns what that does. Each file is put in once, where it is first named.
+"""
 
 import hashlib
 import logging
@@ -21,7 +25,7 @@ log = logging.getLogger("treadle.store")
 FORMAT = 1
 OLDEST_RELEASE = "0.1.0"
 _FOLDER = Path(__file__).with_name("lua")
-_INCLUDE = re.compile(r"^--include (\w+)$", re.MULTILINE)
+_INCLUDE = re.compile(r"^--(include|lazy) (\w+)$", re.MULTILINE)
 _encode = msgspec.msgpack.encode
 
 
@@ -35,10 +39,15 @@ def load(name: str) -> Script:
     included: set[str] = set()
 
     def include(line: re.Match[str]) -> str:
-        if line[1] in included:
+        how, part = line.groups()
+        if part in included:
             return ""
-        included.add(line[1])
-        return _INCLUDE.sub(include, (_FOLDER / "shared" / f"{line[1]}.lua").read_text())
+        included.add(part)
+        if how == "include":
+            return _INCLUDE.sub(include, (_FOLDER / "shared" / f"{part}.lua").read_text())
+        module = (_FOLDER / "lazy" / f"{part}.lua").read_text()
+        needs = "\n".join(map(include, _INCLUDE.finditer(module)))
+        return f"{needs}\nlocal {part} = lazily(function()\n{_INCLUDE.sub('', module)}end)"
 
     source = _INCLUDE.sub(include, (_FOLDER / f"{name}.lua").read_text()).encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())

@@ -2,31 +2,48 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 
 from treadle._store.parts import exchange_in_parts, parts_of
-from treadle._store.protocol import Listener, Steps
+from treadle._store.protocol import BATCH, Listener, Steps
 from treadle._store.records import (
+    DAMAGE,
+    Accepted,
+    Backlog,
+    Blocker,
+    Cause,
     Claim,
+    Claimed,
     Count,
     Demand,
+    Document,
     Exchange,
     Exchanged,
     Filter,
     Finding,
     JobRecord,
+    Kind,
+    LimitRule,
+    LimitUse,
     NewJob,
     Note,
+    Refused,
     Settlement,
     State,
+    Submission,
+    Swap,
+    TenantRecord,
     Topic,
+    Totals,
     WorkerProfile,
     WorkerRecord,
 )
-from treadle._store.redis import doctor, wire
+from treadle._store.redis import dependents, doctor, listing, wire
 from treadle._store.redis.failures import explain
 from treadle._store.redis.listener import Subscriber
 from treadle._store.redis.scripts import FORMAT, Scripts, text
@@ -38,6 +55,7 @@ log = logging.getLogger("treadle.store")
 
 DAMAGED = "its record in the store is damaged"
 _decode = msgspec.msgpack.decode
+_upstream = attrgetter("after")
 
 
 class RedisStore:
@@ -49,7 +67,13 @@ class RedisStore:
         self._last_queue = ""
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
+        if any(map(_upstream, jobs)):
+            return dependents.insert(self._scripts, jobs)
         return [job_id for part in parts_of(jobs) for job_id in self._insert(part)]
+
+    def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
+        answers = _decode(self._write("submit", [wire.submission(each) for each in submissions]))
+        return [Refused(**{"retry_in": None} | each) if "quota" in each else Accepted(**each) for each in answers]
 
     def enlist(self, jobs: Sequence[NewJob]) -> Steps:
         raise InvalidOption(
@@ -79,6 +103,9 @@ class RedisStore:
     def sweep(self, retention: float) -> bool:
         return bool(self._write("sweep", retention))
 
+    def add_totals(self, totals: Totals) -> None:
+        self._write("add_totals", totals)
+
     def get(self, ids: Sequence[str]) -> list[JobRecord]:
         return list(wire.records(self._read("get", list(ids))))
 
@@ -86,8 +113,7 @@ class RedisStore:
         return {job.id: job.state for job in map(wire.stored, self._read("states", list(ids))) if job}
 
     def find(self, where: Filter, limit: int, before: int | None = None) -> list[tuple[int, str]]:
-        request = msgspec.structs.asdict(where) | {"limit": limit, "before": before}
-        return [(position, text(job_id)) for position, job_id in self._read("find", request)]
+        return listing.find(self._scripts, where, limit, before)
 
     def counts(self, tenant: str | None = None) -> list[Count]:
         totals: Counter[tuple[str, str, State]] = Counter()
@@ -109,6 +135,43 @@ class RedisStore:
     def paused(self) -> set[str]:
         return set(map(text, self._read("paused")))
 
+    def tally(self, where: Filter) -> dict[State, int]:
+        return listing.tally(self._scripts, where)
+
+    def upstream(self, id: str) -> list[str]:
+        ids: list[str] = []
+        while page := self._read("upstream", (id, len(ids))):
+            ids += map(text, page)
+            if len(page) < BATCH:
+                break
+        return ids
+
+    def blockers(self, ids: Sequence[str]) -> dict[str, Blocker]:
+        found = self._read("blockers", list(ids))
+        return {text(id): Blocker(text(other), State(text(state)), left) for id, other, state, left in found}
+
+    def limit_use(self, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
+        return {text(key): _decode(use, type=LimitUse) for key, use in self._read("limit_use", dict(rules))}
+
+    def tenants(self, names: Sequence[str] | None = None) -> list[TenantRecord]:
+        if names is None:
+            names = sorted({text(name) for some in self._read("tenant_names") for name in some})
+        batches = (self._read("tenants", list(names[start : start + BATCH])) for start in range(0, len(names), BATCH))
+        return [_decode(record, type=TenantRecord) for batch in batches for record in batch]
+
+    def backlog(self) -> list[Backlog]:
+        return sorted(_decode(self._read("backlog"), type=list[Backlog]), key=attrgetter("queue", "tenant"))
+
+    def causes(self, tenant: str | None = None) -> list[Cause]:
+        found = ((text(name).partition("\0"), *rest) for name, *rest in self._read("causes", tenant))
+        return [Cause(task, cause, jobs, float(first), float(last)) for (task, _, cause), jobs, first, last in found]
+
+    def lasting_totals(self) -> dict[str, float]:
+        return _figures(self._read("lasting_totals"))
+
+    def minutes(self, since: float) -> dict[float, dict[str, float]]:
+        return {float(start): _figures(totals) for start, totals in self._read("minutes", since)}
+
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
         return self._operate("cancel", ids, states)
 
@@ -120,6 +183,19 @@ class RedisStore:
 
     def set_paused(self, queue: str, paused: bool) -> None:
         self._write("set_paused", (queue, paused))
+
+    def set_tenant(self, name: str, settings: Mapping[str, int | None]) -> None:
+        self._write("set_tenant", (name, list(settings.items())))
+
+    def documents(self, kind: Kind, names: Sequence[str] | None = None) -> list[Document]:
+        documents = self._documents(kind, names=None if names is None else list(set(names)))
+        return sorted(documents, key=attrgetter("name"))
+
+    def soonest(self, kind: Kind, limit: int) -> list[Document]:
+        return self._documents(kind, soonest=limit)
+
+    def swap(self, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
+        return [bool(made) for made in self._write("swap", {"kind": kind, "swaps": list(map(wire.swap, swaps))})]
 
     def listen(self, topics: Collection[Topic]) -> Listener:
         subscriber = Subscriber(self._server, self._namespace, topics)
@@ -146,27 +222,28 @@ class RedisStore:
         self._server.close()
 
     def _insert(self, jobs: Sequence[NewJob]) -> list[str]:
-        ids = [job.id for job in jobs]
-        for number, substitute in self._write("insert", [wire.draft(job) for job in jobs]):
-            ids[number - 1] = text(substitute)
-        return ids
+        return wire.ids(jobs, self._write("insert", [wire.draft(job) for job in jobs]))
 
     def _exchange(self, exchange: Exchange) -> Exchanged:
         request = wire.request(exchange, self._last_queue)
-        reply, ids, records, payloads, metas, histories = self._write("exchange", request)
+        reply, claimed, *unkeyed = self._write("exchange", request)
         answer = _decode(reply, type=Exchanged)
-        jobs = list(map(wire.claimed, records, payloads, metas, histories))
-        answer.jobs = [job for job in jobs if job is not None]
+        damaged: dict[str, bytes | None] = {}
+        answer.jobs = _readable(claimed, damaged)
+        if unkeyed:
+            answer.unkeyed = _readable(unkeyed[0], damaged)
         if answer.jobs:
             self._last_queue = answer.jobs[-1].queue
-        if exchange.demand and len(answer.jobs) < len(jobs):
-            damaged = {text(job_id): past for job_id, past, job in zip(ids, histories, jobs, strict=True) if not job}
+        if exchange.demand and damaged:
             self._give_up(damaged, exchange.demand, answer)
         return answer
 
     def _give_up(self, histories: dict[str, bytes | None], demand: Demand, answer: Exchanged) -> None:
         """Make dead the claimed jobs that turned out to be unreadable. Held jobs move up into their slots."""
-        dead = [Settlement(job_id, demand.token, State.DEAD, past, error=DAMAGED) for job_id, past in histories.items()]
+        dead = [
+            Settlement(job_id, demand.token, State.DEAD, past, error=DAMAGED, cause=DAMAGE)
+            for job_id, past in histories.items()
+        ]
         started = [Note(job.id, demand.token, answer.now) for job in answer.jobs[: demand.slots]]
         self.exchange(Exchange(dead, notes=started))
         answer.next_due = answer.now
@@ -175,3 +252,21 @@ class RedisStore:
 
     def _operate(self, script: str, ids: Sequence[str], states: Collection[State]) -> int:
         return int(self._write(script, {"ids": list(ids), "states": list(states)}))
+
+    def _documents(self, kind: Kind, **which: object) -> list[Document]:
+        found = self._read("documents", {"kind": kind, **which})
+        return [Document(text(name), value, due_at and float(due_at)) for name, value, due_at in found]
+
+
+def _readable(columns: Sequence[Sequence[Any]], damaged: dict[str, bytes | None]) -> list[Claimed]:
+    """The histories of the others are added to `damaged`."""
+    ids, records, payloads, metas, histories = columns
+    jobs = list(map(wire.claimed, records, payloads, metas, histories))
+    readable = [job for job in jobs if job is not None]
+    if len(readable) < len(jobs):
+        damaged |= {text(job_id): past for job_id, past, job in zip(ids, histories, jobs, strict=True) if not job}
+    return readable
+
+
+def _figures(pairs: Sequence[bytes]) -> dict[str, float]:
+    return dict(zip(map(text, pairs[::2]), map(float, pairs[1::2]), strict=True))

@@ -8,14 +8,25 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from treadle._store.records import JSON, Claimed, Demand, Exchange, JobRecord, NewJob, Settlement, State
+from treadle._store.records import (
+    JSON,
+    Claimed,
+    Demand,
+    Exchange,
+    JobRecord,
+    NewJob,
+    Settlement,
+    State,
+    Submission,
+    Swap,
+)
 from treadle._store.redis.scripts import text
 
 log = logging.getLogger("treadle.store")
 
 _string_header = Layout(">BI").pack
 _STR32 = 0xDB
-_NOTHING = (None,) * 7
+_NOTHING = (None,) * 9
 
 
 def _string(value: bytes | None) -> Raw | None:
@@ -45,6 +56,11 @@ class Draft(Struct, omit_defaults=True, gc=False):
     group: str | None = None
     parent_id: str | None = None
     holdable: bool = True
+    limit_key: str | None = None
+    blocked: int | None = None  # The number of its upstream jobs.
+    after: tuple[str, ...] | None = None
+    allow_failed: bool = False
+    needed: bool = False  # A later job of its batch depends on it.
 
 
 class Stored(Struct, gc=False):
@@ -74,6 +90,9 @@ class Stored(Struct, gc=False):
     token: str | None = None
     started_at: float | None = None
     revoked: bool = False
+    limit_key: str | None = None
+    position: int = 0
+    cause: str | None = None
 
 
 class Worker(Struct):
@@ -106,30 +125,50 @@ def draft(job: NewJob) -> Draft:
         job.group,
         job.parent_id,
         job.holdable,
+        job.limit_key,
     )
 
 
+def ids(jobs: Sequence[NewJob], substitutes: Sequence[tuple[int, bytes]]) -> list[str]:
+    standing = [job.id for job in jobs]
+    for number, substitute in substitutes:
+        standing[number - 1] = text(substitute)
+    return standing
+
+
+def submission(s: Submission) -> dict[str, object]:
+    return msgspec.structs.asdict(s) | {"jobs": [draft(job) for job in s.jobs]}
+
+
+def swap(s: Swap) -> dict[str, object]:
+    return msgspec.structs.asdict(s) | {"old": _string(s.old), "new": _string(s.new), "job": s.job and draft(s.job)}
+
+
 def request(exchange: Exchange, last_queue: str) -> dict[str, object]:
-    notes = [(n.id, n.token, n.started_at, _string(n.progress), _string(n.log)) for n in exchange.notes]
+    notes = [(n.id, n.token, n.started_at, _string(n.progress), _string(n.log), n.lent or None) for n in exchange.notes]
     demand = exchange.demand
     return {
         "notes": notes,
         "settlements": [_settlement(each) for each in exchange.settlements],
-        "releases": exchange.releases,
+        "releases": exchange.releases + exchange.keyed,
         "demand": _demand(demand, last_queue) if demand and demand.slots + demand.ahead else None,
     }
 
 
 def _demand(demand: Demand, last_queue: str) -> dict[str, object]:
     queues = demand.queues and sorted(set(demand.queues), key=lambda queue: (queue <= last_queue, queue))
-    return msgspec.structs.asdict(demand) | {"queues": queues, "last_queue": last_queue}
+    return msgspec.structs.asdict(demand) | {
+        "queues": queues,
+        "limits": demand.limits or None,
+        "last_queue": last_queue,
+    }
 
 
 def _settlement(s: Settlement) -> tuple[object, ...]:
     """In the order of `settle`'s parameters in settling.lua. A first attempt that went well needs only the start."""
     start = s.id, s.token, s.state, _string(s.history), _string(s.result)
     counters = s.failures or None, s.interruptions or None, s.crashes or None
-    rest = *counters, s.delay, s.error, _string(s.progress), s.followup and draft(s.followup)
+    rest = *counters, s.delay, s.error, _string(s.progress), s.followup and draft(s.followup), s.hold, s.cause
     return start if rest == _NOTHING else start + rest
 
 
@@ -167,7 +206,9 @@ def records(columns: Sequence[Sequence[Any]]) -> Iterator[JobRecord]:
     for job_id, record, payload, meta, history, result, progress, job_log in zip(*columns, strict=True):
         if payload is not None and (job := stored(record)):
             values = {"payload": payload, "meta": meta, "history": history, "result": result, "progress": progress}
-            yield JobRecord(**msgspec.structs.asdict(job), **values, log=job_log)
+            fields = msgspec.structs.asdict(job)
+            del fields["position"], fields["cause"]
+            yield JobRecord(**fields, **values, log=job_log)
         elif record is not None or payload is not None:
             log.error(
                 "Job %r is damaged in the store and is left out. Run `treadle doctor`, or delete it.", text(job_id)

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
---include salvage
+--include aftermath
 --include records
 
 local ids = {}
@@ -25,4 +25,5 @@ for _, worker in ipairs(members(CLAIMS)) do
     gather(worker)
   end
 end
+follow_up()
 return finish(records(ids))

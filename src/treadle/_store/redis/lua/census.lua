@@ -1,7 +1,6 @@
 #!lua flags=no-writes
 -- Totals that agree unless a key was evicted or deleted. It reads the size of each shelf, and no job.
---include base
---include shelves
+--include listings
 
 local function size(shelf, depth)
   if depth == 0 then
@@ -25,13 +24,16 @@ for _, listing in ipairs(scopes_for()) do
 end
 
 local records = call('HLEN', PREFIX .. 'jobs')
-local placed = size(READY, 2) + size(UNKNOWN, 2) + size(CLAIMS, 1)
+local placed = size(READY, 2) + size(UNKNOWN, 3) + size(root('lanes'), 3) + size(CLAIMS, 1)
+local upstream = size(root('dependents'), 0)
+local spared = upstream + size(CLAIMS, 1) - by_state.running -- The most that a sweep may have passed over.
 local missing = {
   ['records'] = listed - records,
   ['payloads'] = records - call('HLEN', PREFIX .. 'payload'),
   ['entries in listings'] = records - listed,
   ['places in a queue'] = by_state.pending + by_state.running - placed,
   ['due times'] = by_state.scheduled + by_state.retry - size(FUTURE, 0),
-  ['times to prune'] = by_state.completed + by_state.cancelled - size(FINISHED, 0),
+  ['times to prune'] = by_state.completed + by_state.cancelled - size(FINISHED, 0) - spared,
+  ['ties to upstream jobs'] = by_state.blocked - (upstream > 0 and size(root('upstream'), 0) or 0),
 }
 return encode({ format = meta[1] or nil, jobs = records, missing = missing })

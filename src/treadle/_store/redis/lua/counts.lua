@@ -1,6 +1,5 @@
 #!lua flags=no-writes
---include base
---include shelves
+--include listings
 
 local counts = {}
 for _, listing in ipairs(scopes_for(request)) do

@@ -1,17 +1,24 @@
 #!lua flags=allow-oom
 --include settling
+--include aftermath
 --include claiming
 
 with_claims(request.notes, note)
 local answer = { now = now, refused = settle_all(request.settlements) }
 with_claims(request.releases, release)
+local undone = follow_up()
 answer.next_due = promote()
 
-local ids, records, cut_short = {}, {}, false
-if request.demand then
-  ids, records, cut_short = claim(request.demand)
+local claimed, unkeyed = { {}, {} }, { {}, {} }
+local moment = request.demand and claim(request.demand, claimed, unkeyed)
+if #turned > 0 then -- Jobs have ended on the claim's way, and their dependents may be free to run.
+  undone = follow_up() ~= nil
 end
-answer.next_due = cut_short and now or answer.next_due
+answer.next_due = undone and now or moment and math.min(moment, answer.next_due or moment) or answer.next_due
 
-local payloads, metas = values_of(PAYLOAD.key, ids), values_of(META_DATA.key, ids)
-return finish({ encode(answer), ids, records, payloads, metas, values_of(HISTORY.key, ids) })
+local function with_values(jobs)
+  local ids = jobs[1]
+  return { ids, jobs[2], values_of(PAYLOAD.key, ids), values_of(META_DATA.key, ids), values_of(HISTORY.key, ids) }
+end
+
+return finish({ encode(answer), with_values(claimed), unkeyed[1][1] and with_values(unkeyed) })

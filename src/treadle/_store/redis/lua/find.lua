@@ -1,9 +1,8 @@
 #!lua flags=no-writes
 -- Merges the newest jobs of each shelf that matches. A shelf matches whole or not at all, so no job is read in vain.
---include base
---include shelves
+--include listings
 
-local states, limit = set_of(request.states), request.limit
+local limit = request.limit
 local ceiling, floor = request.before and string.format('(%.17g', request.before) or '+inf', '-inf'
 local positions, ids = {}, {}
 
@@ -28,14 +27,7 @@ local function gather(shelf)
   end
 end
 
-for _, listing in ipairs(scopes_for(request.tenant, request.group)) do
-  for _, name in ipairs(members(listing)) do
-    local state, queue, task = state_queue_task(name)
-    if states[state] and queue == (request.queue or queue) and task == (request.task or task) then
-      gather(child(listing, name))
-    end
-  end
-end
+each_listing(request, gather)
 keep_newest()
 
 local page = {}

@@ -10,14 +10,17 @@
 --              hashes  each job's opaque values
 --   keys       hash    the job that has each idempotency key and unique key
 --   ready      shelf   queue > tenant > the jobs that can be claimed, by rank
---   unknown    shelf   task > queue > the jobs that were parked by a worker that lacks their task, by rank
+--   unknown    shelf   task > queue > tenant > the jobs that were parked by a worker that lacks their task, by rank
 --   claims     shelf   worker > its jobs, scored 1 if running
+--   busy       zset    the tenant and id of each claim, as lazy/tenants.lua counts them
 --   future, expiring, finished
 --              shelves jobs by when they are due, expire, and were completed or cancelled
 --   listed     shelves one for each scope: state, queue and task > jobs by position. Their sizes are the counts
 --   workers    hash    each worker's record
 --   leases     zset    workers by the end of their lease
 --   paused     set     queues
+--
+-- The keys of tenants, quotas, limits, dependencies and causes are described in their files.
 
 local BATCH = 1000
 local SEPARATOR = '\0' -- No name or key contains it.
@@ -49,6 +52,15 @@ local function values_of(key, fields)
     end
   end
   return values
+end
+
+-- A script makes all its functions anew at each call. Those of a file in lazy/ are made only if it is used.
+local function lazily(open)
+  local module
+  return function()
+    module = module or open()
+    return module
+  end
 end
 
 local function set_of(list)

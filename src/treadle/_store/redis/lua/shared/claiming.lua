@@ -1,6 +1,8 @@
 -- Moving jobs onto the ready shelves, and off them to a worker.
---include ring
---include salvage
+--include queues
+--include lines
+--lazy unknown
+--lazy limiting
 
 local function next_due()
   return tonumber(call('ZRANGE', FUTURE.key, '0', '0', 'WITHSCORES')[2])
@@ -21,66 +23,22 @@ local function promote()
   return next_due()
 end
 
--- The job that a place in a line stands for, or nothing if the line is out of date or the record is lost.
-local function job_at(line, member, id, record, lost)
-  local job = parse(id, record)
-  if job and job.state == 'pending' and not job.worker and line_of(job) == line and rank(job) == member then
-    return job
-  end
-  remove(line, member)
-  if not job then
-    lost[line] = lost[line] or {}
-    table.insert(lost[line], id)
-  end
-end
-
-local function salvage_lines(lost)
-  for line, ids in pairs(lost) do
-    salvage(ids, line.parent.parent == READY and line.name or nil)
-  end
-end
-
--- Expired jobs do not count, or they could hide a fresh one from the claim that follows.
-local function unpark_from(line, wanted, lost)
-  local met = 0
-  for _, member, id, record in jobs_on(line, wanted) do
-    local job = job_at(line, member, id, record, lost)
-    if job then
-      withdraw(job)
-      job.parked_on = nil
-      save(job, 'pending')
-      wanted = (job.expires_at or math.huge) > now and wanted - 1 or wanted
-    end
-    met = met + 1
-    if wanted == 0 or met == BATCH then
-      return
-    end
-  end
-end
-
--- Takes back jobs that other workers did not know, in the script that claims, before they can park them again.
-local function unpark(demand, known, paused)
-  local serves, lost = demand.queues and set_of(demand.queues), {}
-  for _, task in ipairs(members(UNKNOWN)) do
-    for _, queue in ipairs(known[task] and members(child(UNKNOWN, task)) or {}) do
-      if not paused[queue] and (not serves or serves[queue]) then
-        unpark_from(child(child(UNKNOWN, task), queue), demand.slots + demand.ahead, lost)
-      end
-    end
-  end
-  salvage_lines(lost)
-  flush()
-end
-
-local function park(job)
+local function park_unknown(job)
   withdraw(job)
-  job.parked_on = 'task'
+  job.unknown = true
   save(job, 'pending')
   topics.jobs = true
 end
 
+-- It will not run under this claim, so it takes none of its tenant's room.
+local function hold_unkeyed(job, demand)
+  limiting().rekey(job, nil)
+  job.worker, job.token, job.lent = demand.worker, demand.token, true
+  return save(job, 'pending')
+end
+
 local function take(job, line, member, demand, running)
-  if job.expires_at then
+  if job.expires_at or job.submitted then
     withdraw(job)
   else
     remove(line, member) -- The same, without working out the rank again.
@@ -99,48 +57,73 @@ end
 -- The server serves nobody else while it copies an answer. Only a job that cannot be held may be large.
 local ANSWER_BYTES = 64e6
 
--- Returns the ids and records of the claimed jobs, and whether it gave up before it had seen enough.
-local function pick(demand, known, paused)
-  local slots, wanted, quick = demand.slots, demand.slots + demand.ahead, set_of(demand.quick)
-  local ids, records, turns, lost, hollow = {}, {}, {}, {}, {}
+-- Fills in the ids and records of the claimed and the unkeyed jobs. Returns whether it gave up before it had seen
+-- enough, and whether a tenant came to rest.
+local function pick(demand, known, paused, claimed, unkeyed)
+  local slots, wanted, quick, rules = demand.slots, demand.slots + demand.ahead, set_of(demand.quick), demand.limits
+  local walk, ids, records, lost = { stride = demand.stride, most = wanted, lines = {} }, claimed[1], claimed[2], {}
   local count, met, bytes, cut_short = 0, 0, 0, false
-  for line, member, id, record in walk(demand, paused, hollow) do
+  function walk.share_of(tenant)
+    return share_of(tenant, demand.max_concurrent)
+  end
+  for line, member, id, record in queues_in_turn(demand, paused, walk) do
     met = met + 1
-    local job = job_at(line, member, id, record, lost)
+    local job, share = job_at(line, member, id, record, lost, line_of), line.share
+    local rule = job and rules and rules[job.task]
+    local key = rule and limiting().key_for(job, rule) or nil
     if job and job.expires_at and job.expires_at <= now then
       terminate(job, 'cancelled', EXPIRED)
     elseif job and not known[job.task] then
-      park(job)
+      park_unknown(job)
+    elseif rule and not key then
+      table.insert(unkeyed[1], id)
+      table.insert(unkeyed[2], hold_unkeyed(job, demand))
+    elseif rule and not limiting().has_room(key, rule) then
+      limiting().park(job, key, line, member)
     elseif job then
-      if count >= slots and (job.holdable == false or job.interruptions or not quick[job.task]) then
+      if count >= slots and (rule or share.room or job.holdable == false or job.interruptions or not quick[job.task]) then
         break
       end
-      count = count + 1
-      ids[count], records[count], turns[line] = id, take(job, line, member, demand, count <= slots), count
-      if job.holdable == false then
-        bytes = bytes + call('HSTRLEN', PAYLOAD.key, id)
+      if key or job.limit_key then
+        limiting().enter(job, key, share.weight)
+        claimed.limited = true
       end
+      count = count + 1
+      ids[count], records[count] = id, take(job, line, member, demand, count <= slots)
+      line.left, line.last, share.room = line.left - 1, count, share.room and share.room - 1
     end
-    cut_short = met - count >= BATCH or bytes > ANSWER_BYTES
-    if count == wanted or cut_short then
+    if job and job.holdable == false and job.worker then
+      bytes = bytes + call('HSTRLEN', PAYLOAD.key, id)
+    end
+    if count == wanted then
+      break
+    elseif met - count >= BATCH or bytes > ANSWER_BYTES then
+      cut_short, line.left, line.last = true, 0, count + 1 -- The others must not wait for all that is left here.
       break
     end
   end
   salvage_lines(lost)
-  rotate(turns, count)
-  flush()
-  for _, shelf in ipairs(hollow) do
-    evicted[#evicted + 1] = shelf.key
-    unregister_if_empty(shelf)
-  end
-  return ids, records, cut_short
+  return cut_short, rotate(walk, count + 1)
 end
 
-local function claim(demand)
+-- Returns when to ask again, if that is not up to a wake-up.
+local function claim(demand, claimed, unkeyed)
   if (tonumber(call('ZSCORE', PREFIX .. 'leases', demand.worker)) or 0) <= now then
-    return {}, {}, false
+    return nil
   end
-  local known, paused = set_of(demand.tasks), set_of(call('SMEMBERS', PREFIX .. 'paused'))
-  unpark(demand, known, paused)
-  return pick(demand, known, paused)
+  local known, paused, limited, more = set_of(demand.tasks), {}, demand.limits, false
+  if call('EXISTS', PREFIX .. 'paused', PREFIX .. 'full', PREFIX .. 'doubts', UNKNOWN.key) > 0 then
+    paused = set_of(call('SMEMBERS', PREFIX .. 'paused'))
+    more = tenants().wake_below(demand.max_concurrent)
+    more = unknown().take_back(demand, known, paused) or more
+    limited = limited or call('EXISTS', PREFIX .. 'doubts') == 1
+  end
+  if limited then
+    limiting().offer_due(known)
+  end
+  local cut_short, rested = pick(demand, known, paused, claimed, unkeyed)
+  flush()
+  local moment = (limited or claimed.limited) and limiting().conclude(known, rested) or nil
+  drop_hollow()
+  return (cut_short or more and #claimed[1] < demand.slots) and now or moment
 end

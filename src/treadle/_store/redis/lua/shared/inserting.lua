@@ -2,26 +2,46 @@
 
 local KEY_KINDS = { 'idempotency_key', 'unique_key' }
 
--- The stored job that has each of the keys that these drafts ask for.
-local function key_holders(drafts)
-  local fields, holders = {}, {}
-  for _, draft in ipairs(drafts) do
-    for _, kind in ipairs(KEY_KINDS) do
-      fields[#fields + 1] = draft[kind] and key_field(draft, kind)
-    end
+-- The id of the stored job that has each of the ids and keys that these drafts ask for.
+local function survey(drafts)
+  local ids, fields, known = {}, {}, {}
+  for i, draft in ipairs(drafts) do
+    ids[i] = draft.id
+    fields[#fields + 1] = draft.idempotency_key and key_field(draft, 'idempotency_key')
+    fields[#fields + 1] = draft.unique_key and key_field(draft, 'unique_key')
+  end
+  for i, record in ipairs(values_of(JOBS.key, ids)) do
+    known[ids[i]] = record and ids[i] or nil
   end
   for i, id in ipairs(values_of(KEYS_TAKEN.key, fields)) do
-    holders[fields[i]] = id and call('HEXISTS', JOBS.key, id) == 1 and id
+    known[fields[i]] = id and call('HEXISTS', JOBS.key, id) == 1 and id or nil
   end
-  return holders
+  return known
 end
 
-local function admit(job, holders)
-  for _, kind in ipairs(KEY_KINDS) do
-    if job[kind] then
-      holders[key_field(job, kind)] = job.id
-      add(KEYS_TAKEN, key_field(job, kind), job.id)
+-- The id of the job that stands for a draft. If there is none, the draft is known from now on.
+local function stand_in(draft, known)
+  local id = known[draft.id]
+    or draft.idempotency_key and known[key_field(draft, 'idempotency_key')]
+    or draft.unique_key and known[key_field(draft, 'unique_key')]
+  if id then
+    return id
+  end
+  known[draft.id] = draft.id
+  for i = 1, #KEY_KINDS do
+    if draft[KEY_KINDS[i]] then
+      known[key_field(draft, KEY_KINDS[i])] = draft.id
     end
+  end
+end
+
+local function admit(job)
+  if job.idempotency_key then
+    add(KEYS_TAKEN, key_field(job, 'idempotency_key'), job.id)
+    add(BY_KEY, '0', key_entry(job))
+  end
+  if job.unique_key then
+    add(KEYS_TAKEN, key_field(job, 'unique_key'), job.id)
   end
   add(PAYLOAD, job.id, job.payload)
   if job.meta then
@@ -31,27 +51,19 @@ local function admit(job, holders)
   local expires_at = job.expires_in and now + job.expires_in or job.expires_at
   job.payload, job.meta, job.delay, job.at, job.expires_in = nil
   job.position, job.created_at, job.run_at, job.expires_at = ticket(), now, run_at, expires_at
-  save(job, run_at > now and 'scheduled' or 'pending')
+  save(job, job.blocked and 'blocked' or run_at > now and 'scheduled' or 'pending')
   topics.jobs = true
 end
 
 -- Returns, for each draft that another job stands for, its index and that job's id.
 local function insert(drafts)
-  local ids, substitutes, admitted = {}, {}, {}
+  local known, substitutes = survey(drafts), {}
   for i, draft in ipairs(drafts) do
-    ids[i] = draft.id
-  end
-  local stored, holders = values_of(JOBS.key, ids), key_holders(drafts)
-  for i, draft in ipairs(drafts) do
-    if not stored[i] and not admitted[draft.id] then
-      local holder = draft.idempotency_key and holders[key_field(draft, 'idempotency_key')]
-        or draft.unique_key and holders[key_field(draft, 'unique_key')]
-      if holder then
-        substitutes[#substitutes + 1] = { i, holder }
-      else
-        admit(draft, holders)
-        admitted[draft.id] = true
-      end
+    local id = stand_in(draft, known)
+    if not id then
+      admit(draft)
+    elseif id ~= draft.id then
+      substitutes[#substitutes + 1] = { i, id }
     end
   end
   return substitutes

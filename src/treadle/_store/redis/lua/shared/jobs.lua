@@ -4,6 +4,7 @@
 local JOBS, KEYS_TAKEN = hash('jobs'), hash('keys')
 local PAYLOAD, META_DATA, HISTORY = hash('payload'), hash('meta_data'), hash('history')
 local RESULT, PROGRESS, LOG = hash('result'), hash('progress'), hash('log')
+local BUSY, SUBMITTED = root('busy'), root('submitted')
 
 -- Its score is minus its priority, and ties sort by these bytes. Positive big-endian doubles sort as they compare.
 local RANK_PREFIX = 16
@@ -13,13 +14,12 @@ local function rank(job)
   return pack('>dd', job.run_at, job.position) .. job.id
 end
 
--- Where a pending job waits. Each reason to park one has a shelf of its own.
 local function line_of(job)
-  if job.parked_on == 'task' then
-    return child(child(UNKNOWN, job.task), job.queue)
-  end
-  return child(child(READY, job.queue), job.tenant)
+  return child(child(job.unknown and child(UNKNOWN, job.task) or READY, job.queue), job.tenant)
 end
+
+--lazy lanes
+--lazy causes
 
 local function take_off(shelf, _, member)
   remove(shelf, member)
@@ -31,6 +31,14 @@ local function each_place(job, visit)
   local id, state = job.id, job.state
   if job.worker then
     visit(child(CLAIMS, job.worker), state == 'running' and '1' or '0', id)
+    if job.lent or job.tenant ~= DEFAULT then
+      visit(BUSY, '0', (job.lent and '' or job.tenant) .. SEPARATOR .. id)
+    end
+    if job.limit_key then
+      visit(lanes().HOLDERS, '0', job.limit_key .. SEPARATOR .. id)
+    end
+  elseif state == 'pending' and job.limit_key and not job.unknown then
+    lanes().place(job, visit)
   elseif state == 'pending' then
     visit(line_of(job), job.priority and -job.priority or '0', rank(job))
   end
@@ -38,6 +46,11 @@ local function each_place(job, visit)
     visit(FUTURE, job.run_at, id)
   elseif state == 'completed' or state == 'cancelled' then
     visit(FINISHED, job.finished_at == now and NOW or job.finished_at, id)
+  elseif job.cause then
+    causes().place(job, visit)
+  end
+  if job.submitted and not job.finished_at and state ~= 'running' then
+    visit(SUBMITTED, '0', job.tenant .. SEPARATOR .. id)
   end
   if job.expires_at and not job.finished_at and not job.worker then
     visit(EXPIRING, job.expires_at, id)
@@ -100,9 +113,9 @@ local function key_field(job, kind)
   return kind .. SEPARATOR .. job.tenant .. SEPARATOR .. job.task .. SEPARATOR .. job[kind]
 end
 
-local function free_key(job, kind)
-  if job[kind] then
-    remove(KEYS_TAKEN, key_field(job, kind))
-    job[kind] = nil
-  end
+-- Sorted by name, so that a key can be found with or without its tenant.
+local BY_KEY = root('by_key')
+
+local function key_entry(job)
+  return job.idempotency_key .. SEPARATOR .. job.tenant .. SEPARATOR .. job.id
 end

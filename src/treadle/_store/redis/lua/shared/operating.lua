@@ -1,4 +1,4 @@
---include salvage
+--include aftermath
 
 -- Applies `act` to those of the request's jobs that are in one of its states, and returns how many that was.
 local function operate(act)
@@ -15,5 +15,6 @@ local function operate(act)
       count = count + 1
     end
   end
+  follow_up()
   return count
 end

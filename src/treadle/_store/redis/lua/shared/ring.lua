@@ -1,40 +1,61 @@
 -- The order in which ready jobs are offered. Queues take turns by name, after the one that the worker served last:
--- workers serve different queues, so they cannot share one order. Within a queue, tenants go by the ticket of their
--- last turn with any worker. Nothing may be flushed during a walk, which reads by offset.
+-- workers serve different queues, so they cannot share one order. Within a queue, a tenant's place is the ticket of its
+-- last turn with any worker. In mid-turn it is minus the jobs that are left, which keeps it in front, and at rest it
+-- is infinite. Nothing may be flushed during a walk, which reads by offset.
 --include jobs
+--lazy tenants
+
+-- Shelves that are named on their parent and have nothing, as after an eviction.
+local hollow = {}
+
+local function drop_hollow()
+  for _, shelf in ipairs(hollow) do
+    evicted[#evicted + 1] = shelf.key
+    unregister_if_empty(shelf)
+  end
+  hollow = {}
+end
 
 -- Reads a shelf in growing pages, since a walk may stop at its first job or take a thousand.
-local function pages(shelf, most)
-  local offset, size = 0, 1
+local function pages(shelf, size, most, scored)
+  local offset = 0
   return function()
     if not size then
-      return nil
+      return {}
     end
-    local page = call('ZRANGE', shelf.key, offset, offset + size - 1)
-    offset = offset + size
-    size = #page == size and math.min(offset * 4, offset < most and most - offset or BATCH)
+    local last = offset + size - 1
+    local page = scored and call('ZRANGE', shelf.key, offset, last, 'WITHSCORES') or call('ZRANGE', shelf.key, offset, last)
+    if offset + #page == 0 then
+      hollow[#hollow + 1] = shelf
+    end
+    offset = last + 1
+    size = #page == (scored and 2 * size or size) and math.min(offset * 3, offset < most and most - offset or BATCH)
     return page
   end
 end
 
-local function names_on(shelf, most)
-  local next_page, page, i = pages(shelf, most), {}, 0
+-- Yields the line of each tenant that is not at rest, and its place.
+local function lines_on(queue)
+  local next_page, page, i = pages(queue, 2, BATCH, true), {}, 0
   return function()
     if i >= #page then
-      page, i = next_page() or {}, 0
+      page, i = next_page(), 0
     end
-    i = i + 1
-    return page[i]
+    i = i + 2
+    if page[i] and page[i] ~= 'inf' then
+      return child(queue, page[i - 1]), tonumber(page[i])
+    end
+    i = i - 2
   end
 end
 
--- Yields the line, a rank on it, and that job's id and record.
-local function jobs_on(line, most)
-  local next_page, sub, ranks, ids, records = pages(line, most), string.sub
+-- Yields a rank on the line, and that job's id and record.
+local function jobs_on(line, likely, most)
+  local next_page, sub, ranks, ids, records = pages(line, math.min(likely, most), most), string.sub
   local i, count = 0, 0
   return function()
     if i >= count then
-      ranks, ids, i = next_page() or {}, {}, 0
+      ranks, ids, i = next_page(), {}, 0
       count = #ranks
       for j = 1, count do
         ids[j] = sub(ranks[j], RANK_PREFIX + 1)
@@ -42,93 +63,76 @@ local function jobs_on(line, most)
       records = values_of(JOBS.key, ids)
     end
     i = i + 1
-    return ranks[i] and line, ranks[i], ids[i], records[i]
+    return ranks[i], ids[i], records[i]
   end
 end
 
--- One job from each of a parent's shelves in turn, until all are spent. Each is opened when its first turn comes.
-local function in_turns(parent, next_name, open, hollow)
-  local waiting, first, last = {}, 1, 0
+local function left_of(turn, place)
+  return place < 0 and math.min(-place, turn) or turn
+end
+
+-- A walk has `share_of`, `stride`, and the `most` jobs that it will take. It gathers the `lines` that it meets.
+local function meet(walk, line, place)
+  if line then
+    line.share, line.place = walk.share_of(line.name), place
+    line.turn = line.share.weight * walk.stride
+    line.left = left_of(line.turn, place)
+    line.next_job = jobs_on(line, math.min(line.left, line.share.room or line.left), walk.most)
+    walk.lines[#walk.lines + 1] = line
+  end
+  return line
+end
+
+-- Yields a line and what `jobs_on` does. For each job that it takes, the caller lowers the line's `left` and sets `last`.
+local function tenants_in_turn(queue, walk)
+  local next_line, waiting, first, last, line = lines_on(queue), {}, 1, 0, nil
   return function()
-    if first == last and not next_name then
-      return waiting[first]()
-    end
     while true do
-      local name, source = next_name and next_name(), nil
-      if name then
-        source = open(child(parent, name))
-      elseif first <= last then
-        next_name, source, first = nil, waiting[first], first + 1
-      else
-        return nil
-      end
-      local line, member, id, record = source()
-      if line then
+      if line and line.left == 0 then
         last = last + 1
-        waiting[last] = source
-        return line, member, id, record
-      elseif name then
-        hollow[#hollow + 1] = child(parent, name)
+        waiting[last], line = line, nil
       end
-    end
-  end
-end
-
-local QUEUES_AT_ONCE = 32
-
--- Each queue with ready jobs once: those after `last`, then from the start up to it.
-local function queues_after(last)
-  local page, i, from, to = {}, 0, '(' .. last, '+'
-  return function()
-    while from and i >= #page do
-      page, i = call('ZRANGE', READY.key, from, to, 'BYLEX', 'LIMIT', '0', QUEUES_AT_ONCE), 0
-      if #page == QUEUES_AT_ONCE then
-        from = '(' .. page[#page]
-      else
-        from, to = to == '+' and '-', '[' .. last
+      line = line or next_line and meet(walk, next_line())
+      if not line then
+        if first > last then
+          return nil
+        end
+        next_line, line, first = nil, waiting[first], first + 1
+        line.left = line.turn
       end
+      if (line.share.room or 1) > 0 then
+        local member, id, record = line.next_job()
+        if member then
+          return line, member, id, record
+        end
+      end
+      line = nil
     end
-    i = i + 1
-    return page[i]
   end
 end
 
--- Those of a worker's own queues that have ready jobs. They come in the order of their turns.
-local function queues_among(names)
-  local ready, i = #names > 0 and call('ZMSCORE', READY.key, unpack(names)) or {}, 0
-  return function()
-    repeat
-      i = i + 1
-    until ready[i] ~= false
-    return names[i]
-  end
-end
-
-local function served_queues(demand, paused)
-  local next_name = demand.queues and queues_among(demand.queues) or queues_after(demand.last_queue)
-  return function()
-    local name = next_name()
-    while paused[name] do
-      name = next_name()
+-- Moves the lines that have given jobs. Their `last` is at most `count`. Returns whether a tenant came to rest.
+local function rotate(walk, count)
+  local rested = false
+  for _, line in ipairs(walk.lines) do
+    local place = line.last and (line.left > 0 and line.left < line.turn and -line.left or tickets + line.last)
+    if (line.share.room or 1) <= 0 then
+      tenants().rest(line, place or line.place)
+      rested = true
+    elseif place then
+      call('ZADD', line.parent.key, 'XX', place, line.name)
     end
-    return name
-  end
-end
-
--- Shelves that are named on their parent and have nothing, as after an eviction, are gathered in `hollow`.
-local function walk(demand, paused, hollow)
-  local most = demand.slots + demand.ahead
-  return in_turns(READY, served_queues(demand, paused), function(queue)
-    return in_turns(queue, names_on(queue, most), function(line)
-      return jobs_on(line, most)
-    end, hollow)
-  end, hollow)
-end
-
--- Sends to the back the tenants whose turn it has been. `turns` has the number of the last job that each line gave.
-local function rotate(turns, count)
-  for line, turn in pairs(turns) do
-    call('ZADD', line.parent.key, 'XX', tickets + turn, line.name)
   end
   tickets = tickets + count
+  return rested
+end
+
+local PLAIN_SHARE, shares = { weight = 1 }, {}
+
+local function share_of(tenant, usual_limit)
+  if not shares[tenant] then
+    local plain = not usual_limit and call('HEXISTS', PREFIX .. 'tenants', tenant) == 0
+    shares[tenant] = plain and PLAIN_SHARE or tenants().share_of(tenant, usual_limit)
+  end
+  return shares[tenant]
 end

@@ -2,6 +2,7 @@
 -- waiting to be pruned is removed, so that nobody retries it.
 --include ending
 --include parsing
+--include listings
 
 local DAMAGED = 'its record in the store is damaged'
 local UNKNOWN_TENANT = '(unknown)'
@@ -28,6 +29,7 @@ local function search(tenant, ids, found)
         remove(shelf, asked[i])
         local state, queue, task = state_queue_task(name)
         local job = { id = asked[i], queue = queue, task = task, position = tonumber(position), tenant = tenant }
+        job.blocked = state == 'blocked' or nil
         found[job.id] = state ~= 'completed' and state ~= 'cancelled' and job
       end
     end
@@ -40,8 +42,9 @@ local function rebuild(job, workers)
   end
   job.tenant = job.tenant == OTHERS and UNKNOWN_TENANT or job.tenant
   job.created_at, job.run_at, job.finished_at, job.error = now, now, now, DAMAGED
+  job.cause = 'damaged in the store'
   save(job, 'dead')
-  damaged[#damaged + 1], topics.results = job.id, true
+  damaged[#damaged + 1], turned[#turned + 1], topics.results = job.id, job.id, true
 end
 
 -- An id that was never stored, or was deleted, is in no listing and so comes to nothing.

@@ -7,6 +7,9 @@ local FINAL = { completed = true, cancelled = true, dead = true }
 -- Each report is a list that starts with a job's id and a token. Returns the ids that `apply` did not accept.
 -- Records are parsed one at a time: a whole batch of them keeps Lua's collector busy.
 local function with_claims(reports, apply)
+  if #reports == 0 then
+    return reports
+  end
   local ids, applied, refused, lost = {}, {}, {}, {}
   for i = 1, #reports do
     ids[i] = reports[i][1]
@@ -18,7 +21,7 @@ local function with_claims(reports, apply)
     if not job then
       lost[#lost + 1] = id
     elseif job.token == report[2] and not applied[id] then
-      applied[id], accepted = true, apply(job, unpack(report, 3, 12))
+      applied[id], accepted = true, apply(job, unpack(report, 3, 14))
     end
     if not accepted then
       refused[#refused + 1] = id
@@ -31,11 +34,12 @@ end
 
 local function unclaim(job)
   withdraw(job)
+  vacate(job)
   if job.started_at then
     remove(LOG, job.id)
     job.started_at = nil
   end
-  job.worker, job.token = nil
+  job.worker, job.token, job.lent = nil
 end
 
 local function set_progress(job, progress)
@@ -43,9 +47,12 @@ local function set_progress(job, progress)
   job.has_progress = true
 end
 
-local function note(job, started_at, progress, log)
+local function note(job, started_at, progress, log, lent)
   withdraw(job)
-  job.started_at = job.started_at or started_at
+  if lent and not job.lent then
+    freed[job.tenant] = true
+  end
+  job.started_at, job.lent = job.started_at or started_at, lent
   if progress then
     set_progress(job, progress)
   end
@@ -55,10 +62,10 @@ local function note(job, started_at, progress, log)
   save(job, job.revoked and job.state or 'running')
 end
 
-local function release(job)
+local function release(job, limit_key)
   local state = job.revoked and job.state or 'pending'
   unclaim(job)
-  job.revoked = nil
+  job.revoked, job.limit_key = nil, limit_key or job.limit_key
   save(job, state)
   topics.jobs = true
 end
@@ -66,7 +73,9 @@ end
 local function settle_all(settlements)
   local followups = {}
 
-  local function settle(job, state, history, result, failures, interruptions, crashes, delay, error, progress, followup)
+  local function settle(
+    job, state, history, result, failures, interruptions, crashes, delay, error, progress, followup, hold, cause
+  )
     put(HISTORY, job.id, history)
     if job.revoked then
       release(job)
@@ -77,16 +86,28 @@ local function settle_all(settlements)
     if progress then
       set_progress(job, progress)
     end
-    job.failures, job.interruptions, job.crashes, job.error = failures, interruptions, crashes, error
+    if hold and job.limit_key then
+      lanes().hold(job.limit_key, now + hold)
+    end
+    if job.unique_key then -- It was only held for its limit key.
+      free_key(job, 'unique_key')
+    end
+    job.failures, job.interruptions, job.crashes, job.error, job.cause = failures, interruptions, crashes, error, cause
     job.run_at, job.finished_at = delay and now + delay or job.run_at, FINAL[state] and now
     save(job, state)
     followups[#followups + 1] = followup
-    topics[FINAL[state] and 'results' or 'jobs'] = true
+    if FINAL[state] then
+      turned[#turned + 1], topics.results = job.id, true
+    else
+      topics.jobs = true
+    end
     return true
   end
 
   local refused = with_claims(settlements, settle)
-  insert(followups)
-  flush()
+  if #followups > 0 then
+    insert(followups)
+    flush()
+  end
   return refused
 end

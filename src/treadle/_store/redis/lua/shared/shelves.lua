@@ -18,8 +18,8 @@ local function members(shelf, count)
   return call('ZRANGE', shelf.key, '0', count and count - 1 or '-1')
 end
 
-local function due(shelf, moment)
-  return call('ZRANGE', shelf.key, '-inf', moment, 'BYSCORE', 'LIMIT', '0', BATCH)
+local function due(shelf, moment, count)
+  return call('ZRANGE', shelf.key, '-inf', moment, 'BYSCORE', 'LIMIT', '0', count or BATCH)
 end
 
 local READY, UNKNOWN, CLAIMS = root('ready'), root('unknown'), root('claims')
@@ -31,18 +31,14 @@ local DEFAULT, OTHERS = 'default', ''
 
 local scopes = {}
 
-local function scope(tenant, group)
-  local name = group and tenant .. SEPARATOR .. group or tenant
+-- The shelf 'listed' names the tenants that have jobs, but for the default one.
+local function scope(tenant, group, cause)
+  local name = cause and tenant .. SEPARATOR .. (group or '') .. SEPARATOR .. cause
+    or group and tenant .. SEPARATOR .. group
+    or tenant
   if not scopes[name] then
-    scopes[name] = root('listed' .. SEPARATOR .. name)
+    local named = name == tenant and tenant ~= DEFAULT and tenant ~= OTHERS
+    scopes[name] = named and child(root('listed'), name) or root('listed' .. SEPARATOR .. name)
   end
   return scopes[name]
-end
-
-local function scopes_for(tenant, group)
-  return tenant and { scope(tenant, group) } or { scope(DEFAULT, group), scope(OTHERS, group) }
-end
-
-local function state_queue_task(name)
-  return string.match(name, '^(%Z*)%z(%Z*)%z(%Z*)$')
 end

@@ -4,7 +4,7 @@
 --include base
 --include shelves
 
-local changed, topics = {}, {}
+local changed, deferred, topics = {}, {}, {}
 local damaged, evicted = {}, {} -- The jobs and the keys for the caller to report.
 
 -- Tickets order jobs by insertion, and tenants by whose turn it is. Starting from the time keeps them rising if the
@@ -72,7 +72,17 @@ local function unregister_if_empty(shelf)
   end
 end
 
+-- Calls `action(shelf)` once, when the next flush has made its writes. What it gathers is flushed in turn.
+local function after_flush(shelf, action)
+  if not shelf.action then
+    shelf.action, deferred[#deferred + 1] = action, shelf
+  end
+end
+
 local function flush()
+  if #changed + #deferred == 0 then
+    return
+  end
   for _, target in ipairs(changed) do
     send(target.is_hash and 'HDEL' or 'ZREM', target.key, target.removed, target.removed_count)
     send(target.is_hash and 'HSET' or 'ZADD', target.key, target.added, target.added_count)
@@ -84,6 +94,16 @@ local function flush()
     target.added_count, target.removed_count = nil
   end
   changed = {}
+  if #deferred > 0 then
+    local shelves = deferred
+    deferred = {}
+    for _, shelf in ipairs(shelves) do
+      local action = shelf.action
+      shelf.action = nil
+      action(shelf)
+    end
+    return flush()
+  end
 end
 
 local function finish(result)

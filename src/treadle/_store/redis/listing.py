@@ -1,0 +1,76 @@
+"""Finding jobs. Shelves answer most filters. A key or an upstream job has an index, whose jobs are checked here."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from operator import itemgetter
+
+from msgspec.structs import asdict
+
+from treadle._store.protocol import BATCH
+from treadle._store.records import Filter, State
+from treadle._store.redis import wire
+from treadle._store.redis.scripts import Scripts, text
+
+Found = tuple[int, wire.Stored]
+_FIELDS = "queue", "tenant", "task", "group", "idempotency_key", "cause"
+
+
+def find(scripts: Scripts, where: Filter, limit: int, before: int | None) -> list[tuple[int, str]]:
+    if _is_shelved(where):
+        request = asdict(where) | {"limit": limit, "before": before}
+        return [(position, text(job_id)) for position, job_id in scripts.read("find", request)]
+    return [(position, job.id) for position, job in islice(_matches(scripts, where, limit, before), limit)]
+
+
+def tally(scripts: Scripts, where: Filter) -> dict[State, int]:
+    counts: Counter[State] = Counter()
+    if _is_shelved(where):
+        for state, jobs in scripts.read("tally", where):
+            with suppress(ValueError):  # A state that only a later release knows.
+                counts[State(text(state))] += jobs
+    else:
+        counts.update(job.state for _, job in _matches(scripts, where, BATCH, None))
+    return dict(+counts)
+
+
+def _is_shelved(where: Filter) -> bool:
+    return where.after is None and where.idempotency_key is None
+
+
+def _matches(scripts: Scripts, where: Filter, likely: int, before: int | None) -> Iterator[Found]:
+    """Newest first."""
+    wanted = {name: value for name in _FIELDS if (value := getattr(where, name)) is not None}
+    if where.after is None:
+        candidates = _with_key(scripts, where, before)
+    elif where.idempotency_key is None:
+        candidates = _dependents(scripts, where.after, likely, before)
+    else:
+        candidates = _among_dependents(scripts, where.after, list(_with_key(scripts, where, before)))
+    for position, job in candidates:
+        if job.state in where.states and all(getattr(job, name) == value for name, value in wanted.items()):
+            yield position, job
+
+
+def _with_key(scripts: Scripts, where: Filter, before: int | None) -> Iterator[Found]:
+    """There is at most one for each tenant and task."""
+    records, entry = scripts.read("find_by_key", (where.idempotency_key, where.tenant, None))
+    while entry:
+        more, entry = scripts.read("find_by_key", (where.idempotency_key, where.tenant, text(entry)))
+        records += more
+    jobs = [(job.position, job) for job in map(wire.stored, records) if job]
+    return (found for found in sorted(jobs, key=itemgetter(0), reverse=True) if before is None or found[0] < before)
+
+
+def _dependents(scripts: Scripts, upstream: str, size: int, before: int | None) -> Iterator[Found]:
+    while page := sorted(scripts.read("find_dependents", (upstream, before, size)), key=itemgetter(0))[-size:]:
+        yield from ((position, job) for position, record in reversed(page) if (job := wire.stored(record)))
+        before, size = page[0][0], min(size * 4, BATCH)
+
+
+def _among_dependents(scripts: Scripts, upstream: str, jobs: list[Found]) -> Iterator[Found]:
+    for start in range(0, len(jobs), BATCH):
+        batch = jobs[start : start + BATCH]
+        ties = scripts.read("ties", (upstream, [job.id for _, job in batch]))
+        yield from (found for found, tie in zip(batch, ties, strict=True) if tie)

@@ -1,0 +1,24 @@
+-- Reading the shelves that list jobs by state, queue and task.
+--include base
+--include shelves
+
+local function scopes_for(tenant, group, cause)
+  return tenant and { scope(tenant, group, cause) } or { scope(DEFAULT, group, cause), scope(OTHERS, group, cause) }
+end
+
+local function state_queue_task(name)
+  return string.match(name, '^(%Z*)%z(%Z*)%z(%Z*)$')
+end
+
+-- Calls `visit` with each shelf whose jobs match a filter, and with their state.
+local function each_listing(where, visit)
+  local states = set_of(where.states)
+  for _, listing in ipairs(scopes_for(where.tenant, where.group, where.cause)) do
+    for _, name in ipairs(members(listing)) do
+      local state, queue, task = state_queue_task(name)
+      if states[state] and queue == (where.queue or queue) and task == (where.task or task) then
+        visit(child(listing, name), state)
+      end
+    end
+  end
+end

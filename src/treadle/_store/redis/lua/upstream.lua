@@ -1,0 +1,8 @@
+#!lua flags=no-writes
+--include base
+
+local id, first = unpack(request)
+if call('HEXISTS', PREFIX .. 'jobs', id) == 0 then
+  return {}
+end
+return call('ZRANGE', PREFIX .. 'upstream' .. SEPARATOR .. id, first, first + BATCH - 1)
