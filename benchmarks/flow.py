@@ -19,9 +19,9 @@ IDLE_SECONDS = 10
 
 
 @contextmanager
-def worker(app):
+def worker(app, module="benchmarks.tasks"):
     env = os.environ | {"TREADLE_URL": app.settings.url, "TREADLE_NAMESPACE": app.settings.namespace}
-    command = [sys.executable, "-m", "treadle", "worker", "benchmarks.tasks", "--log-level", "warning"]
+    command = [sys.executable, "-m", "treadle", "worker", module, "--log-level", "warning"]
     with psutil.Popen(command, env=env, stdin=subprocess.DEVNULL) as process:
         try:
             yield process
