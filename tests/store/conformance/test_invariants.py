@@ -177,7 +177,7 @@ class Walk:
 @pytest.mark.parametrize("seed", range(4))
 def test_no_limit_is_passed_no_job_is_stranded_and_kept_counts_are_true(store, reopen, seed):
     walk = Walk([store, reopen()], seed)
-    for number, step in enumerate(walk.random.choices(list(STEPS), list(STEPS.values()), k=150)):
+    for number, step in enumerate(walk.random.choices(list(STEPS), list(STEPS.values()), k=300)):
         getattr(walk, step)()
         walk.look()
         if number % 5 == 0:
