@@ -1,0 +1,212 @@
+// What the server sends. Moments are RFC 3339 text, and durations are seconds.
+
+export const STATES = [
+  "scheduled",
+  "blocked",
+  "pending",
+  "running",
+  "retry",
+  "completed",
+  "cancelled",
+  "dead",
+] as const;
+export type State = (typeof STATES)[number];
+export type Counts = Record<State, number>;
+
+export interface Session {
+  admin: boolean;
+  tenant: string | null;
+  sign_in: "key" | "host" | "none";
+  version: string;
+  store: string | null;
+  api: string;
+}
+
+export interface Queue {
+  name: string;
+  paused: boolean;
+  counts: Counts;
+  workers: number | null;
+  runnable: number;
+  oldest_due_at: string | null;
+}
+
+export interface Warning {
+  kind: "paused" | "no_worker" | "unserved_queue" | "unknown_task";
+  message: string;
+  queue: string | null;
+  task: string | null;
+  jobs: number;
+}
+
+export interface Overview {
+  now: string;
+  counts: Counts;
+  workers: number | null;
+  queues: Queue[];
+  warnings: Warning[];
+}
+
+export interface Point {
+  at: string;
+  completed: number;
+  failed: number;
+  backlog: number;
+  wait_p50: number | null;
+  wait_p95: number | null;
+  run_p50: number | null;
+  run_p95: number | null;
+}
+
+export interface History {
+  step: number;
+  points: Point[];
+}
+
+export const FILTERS = ["queue", "task", "tenant", "group", "cause", "after", "idempotency_key"] as const;
+export type Filter = Partial<Record<(typeof FILTERS)[number], string>> & { state?: State[] };
+
+export interface Progress {
+  done: number;
+  total: number | null;
+  message: string;
+}
+
+export interface JobRow {
+  id: string;
+  task: string;
+  state: State;
+  queue: string;
+  tenant: string;
+  priority: number;
+  group: string | null;
+  args_preview: string;
+  error: string | null;
+  progress: Progress | null;
+  wait_reason: string | null;
+  failures: number;
+  retries: number | null;
+  worker: string | null;
+  created_at: string;
+  run_at: string;
+  started_at: string | null;
+  finished_at: string | null;
+}
+
+export interface JobPage {
+  jobs: JobRow[];
+  next_cursor: string | null;
+}
+
+export interface Tally {
+  total: number;
+  counts: Partial<Counts>;
+}
+
+export interface Attempt {
+  number: number;
+  worker: string | null;
+  started_at: string;
+  finished_at: string | null;
+  outcome: "completed" | "failed" | "timed_out" | "postponed" | "cancelled" | "interrupted" | null;
+  error: string | null;
+  traceback: string | null;
+  log: string | null;
+}
+
+/** Its task and state are null once it is gone. */
+export interface Relative {
+  id: string;
+  task: string | null;
+  state: State | null;
+}
+
+export interface Job extends JobRow {
+  args: unknown;
+  result: unknown;
+  meta: Record<string, unknown> | null;
+  idempotency_key: string | null;
+  parent_id: string | null;
+  expires_at: string | null;
+  attempts: Attempt[];
+  upstream: Relative[];
+  upstream_total: number;
+  dependents: Relative[];
+  dependents_total: number;
+}
+
+export interface Failure {
+  task: string;
+  cause: string;
+  jobs: number;
+  first_at: string;
+  last_at: string;
+  sample_id: string | null;
+  sample_error: string | null;
+}
+
+export interface Worker {
+  id: string;
+  host: string;
+  pid: number;
+  version: string;
+  queues: string[] | null;
+  tasks: string[];
+  concurrency: number;
+  running: number;
+  started_at: string;
+  seen_at: string;
+  jobs: JobRow[];
+}
+
+export interface Schedule {
+  name: string;
+  task: string;
+  cron: string | null;
+  tz: string | null;
+  every: number | null;
+  declared: boolean;
+  next_at: string | null;
+  last_at: string | null;
+  last_job_id: string | null;
+}
+
+export interface TenantSettings {
+  weight: number | null;
+  max_concurrent: number | null;
+  max_per_minute: number | null;
+  max_pending: number | null;
+}
+
+export interface Tenant extends TenantSettings {
+  name: string;
+  concurrent_limit: number | null;
+  per_minute_limit: number | null;
+  running: number;
+  waiting: number;
+  pending: number;
+  submitted: number;
+}
+
+/** The part of JSON Schema that the form reads. */
+export interface Schema {
+  type?: string;
+  format?: string;
+  description?: string;
+  default?: unknown;
+  enum?: unknown[];
+  anyOf?: Schema[];
+  properties?: Record<string, Schema>;
+  required?: string[];
+  additionalProperties?: Schema | boolean;
+  $ref?: string;
+  $defs?: Record<string, Schema>;
+}
+
+export interface Task {
+  name: string;
+  doc: string | null;
+  queue: string;
+  priority: number;
+  parameters: Schema;
+}

@@ -1,0 +1,58 @@
+import { keepPreviousData, useQuery, type UseQueryOptions } from "@tanstack/react-query";
+import { get } from "./client";
+import type { Failure, Filter, History, Job, JobPage, Overview, Schedule, Tally, Task, Tenant, Worker } from "./models";
+import { useSession } from "./session";
+
+export const PAGE_SIZE = 50;
+
+/** A query's key is its path. It is read again once it is stale, when the stream next shows the server to be there. */
+function useRead<T>(path: string, options?: Omit<UseQueryOptions<T>, "queryKey">) {
+  const { api } = useSession();
+  return useQuery<T>({ queryKey: [path], queryFn: () => get<T>(api + path), ...options });
+}
+
+function search(filter: Filter, more: Record<string, string | undefined> = {}) {
+  const { state = [], ...rest } = filter;
+  const params = new URLSearchParams(state.map((each) => ["state", each]));
+  for (const [name, value] of Object.entries({ ...rest, ...more })) if (value) params.set(name, value);
+  return params.toString();
+}
+
+export const useOverview = () => useRead<Overview>("overview");
+
+export const useHistory = (minutes: number) =>
+  useRead<History>(`history?minutes=${minutes}`, { staleTime: 10_000, placeholderData: keepPreviousData });
+
+export const useJobs = (filter: Filter, cursor: string | undefined, frozen: boolean) =>
+  useRead<JobPage>(
+    `jobs?${search(filter, { cursor, limit: String(PAGE_SIZE) })}`,
+    frozen ? { staleTime: "static" } : {},
+  );
+
+/** The store keeps counts by queue, task and tenant. For the other filters it may have to read every match. */
+export const useTally = (filter: Filter) =>
+  useRead<Tally>(`jobs/count?${search(filter)}`, {
+    placeholderData: keepPreviousData,
+    ...((filter.group ?? filter.cause ?? filter.after) ? { staleTime: 10_000 } : {}),
+  });
+
+/** Counted once and afresh, so that the figure in a confirmation does not change under the reader's finger. */
+export function useTallyOnce(filter: Filter) {
+  const { api } = useSession();
+  const path = `jobs/count?${search(filter)}`;
+  return useQuery({ queryKey: [path, "once"], queryFn: () => get<Tally>(api + path), staleTime: "static", gcTime: 0 });
+}
+
+export const useJob = (id: string) => useRead<Job>(`jobs/${encodeURIComponent(id)}`);
+
+export const useFailures = () => useRead<Failure[]>("failures", { staleTime: 3000 });
+
+export const useWorkers = () => useRead<Worker[]>("workers");
+
+export const useSchedules = () => useRead<Schedule[]>("schedules");
+
+export const useTenants = () => useRead<Tenant[]>("tenants");
+
+export const useTenantNames = () => useRead<Tenant[]>("tenants", { staleTime: 60_000 }).data?.map(({ name }) => name);
+
+export const useTasks = () => useRead<Task[]>("tasks", { staleTime: 60_000 });

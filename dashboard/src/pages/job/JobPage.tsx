@@ -1,0 +1,105 @@
+import { SearchX } from "lucide-react";
+import { hasStatus } from "../../api/client";
+import type { Job } from "../../api/models";
+import { useJob } from "../../api/queries";
+import { capital } from "../../lib/format";
+import { pretty } from "../../lib/json";
+import { href, redirect } from "../../lib/route";
+import { StateBadge } from "../../ui/Badge";
+import { Card } from "../../ui/Card";
+import { CopyButton, Json } from "../../ui/Code";
+import { Empty } from "../../ui/Empty";
+import { Loaded } from "../../ui/Loaded";
+import { Notice } from "../../ui/Notice";
+import { Page } from "../../ui/Page";
+import { ActionButton } from "../jobs/ActionButton";
+import { useActions } from "../jobs/actions";
+import { ProgressBar } from "../jobs/columns";
+import { Attempts } from "./Attempts";
+import { Facts } from "./Facts";
+import "./job.css";
+import { Relatives } from "./Relatives";
+
+export function JobPage({ id }: { id: string }) {
+  const query = useJob(id);
+  const missing = hasStatus(query.error, 404);
+  if (query.data && !missing) return <JobView job={query.data} />;
+  return (
+    <Page title="Job" about={<span className="mono">{id}</span>}>
+      <div className="card">{missing ? <Missing id={id} /> : <Loaded query={query}>{() => null}</Loaded>}</div>
+    </Page>
+  );
+}
+
+function Missing({ id }: { id: string }) {
+  return (
+    <Empty icon={SearchX} tone="warning" title="No job has this id">
+      It was deleted, or pruned some time after it ended. If this is not an id,{" "}
+      <a href={href("/jobs", { idempotency_key: id })}>look for it as an idempotency key</a>.
+    </Empty>
+  );
+}
+
+function JobView({ job }: { job: Job }) {
+  const about = (
+    <div className="row">
+      <span className="mono">{job.id}</span>
+      <CopyButton what="the id" text={job.id} />
+    </div>
+  );
+  const actions = useActions()
+    .filter((action) => action.states.includes(job.state))
+    .map((action) => (
+      <ActionButton
+        key={action.verb}
+        action={action}
+        target={[job]}
+        onDone={action.verb === "delete" ? () => redirect(href("/jobs")) : undefined}
+      />
+    ));
+  return (
+    <Page title={job.task} badge={<StateBadge state={job.state} />} about={about} actions={actions}>
+      {job.error && job.state !== "completed" && job.state !== "running" && (
+        <Notice tone={job.state === "dead" ? "error" : "warning"}>{job.error}</Notice>
+      )}
+      {job.wait_reason && (
+        <Notice tone="accent">
+          <strong>Why it waits:</strong> {capital(job.wait_reason)}
+        </Notice>
+      )}
+      <div className="columns">
+        <div className="stack">
+          {job.progress && job.state !== "completed" && (
+            <Card title="Progress">
+              <div className="padded">
+                <ProgressBar progress={job.progress} />
+              </div>
+            </Card>
+          )}
+          <Value title="Arguments" value={job.args} />
+          {job.state === "completed" && <Value title="Result" value={job.result} />}
+          <Attempts attempts={job.attempts} />
+        </div>
+        <div className="stack">
+          <Facts job={job} />
+          <Relatives title="Upstream jobs" jobs={job.upstream} total={job.upstream_total} />
+          <Relatives
+            title="Dependent jobs"
+            jobs={job.dependents}
+            total={job.dependents_total}
+            all={href("/jobs", { after: job.id })}
+          />
+          {Object.keys(job.meta ?? {}).length > 0 && <Value title="Meta" value={job.meta} />}
+        </div>
+      </div>
+    </Page>
+  );
+}
+
+function Value({ title, value }: { title: string; value: unknown }) {
+  return (
+    <Card title={title} aside={<CopyButton what={`the ${title.toLowerCase()}`} text={pretty(value)} />}>
+      <Json value={value} />
+    </Card>
+  );
+}

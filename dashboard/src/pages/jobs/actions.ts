@@ -1,0 +1,45 @@
+import { Ban, type LucideIcon, RotateCw, Trash2 } from "lucide-react";
+import { type State, STATES } from "../../api/models";
+import { useSession } from "../../api/session";
+
+export interface Action {
+  verb: "retry" | "cancel" | "delete";
+  done: string;
+  icon: LucideIcon;
+  /** The states of the jobs that it applies to. */
+  states: readonly State[];
+  effect: string;
+}
+
+export const RETRY_DEAD: Action = {
+  verb: "retry",
+  done: "Retried",
+  icon: RotateCw,
+  states: ["dead"],
+  effect: "A dead job runs again, with all its retries.",
+};
+
+const RETRY: Action = {
+  ...RETRY_DEAD,
+  states: ["dead", "cancelled", "retry", "scheduled"],
+  effect: "A dead or cancelled job runs again, with all its retries. One that waits for its time is due at once.",
+};
+
+const CANCEL: Action = {
+  verb: "cancel",
+  done: "Cancelled",
+  icon: Ban,
+  states: ["scheduled", "blocked", "pending", "running", "retry"],
+  effect: "A running job is told to stop. Jobs that depend on a cancelled one are cancelled too.",
+};
+
+export const DELETE: Action = {
+  verb: "delete",
+  done: "Deleted",
+  icon: Trash2,
+  states: STATES,
+  effect:
+    "This cannot be undone. A job's arguments, result and attempts go with it, and a running one is told to stop.",
+};
+
+export const useActions = () => (useSession().admin ? [RETRY, CANCEL, DELETE] : [RETRY_DEAD, CANCEL]);

@@ -1,0 +1,69 @@
+import { Send } from "lucide-react";
+import type { Task } from "../../api/models";
+import { useTasks } from "../../api/queries";
+import { useSession } from "../../api/session";
+import { href, redirect, useRoute } from "../../lib/route";
+import { Empty } from "../../ui/Empty";
+import { Field } from "../../ui/Field";
+import { Loaded } from "../../ui/Loaded";
+import { Page } from "../../ui/Page";
+import { JobForm } from "./JobForm";
+import "./submit.css";
+
+export function SubmitPage() {
+  const { params } = useRoute();
+  return (
+    <Page title="Submit a job">
+      <Loaded query={useTasks()}>
+        {(tasks) => {
+          const task = tasks.find(({ name }) => name === params.task) ?? tasks[0];
+          if (!task) return <NoTasks />;
+          return (
+            <div className="submit stack">
+              <TaskPicker tasks={tasks} task={task} />
+              <JobForm key={task.name} task={task} />
+            </div>
+          );
+        }}
+      </Loaded>
+    </Page>
+  );
+}
+
+function TaskPicker({ tasks, task }: { tasks: Task[]; task: Task }) {
+  return (
+    <div className="card padded">
+      <Field label="Task" hint={task.doc}>
+        {(control) => (
+          <select
+            {...control}
+            value={task.name}
+            onChange={(event) => redirect(href("/submit", { task: event.target.value }))}
+          >
+            {tasks.map(({ name }) => (
+              <option key={name} value={name}>
+                {name}
+              </option>
+            ))}
+          </select>
+        )}
+      </Field>
+    </div>
+  );
+}
+
+function NoTasks() {
+  return (
+    <div className="card">
+      <Empty icon={Send} title="No tasks to submit">
+        {useSession().admin ? (
+          <>
+            The server's app has none. Name the modules that hold them in <code>App(include=[...])</code>.
+          </>
+        ) : (
+          "No task is open to tenants. Ask the operator to make one public."
+        )}
+      </Empty>
+    </div>
+  );
+}

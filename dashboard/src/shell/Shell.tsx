@@ -1,0 +1,69 @@
+import { Compass } from "lucide-react";
+import { useEffect, useRef } from "react";
+import { type Contact, useLive } from "../api/live";
+import { useRoute } from "../lib/route";
+import { JobPage } from "../pages/job/JobPage";
+import { Empty } from "../ui/Empty";
+import { Notice } from "../ui/Notice";
+import { Page } from "../ui/Page";
+import { Toasts } from "../ui/Toasts";
+import { usePages } from "./pages";
+import { Sidebar } from "./Sidebar";
+
+export function Shell() {
+  const { path } = useRoute();
+  const contact = useLive();
+  const main = useRef<HTMLElement>(null);
+  const shown = useRef(path);
+
+  // A new page starts at its top, for the eye and for the keyboard.
+  useEffect(() => {
+    if (shown.current === path) return;
+    shown.current = path;
+    main.current?.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }, [path]);
+
+  return (
+    <div className="shell">
+      <button className="button skip" onClick={() => main.current?.focus()}>
+        Skip to the page
+      </button>
+      <Sidebar contact={contact} />
+      <main ref={main} className="stack" tabIndex={-1}>
+        <LostContact contact={contact} />
+        <CurrentPage key={path} path={path} />
+        <Toasts />
+      </main>
+    </div>
+  );
+}
+
+function CurrentPage({ path }: { path: string }) {
+  const page = usePages().find((each) => each.path === path);
+  if (page) return <page.Content />;
+  const id = /^\/jobs\/([\w-]+)$/.exec(path)?.[1];
+  if (id) return <JobPage id={id} />;
+  return (
+    <Page title="Not found">
+      <div className="card">
+        <Empty icon={Compass} title="There is no such page">
+          The address is mistyped, or the page needs an admin's key. Go to the <a href="#/">overview</a>.
+        </Empty>
+      </div>
+    </Page>
+  );
+}
+
+function LostContact({ contact }: { contact: Contact }) {
+  if (contact.status === "live" || contact.status === "connecting") return null;
+  return (
+    <div className="offline">
+      <Notice tone="error" role="alert">
+        <strong>{contact.status === "no store" ? "The server has lost its store." : "Lost the server."}</strong> What
+        you see is out of date, and will catch up by itself.{" "}
+        {contact.status === "no store" ? contact.detail : "Check that the server is running and can be reached."}
+      </Notice>
+    </div>
+  );
+}
