@@ -1,0 +1,126 @@
+"""The process behind a lane."""
+
+import io
+import json
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, suppress
+from functools import cached_property
+from multiprocessing.connection import Connection
+from time import monotonic
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any
+
+from treadle._system import in_forked_child, inherit
+from treadle.local.packing import Packer, Resident, received
+from treadle.local.stages import Kind, prepared
+from treadle.local.wire import RECORD, Answer, Batch, Journal
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class Terminated(BaseException):
+    """Raised by SIGTERM, so that `finally` blocks and context managers run."""
+
+
+class Child:
+    def __init__(self) -> None:
+        self.contexts = ExitStack()
+        self._packer = Packer(received)
+
+    def serve(self, connection: Connection, journal: Journal) -> None:
+        with suppress(EOFError, ConnectionError):
+            while True:
+                batch = pickle.loads(connection.recv_bytes())
+                connection.send_bytes(pickle.dumps(self._run(batch, journal)))
+
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        return self._loop.run_until_complete(awaitable)
+
+    @cached_property
+    def _loop(self) -> "asyncio.AbstractEventLoop":
+        import asyncio  # Most processes never need it, and start a quarter sooner.
+
+        return asyncio.new_event_loop()
+
+    def _run(self, batch: Batch, journal: Journal) -> Answer:
+        journal.rewind()
+        loaded, understood = None, 0
+        for count, (code, arguments) in enumerate(batch.calls, 1):
+            journal.mark(count)
+            if (began := monotonic()) > batch.start_by and count > 1:
+                journal.mark(count - 1)
+                break
+            try:
+                if code is not loaded:
+                    function, loaded = pickle.loads(code), code
+                args, kwargs = pickle.loads(arguments)
+                understood = count
+                result = function(*args, **kwargs)
+                returned, packed = True, self._pack(self.wait(result) if type(result) is CoroutineType else result)
+            except Terminated:
+                raise
+            except BaseException as error:
+                returned, packed = False, self._packer.pack_error(error)
+            if not journal.write(record := RECORD.pack(returned, monotonic() - began, len(packed)) + packed):
+                return Answer(record, understood == len(batch.calls))
+        return Answer(b"", understood == len(batch.calls))
+
+    def _pack(self, result: object) -> bytes:
+        try:
+            return self._packer.pack(result)
+        except Exception as error:
+            error.add_note("A result must be pickled to leave its process. Return plain data, or use threads.")
+            raise
+
+
+_child = Child()
+
+
+class StageInProcess(Resident):
+    """A stage's function, which travels once to each process. If it is a context manager, each enters its copy."""
+
+    def __init__(self, given: Any, kind: Kind) -> None:
+        self._given, self._kind = given, kind
+
+    def __call__(self, item: object) -> object:
+        return self._function(item)
+
+    @cached_property
+    def _function(self) -> Callable[[Any], Any]:
+        given, entered = self._given, None
+        if isinstance(given, AbstractAsyncContextManager):
+            entered = _child.wait(given.__aenter__())
+            _child.contexts.push(lambda *failure: _child.wait(given.__aexit__(*failure)))
+        elif isinstance(given, AbstractContextManager):
+            entered = _child.contexts.enter_context(given)
+        return prepared(entered if callable(entered) else given, self._kind)
+
+
+def leave_contexts() -> None:
+    """Sent as a last call, so that a failure to exit reaches the pipeline."""
+    _child.contexts.close()
+
+
+def main() -> None:
+    channel, memory, briefing = inherit(sys.argv[-2], sys.argv[-1], Journal.SIZE)
+    sys.argv[:] = json.loads(briefing)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # What a call printed should not be lost when it is killed.
+    in_forked_child(lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    channel.setblocking(True)
+    with suppress(Terminated), _child.contexts:
+        signal.signal(signal.SIGTERM, _terminate)
+        _child.serve(Connection(channel.detach()), Journal(memory))
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        return
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _terminate(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise Terminated
