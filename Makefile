@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 .PHONY: demo test test-fast test-html lint bench constraints clean
 
 demo: $(INSTALLED)
-	$(BIN)/python examples/compress_stdlib.py
+	$(BIN)/treadle demo
 
 test: lint
 	$(PYTEST)

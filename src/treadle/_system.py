@@ -15,6 +15,7 @@ from typing import IO
 
 if sys.platform != "win32":
     import fcntl
+    import resource
 
     def try_lock(fd: int) -> bool:
         try:
@@ -104,6 +105,14 @@ if sys.platform != "win32":
     def kill_own_tree() -> None:
         os.killpg(0, signal.SIGKILL)
 
+    def allow_open_files(wanted: int) -> int:
+        """Raise this process's limit towards `wanted`, and return how much of that it has."""
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if 0 <= soft < allowed:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+        return allowed
+
 else:
     # Windows has no fork or named pipes in the file system. SQLite's own lock orders the writers, listeners poll,
     # and a task's subprocesses are not killed with it.
@@ -157,6 +166,9 @@ else:
 
     def kill_own_tree() -> None:
         os._exit(1)
+
+    def allow_open_files(wanted: int) -> int:
+        return wanted
 
 
 def cpu_count() -> int:

@@ -48,7 +48,7 @@ class Settings:
         for setting, check in (CHECKS | {"url": partial(check_url, folder=folder)}).items():
             variable = f"TREADLE_{setting.upper()}"
             if setting not in values and (text := os.environ.get(variable, "").strip()):
-                parse = _PARSERS.get(setting)
+                parse = PARSERS.get(setting)
                 values[setting] = check(variable, parse(variable, text) if parse else text)
         if "url" not in values:
             values["url"] = check_url("url", DEFAULT_URL, folder)
@@ -104,7 +104,7 @@ CHECKS: dict[str, _checks.Check] = {
     "max_concurrent_jobs": partial(_checks.count, least=1),
     "max_jobs_per_minute": partial(_checks.count, least=1),
 }
-_PARSERS: dict[str, _checks.Check] = {
+PARSERS: dict[str, _checks.Check] = {
     "lease_timeout": _checks.parse_duration,
     "poll_interval": _checks.parse_duration,
     "retention": _checks.parse_duration,

@@ -7,13 +7,17 @@ from typing import Annotated
 
 import typer
 
-from treadle._cli import enqueue, jobs, overview, queues, upkeep, worker
+from treadle._cli import clients, enqueue, jobs, keys, overview, queues, serve, upkeep, worker
 from treadle._cli.failures import guarded
 from treadle._version import __version__
 
 # Plain help, because Rich's takes as long to import as all the rest.
 cli = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
 cli.command()(worker.worker)
+cli.command()(serve.serve)
+cli.command()(serve.run)
+cli.command()(serve.demo)
+cli.command()(clients.shell)
 cli.command(cls=enqueue.TakesNegativeNumbers)(enqueue.enqueue)
 cli.command()(overview.stats)
 cli.command()(overview.workers)
@@ -21,6 +25,7 @@ cli.command()(upkeep.migrate)
 cli.command()(upkeep.doctor)
 cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(queues.cli, name="queues")
+cli.add_typer(keys.cli, name="keys")
 
 
 @cli.callback(invoke_without_command=True)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 
@@ -64,6 +65,10 @@ def _usage(error: typer.TyperException) -> str:
         stop += " A command's flags go after its name."
     elif "://" in message:
         stop += " To name a store, write --url URL."
-    elif re.search(r"\w:[A-Za-z_]|\.py\b", message) and context and context.parent and context.info_name != "worker":
+    elif re.search(r"\w:[A-Za-z_]|\.py\b", message) and context and context.parent and _takes_app_flag(context):
         stop += " To name an app, write --app APP."
     return f"{message}{stop} See `{context.command_path if context else 'treadle'} --help`."
+
+
+def _takes_app_flag(context: Any) -> bool:
+    return context.info_name not in ("worker", "serve", "run", "demo", "shell", "desktop")

@@ -1,6 +1,7 @@
 """Command lines as people type them."""
 
-from collections.abc import Collection, Iterable
+import inspect
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -32,6 +33,32 @@ class ListsByDefault(TyperGroup):
             if word.startswith("-") and "=" not in word and word not in switches:
                 next(words, None)  # Its value, which may spell a command, as in `--state retry`.
         return ["list", *args]
+
+
+def from_groups(**groups: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Let commands share flags. A group's parameters become the command's, and what it returns is the argument."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        borrowed = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        def run(**given: Any) -> None:
+            built = {name: groups[name](**{flag: given.pop(flag) for flag in borrowed[name]}) for name in groups}
+            command(**built, **given)
+
+        own = inspect.signature(command).parameters
+        parameters = [each for name in own for each in (borrowed[name].values() if name in groups else [own[name]])]
+        signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
+        run.__name__, run.__doc__, vars(run)["__signature__"] = command.__name__, command.__doc__, signature
+        return run
+
+    return decorate
+
+
+def host(flag: str, text: str) -> str:
+    try:
+        return _checks.name(flag, text).strip("[]").encode("idna").decode()
+    except UnicodeError:
+        raise _checks.refuse(flag, "an IP address or a host's name", text) from None
 
 
 def separated(values: Iterable[str] | None) -> list[str] | None:

@@ -3,21 +3,18 @@
 import logging
 import os
 import signal
-import socket
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
+from msgspec import Struct
 
-from treadle._cli.failures import guarded
+from treadle._cli.offspring import Offspring
 from treadle._process.child import STOP_SIGNALS
 from treadle._process.logs import configure_logs
-from treadle._system import ProcessTree, describe_exit, inherit, kill_own_tree
+from treadle._system import describe_exit
 from treadle.errors import WorkerError
 
 if TYPE_CHECKING:
@@ -26,14 +23,12 @@ if TYPE_CHECKING:
 log = logging.getLogger("treadle.worker")
 
 TICK_MS = 200
-_WORKER = (sys.executable, "-P", "-c", "from treadle._cli.reload import work; work()", "treadle-worker")
-_SHARED_BYTES = 1  # None are used, but a mapping cannot be empty.
 
 
 class Reloader:
-    def __init__(self, launch: "Launch") -> None:
-        self._launch = launch
-        self._worker: _Worker | None = None
+    def __init__(self, launch: "Launch", program: Struct) -> None:
+        self._launch, self._program = launch, program
+        self._worker: Offspring | None = None
         self._stopping = False
 
     def run(self) -> None:
@@ -52,13 +47,15 @@ class Reloader:
             edited |= files
             if self._worker and (code := self._worker.reap()) is not None:
                 self._worker = None
+                if not wanted and code == 0:  # It was asked to stop, as by the line protocol's SHUTDOWN.
+                    return
                 if not wanted and not self._stopping:
                     log.warning("The worker %s. It starts again when a Python file changes.", describe_exit(code))
             if self._stopping and not self._worker:
                 return
             if wanted and not self._worker:
                 _forget_bytecode(edited)
-                self._worker, edited, wanted = _Worker(self._launch), set(), False
+                self._worker, edited, wanted = Offspring(self._program), set(), False
                 if self._stopping:  # The signal came while there was no worker to pass it to.
                     self._worker.stop()
 
@@ -70,42 +67,6 @@ class Reloader:
     def _folders(self) -> set[Path]:
         file = Path(self._launch.app.strip().partition(".py:")[0].removesuffix(".py") + ".py")
         return {Path.cwd(), file.resolve().parent} if file.is_file() else {Path.cwd()}
-
-
-class _Worker:
-    """It has a session of its own, so Ctrl-C reaches it once, through the reloader."""
-
-    def __init__(self, launch: "Launch") -> None:
-        self._channel, theirs = socket.socketpair()
-        with theirs:
-            self._tree = ProcessTree(_WORKER, os.getcwd(), theirs, _SHARED_BYTES, msgspec.json.encode(launch))
-
-    def stop(self) -> None:
-        self._tree.process.terminate()
-
-    def reap(self) -> int | None:
-        """The exit code, once there is one."""
-        if (code := self._tree.process.poll()) is not None:
-            self._tree.close()
-            self._channel.close()
-        return code
-
-
-def work() -> None:
-    """The entry point of a reloader's worker."""
-    from treadle._cli.worker import Launch
-
-    channel, _, briefing = inherit(sys.argv[-2], sys.argv[-1], _SHARED_BYTES)
-    del sys.argv[1:]
-    threading.Thread(target=_follow, args=(channel,), name="treadle-lifeline", daemon=True).start()
-    sys.exit(guarded(msgspec.json.decode(briefing, type=Launch).work))
-
-
-def _follow(reloader: socket.socket) -> None:
-    """Die with the reloader, also where the kernel does not see to that."""
-    with suppress(OSError):
-        reloader.recv(1)
-    kill_own_tree()
 
 
 def _edits(folders: set[Path]) -> Iterator[set[str]]:

@@ -14,9 +14,9 @@ from treadle import _checks
 from treadle._cli.failures import named_as_flags
 from treadle._process.loader import load_app
 from treadle.app import App
-from treadle.settings import CHECKS, Settings
+from treadle.settings import CHECKS, PARSERS, Settings
 
-UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL")
+UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL", "MAX_CONCURRENT_JOBS", "MAX_JOBS_PER_MINUTE")
 
 Url = Annotated[
     str | None,
@@ -33,7 +33,7 @@ def overrides(url: str | None, namespace: str | None) -> dict[str, Any]:
     for variable in UNPREFIXED:
         prefixed = f"TREADLE_{variable}"
         if (text := os.environ.get(variable, "").strip()) and not os.environ.get(prefixed, "").strip():
-            CHECKS[variable.lower()](variable, _checks.parse_duration(variable, text))
+            CHECKS[variable.lower()](variable, PARSERS[variable.lower()](variable, text))
             os.environ[prefixed] = text
     with named_as_flags():
         return _checks.options("treadle", {"url": url, "namespace": namespace}, CHECKS)

@@ -15,8 +15,13 @@ from treadle.errors import InvalidOption
 LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
-class Launch(Struct):
-    """A checked command line, in a form that `--reload` can hand to each worker that it starts."""
+AppArgument = Annotated[str, Argument(metavar="APP", help="module:attribute, a module or a file's path.")]
+LogLevel = Annotated[str, Option(metavar="LEVEL", help=f"One of {', '.join(LEVELS)}.")]
+LogFormat = Annotated[str, Option(metavar="FORMAT", help="text or json.")]
+
+
+class Launch(Struct, tag=True):
+    """A checked command line, in a form that can be handed to another process."""
 
     app: str
     settings: dict[str, Any]
@@ -24,6 +29,7 @@ class Launch(Struct):
     log_level: int
     log_json: bool
     health: tuple[str, int] | None
+    reload: bool
 
     def work(self) -> None:
         from treadle._process.worker import run_worker  # No other command needs asyncio.
@@ -38,8 +44,8 @@ class Launch(Struct):
         )
 
 
-def worker(
-    app: Annotated[str, Argument(metavar="APP", help="module:attribute, a module or a file's path.")],
+def launching(
+    app: AppArgument,
     queues: Annotated[
         list[str] | None, Option(metavar="NAMES", help="Serve only these queues. Use commas, or repeat the flag.")
     ] = None,
@@ -57,15 +63,11 @@ def worker(
     ] = None,
     health_port: Annotated[int | None, Option(metavar="PORT", help="Answer HTTP health checks here.")] = None,
     health_host: Annotated[str, Option(metavar="HOST", help="The address for --health-port.")] = "127.0.0.1",
-    log_level: Annotated[str, Option(metavar="LEVEL", help=f"One of {', '.join(LEVELS)}.")] = "info",
-    log_format: Annotated[str, Option(metavar="FORMAT", help="text or json.")] = "text",
+    log_level: LogLevel = "info",
+    log_format: LogFormat = "text",
     url: target.Url = None,
     namespace: target.Namespace = None,
-) -> None:
-    """Run an app's jobs.
-
-    Ctrl-C or SIGTERM stops the worker gracefully. A second one hands the running jobs back at once.
-    """
+) -> Launch:
     if burst and reload:
         raise InvalidOption("--burst exits when the work is done, and --reload waits for changes. Keep one.")
     with named_as_flags():
@@ -77,22 +79,31 @@ def worker(
             burst=burst,
             max_jobs_per_process=max_jobs_per_process,
         )
-    level = logging.getLevelNamesMapping()[flags.choice("--log-level", log_level, LEVELS).upper()]
-    as_json = flags.choice("--log-format", log_format, ("text", "json")) == "json"
-    launch = Launch(app, target.overrides(url, namespace), options, level, as_json, _health(health_host, health_port))
-    if reload:
+    logs = logging_as(log_level, log_format)
+    return Launch(app, target.overrides(url, namespace), options, *logs, _health(health_host, health_port), reload)
+
+
+@flags.from_groups(launch=launching)
+def worker(launch: Launch) -> None:
+    """Run an app's jobs.
+
+    Ctrl-C or SIGTERM stops the worker gracefully. A second one hands the running jobs back at once.
+    """
+    if launch.reload:
         from treadle._cli.reload import Reloader
 
-        Reloader(launch).run()
+        Reloader(launch, launch).run()
     else:
         launch.work()
+
+
+def logging_as(log_level: str, log_format: str) -> tuple[int, bool]:
+    """The level's number, and whether to write JSON."""
+    level = logging.getLevelNamesMapping()[flags.choice("--log-level", log_level, LEVELS).upper()]
+    return level, flags.choice("--log-format", log_format, ("text", "json")) == "json"
 
 
 def _health(host: str, port: int | None) -> tuple[str, int] | None:
     if port is None:
         return None
-    try:
-        address = _checks.name("--health-host", host).encode("idna").decode()
-    except UnicodeError:
-        raise _checks.refuse("--health-host", "an IP address or a host's name", host) from None
-    return address, _checks.count("--health-port", port, 1, 65_535)
+    return flags.host("--health-host", host), _checks.count("--health-port", port, 1, 65_535)

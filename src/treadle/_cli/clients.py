@@ -1,0 +1,42 @@
+"""`treadle shell` and `treadle desktop`, the clients of the line protocol."""
+
+import sys
+from contextlib import closing
+from typing import Annotated
+
+from typer import Option
+
+from treadle import _checks
+from treadle._cli import flags
+from treadle.errors import InvalidOption
+from treadle.server.line import DEFAULT_PORT
+from treadle.server.line.client import LineClient
+
+
+def connecting(
+    host: Annotated[str, Option("--host", metavar="HOST", help="The server's address.")] = "127.0.0.1",
+    port: Annotated[int, Option("--port", metavar="PORT", help="Its --line-port.")] = DEFAULT_PORT,
+    key: Annotated[
+        str | None, Option("--key", metavar="KEY", envvar="TREADLE_KEY", help="A key, if the server needs one.")
+    ] = None,
+) -> LineClient:
+    if (key := (key or "").strip()) and not key.isprintable():
+        raise InvalidOption("--key must be one line, as `treadle keys create` printed it.")
+    return LineClient(flags.host("--host", host), _checks.count("--port", port, 1, 65_535), key or None)
+
+
+@flags.from_groups(client=connecting)
+def shell(client: LineClient) -> None:
+    """Type commands of the line protocol.
+
+    With piped input, it prints one line of JSON for each command and nothing else.
+    """
+    from treadle._cli.shell import piped
+
+    with closing(client):
+        if sys.stdin.isatty():
+            from treadle._cli.shell.prompt import converse  # Nothing else needs prompt_toolkit.
+
+            converse(client)
+        else:
+            piped(client)

@@ -1,0 +1,105 @@
+"""`treadle serve`, `run` and `demo`."""
+
+import os
+from functools import partial
+from typing import Annotated
+
+from msgspec import Struct
+from msgspec.structs import replace
+from typer import Option
+
+from treadle import _checks
+from treadle._cli import flags, target
+from treadle._cli.offspring import Offspring
+from treadle._cli.worker import AppArgument, Launch, LogFormat, LogLevel, launching, logging_as
+from treadle._process.logs import configure_logs
+from treadle.errors import InvalidOption
+from treadle.server.options import ServerOptions
+
+DEMO = "treadle.demo:app"
+DEMO_REQUEST = '{"job_type":"echo","payload":{"message":"Hello!"}}'
+
+
+class Run(Struct, tag=True):
+    """The servers, with a worker in a process of its own, so that no flood of requests can starve its lease."""
+
+    launch: Launch
+    servers: ServerOptions
+
+    def start(self) -> None:
+        if self.launch.reload:
+            from treadle._cli.reload import Reloader
+
+            Reloader(self.launch, self).run()
+        else:
+            self.work()
+
+    def work(self) -> None:
+        from treadle.server.running import run_servers  # No other command needs FastAPI.
+
+        worker = partial(Offspring, self.launch, os.getcwd())  # Before the app changes folder.
+        app = target.load(self.launch.app, self.launch.settings)
+        configure_logs(self.launch.log_level, self.launch.log_json)
+        run_servers(app, self.servers, worker)
+
+
+def serving(
+    host: Annotated[str, Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option("--port", metavar="PORT", help="For the HTTP API and the dashboard.")] = 8000,
+    line_port: Annotated[int | None, Option(metavar="PORT", help="Also speak the line protocol, here.")] = None,
+    no_auth: Annotated[bool, Option("--no-auth/--auth", help="Make every caller an admin, with no key.")] = False,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="With --no-auth, also answer requests for this host name.")
+    ] = None,
+) -> ServerOptions:
+    if port == line_port != 0:
+        raise InvalidOption(f"--port and --line-port are both {port}. Give each its own.")
+    return ServerOptions(
+        flags.host("--host", host),
+        _checks.count("--port", port, 0, 65_535),
+        None if line_port is None else _checks.count("--line-port", line_port, 0, 65_535),
+        not no_auth,
+        [flags.host("--allow-host", name) for name in flags.separated(allow_host) or []],
+    )
+
+
+@flags.from_groups(servers=serving)
+def serve(
+    app: AppArgument,
+    servers: ServerOptions,
+    log_level: LogLevel = "info",
+    log_format: LogFormat = "text",
+    url: target.Url = None,
+    namespace: target.Namespace = None,
+) -> None:
+    """Serve the HTTP API, the dashboard and the line protocol.
+
+    It runs no jobs. `treadle run` does both.
+    """
+    from treadle.server.running import run_servers
+
+    logs = logging_as(log_level, log_format)
+    loaded = target.load(app, target.overrides(url, namespace))
+    configure_logs(*logs)
+    run_servers(loaded, servers)
+
+
+@flags.from_groups(launch=launching, servers=serving)
+def run(servers: ServerOptions, launch: Launch) -> None:
+    """Run the servers and a worker together."""
+    Run(launch, servers).start()
+
+
+@flags.from_groups(launch=partial(launching, DEMO), servers=partial(serving, line_port=9090, no_auth=True))
+def demo(
+    servers: ServerOptions,
+    launch: Launch,
+    samples: Annotated[bool, Option(help="Put a few jobs into a store that has none.")] = True,
+) -> None:
+    """Run the demo app, with no keys, to try Treadle."""
+    if samples:
+        from treadle.demo import enqueue_samples
+
+        target.load(DEMO, launch.settings)
+        enqueue_samples()
+    Run(launch, replace(servers, example=DEMO_REQUEST)).start()

@@ -1,0 +1,43 @@
+"""What a server prints once it is listening."""
+
+import socket
+from ipaddress import ip_address
+
+from treadle._text import printable
+from treadle._version import __version__
+from treadle.app import App
+from treadle.server.line import DEFAULT_PORT
+from treadle.server.options import ServerOptions
+
+
+def banner(app: App, options: ServerOptions, http: socket.socket, line: socket.socket | None, key: str | None) -> str:
+    address, port = http.getsockname()[:2]
+    host = "127.0.0.1" if ip_address(address).is_unspecified else address
+    site = f"http://{_bracketed(host)}:{port}"
+    rows = {"Store": app.admin._location, "Dashboard": f"{site}/", "API docs": f"{site}/docs"}
+    if line:
+        rows["Line protocol"] = _line(host, line.getsockname()[1], key)
+    if key:
+        rows["Sign in"] = f"{site}/#key={key}"
+    rows["Try"] = _curl(site, key, options.example)
+    table = [f"  {label:<14} {printable(text)}" for label, text in rows.items()]
+    return "\n".join([f"Treadle {__version__} is listening. Ctrl-C stops it.", *table, ""])
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _line(host: str, port: int, key: str | None) -> str:
+    flags = {f"--host {host}": host != "127.0.0.1", f"--port {port}": port != DEFAULT_PORT, "--key KEY": key}
+    command = " ".join(["treadle shell", *(flag for flag, needed in flags.items() if needed)])
+    return f"{_bracketed(host)}:{port} ({command})"
+
+
+def _curl(site: str, key: str | None, example: str | None) -> str:
+    signed = f" -H 'Authorization: Bearer {key}'" if key else ""
+    if not example:
+        return f"curl {site}/api/queue/stats{signed} -H 'X-Tenant-ID: default'"
+    return (
+        f"curl {site}/api/jobs{signed} -H 'Content-Type: application/json' -H 'X-Tenant-ID: my-tenant' -d '{example}'"
+    )

@@ -1,0 +1,100 @@
+"""The client that the shell and the desktop dashboard share."""
+
+import json
+import socket
+from contextlib import suppress
+from io import BufferedReader
+from typing import Any
+
+from treadle.errors import TreadleError
+
+CONNECT_SECONDS = 5.0
+REPLY_SECONDS = 60.0
+
+
+class Unreachable(TreadleError):
+    """The command was not sent."""
+
+
+class Unanswered(TreadleError):
+    """The command was sent, and may have been carried out."""
+
+
+class KeyRefused(TreadleError):
+    pass
+
+
+class LineClient:
+    """Blocking, and for one thread. It connects and signs in again whenever it must, but never repeats a command."""
+
+    def __init__(self, host: str, port: int, key: str | None = None, patience: float = REPLY_SECONDS) -> None:
+        self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self._target, self._key, self._patience = (host, port), key, patience
+        self._link: tuple[socket.socket, BufferedReader] | None = None
+
+    def connect(self) -> None:
+        """Does nothing while the connection is sound."""
+        if self._link and _is_quiet(self._link[0]):
+            return
+        self.close()
+        try:
+            connection = socket.create_connection(self._target, CONNECT_SECONDS)
+        except OSError as error:
+            raise Unreachable(
+                f"Nothing answers at {self.address} ({error.strerror or error}). "
+                "Start a server with `treadle demo` or `treadle serve APP --line-port PORT`, or check --host and --port."
+            ) from None
+        self._link = connection, connection.makefile("rb")
+        if self._key and (reply := self._exchange(f"AUTH {self._key}")) != {"status": "ok"}:
+            self.close()
+            raise KeyRefused(f"{self.address} refused the key. {reply.get('error', '')}".strip())
+
+    def ask(self, command: str) -> Any:
+        """The reply to one line, which must not be blank."""
+        self.connect()
+        reply = self._exchange(command)
+        verb, *key = command.split(None, 1)
+        if verb.upper() == "AUTH" and key and reply == {"status": "ok"}:
+            self._key = key[0]
+        return reply
+
+    def interrupt(self) -> None:
+        """From another thread, end the wait for a reply."""
+        if link := self._link:
+            with suppress(OSError):
+                link[0].shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        for each in self._link or ():
+            each.close()
+        self._link = None
+
+    def _exchange(self, command: str) -> Any:
+        assert self._link
+        connection, replies = self._link
+        try:
+            connection.settimeout(self._patience)
+            connection.sendall(command.encode(errors="surrogateescape") + b"\n")
+            if not (line := replies.readline()).endswith(b"\n"):
+                raise ConnectionError("it closed the connection")
+            reply = json.loads(line)
+            if not isinstance(reply, dict | list):
+                raise ValueError(reply)
+            return reply
+        except BaseException as error:
+            self.close()  # Also after Ctrl-C: the late reply would be taken for the next command's.
+            if isinstance(error, OSError):
+                raise Unanswered(f"{self.address} did not reply ({error.strerror or error}).") from None
+            if isinstance(error, ValueError):
+                raise Unanswered(f"{self.address} does not speak the line protocol. Check --port.") from None
+            raise
+
+
+def _is_quiet(connection: socket.socket) -> bool:
+    """A server says nothing unasked, except as it closes the connection."""
+    connection.setblocking(False)
+    try:
+        connection.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

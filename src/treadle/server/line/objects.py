@@ -1,0 +1,94 @@
+"""Jobs as the protocol's task objects, and the ids that callers give them."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from treadle._registry import Definition
+from treadle._store.records import DEFAULT, KEY_SEPARATOR, State
+from treadle.info import JobInfo
+
+META_KEY = "line_protocol"
+PRIORITIES = {"HIGH": 50, "MEDIUM": 25, "NORMAL": 0, "LOW": -50}
+STATUSES = dict.fromkeys(State, "PENDING") | {
+    State.RUNNING: "RUNNING",
+    State.COMPLETED: "DONE",
+    State.DEAD: "FAILED",
+    State.CANCELLED: "CANCELLED",
+}
+
+
+class Note(msgspec.Struct, omit_defaults=True, rename="camel"):
+    """What a SUBMIT said that the job itself would not tell. It is kept in the job's `meta`."""
+
+    type: str | None = None
+    task_id: str | None = None
+    scheduled_at: int = 0
+    keywords: bool = False
+
+
+def home(tenant: str | None) -> str:
+    """The tenant that a caller submits as."""
+    return tenant or DEFAULT
+
+
+def derived_id(tenant: str, task_id: str) -> str:
+    """The same for every repeat, so that the store's own rule, one job for each id, makes a `taskId` unique."""
+    digest = bytearray(hashlib.sha256(f"{tenant}{KEY_SEPARATOR}{task_id}".encode()).digest()[:16])
+    digest[6], digest[8] = 0x70 | digest[6] & 0x0F, 0x80 | digest[8] & 0x3F  # UUIDv7's version and variant.
+    return str(UUID(bytes=bytes(digest)))
+
+
+def shown_id(job: JobInfo, tenant: str) -> str:
+    """Two tenants may use one `taskId`, so an admin knows the jobs of other tenants by their UUIDs."""
+    own = _note(job).task_id
+    return own if own and derived_id(tenant, own) == job.id else job.id
+
+
+def task_object(job: JobInfo, tenant: str, tasks: Mapping[str, Definition]) -> dict[str, Any]:
+    """Payload and result are always text, which also keeps a key named `error` out of it."""
+    note, task = _note(job), tasks.get(job.task)
+    delayed = job.run_at if job.run_at > job.created_at and not job.attempts else None
+    return {
+        "taskId": shown_id(job, tenant),
+        "type": note.type or job.task,
+        "payload": as_text(job.args) if note.keywords else _payload(job.args, task),
+        "priority": min(PRIORITIES, key=lambda name: abs(PRIORITIES[name] - job.priority)),
+        "status": STATUSES[job.state],
+        "scheduledAt": note.scheduled_at or _milliseconds(delayed),
+        "createdAt": _milliseconds(job.created_at),
+        "completedAt": _milliseconds(job.finished_at),
+        "retryCount": max(0, job.failures - (job.state is State.DEAD)),  # The last failure led to no retry.
+        "maxRetries": (task.retries if task else 0) if job.retries is None else job.retries,
+        "nextRetryAt": _milliseconds(job.run_at if job.state is State.RETRY else None),
+        "result": None if job.result is None else as_text(job.result),
+        "errorMessage": job.error,
+    }
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _note(job: JobInfo) -> Note:
+    try:
+        return msgspec.convert(job.meta.get(META_KEY, {}), Note)
+    except msgspec.ValidationError:  # Any producer may write `meta`.
+        return Note()
+
+
+def _payload(args: Mapping[str, Any], task: Definition | None) -> str:
+    """A first argument on its own is shown bare, as SUBMIT takes it."""
+    if len(args) == 1:
+        [(name, value)] = args.items()
+        if name in ("0", *(task.signature._positional[:1] if task else ())) and not isinstance(value, dict):
+            return as_text(value)
+    return as_text(args) if args else ""
+
+
+def _milliseconds(moment: datetime | None) -> int:
+    return round(moment.timestamp() * 1000) if moment else 0

@@ -1,0 +1,112 @@
+"""From the JSON of a SUBMIT to a checked job."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from treadle import _checks
+from treadle._registry import Definition
+from treadle._service import Caller, Order, Service
+from treadle._service.orders import reachable
+from treadle._store.records import NewJob
+from treadle.errors import InvalidJob
+from treadle.server.line.objects import META_KEY, PRIORITIES, Note, as_text, derived_id, home
+
+LAST_MILLISECOND = int(datetime(2200, 1, 1, tzinfo=UTC).timestamp() * 1000) - 1
+_EXAMPLE = 'SUBMIT {"type":"ECHO","payload":"hello"}'
+
+
+class Request(msgspec.Struct):
+    type: str
+    payload: Any
+    priority: int | None
+    scheduled_at: int
+    retries: int | None
+    task_id: str | None
+
+
+def read_request(text: str) -> Request:
+    """Other fields are ignored, since some clients send back a whole task object."""
+    try:
+        given = msgspec.json.decode(text, type=dict[str, Any])
+    except RecursionError:
+        raise InvalidJob("SUBMIT's JSON is nested too deeply. Flatten the payload.") from None
+    except ValueError as error:
+        raise InvalidJob(f"SUBMIT takes a JSON object, as in {_EXAMPLE}. {error}.") from None
+    fields = {name.lower().replace("_", ""): value for name, value in given.items() if value is not None}
+    if "type" not in fields:
+        raise InvalidJob(f"SUBMIT needs a type, as in {_EXAMPLE}.")
+    return Request(
+        type=_checks.name("type", fields["type"]),
+        payload=fields.get("payload"),
+        priority=_priority(fields["priority"]) if "priority" in fields else None,
+        scheduled_at=_epoch_milliseconds(fields.get("scheduledat", 0)),
+        retries=_checks.count("maxRetries", fields["maxretries"]) if "maxretries" in fields else None,
+        task_id=None if fields.get("taskid", "") == "" else _checks.name("taskId", fields["taskid"]),
+    )
+
+
+def prepare(service: Service, caller: Caller, request: Request) -> NewJob:
+    """By the first reading of the type and the payload that suits a task. If none does, the first says why."""
+    refusals = []
+    for task in _tasks(service, caller, request):
+        for payload in _payloads(request.payload, task):
+            try:
+                return service.prepare(caller, home(caller.tenant), task, _order(caller, request, task, payload))
+            except InvalidJob as refusal:
+                refusals.append(refusal)
+    raise refusals[0]
+
+
+def _tasks(service: Service, caller: Caller, request: Request) -> list[Definition]:
+    """The type in its own case, then in another: an app may have `echo` for objects and `ECHO` for text."""
+    tasks, typed = reachable(service.app._client, caller), request.type
+    alike = [task for name, task in tasks.items() if name != typed and name.lower() == typed.lower()]
+    if typed in tasks:
+        return [tasks[typed], *(alike if isinstance(request.payload, str) else [])]
+    return alike or [service.task(caller, typed, fallback=True)]
+
+
+def _payloads(payload: Any, task: Definition) -> Iterator[Any]:
+    """Some clients can send only text, and some tasks can take only text."""
+    yield payload
+    if payload is None:
+        yield ""
+    elif payload == "":
+        yield None
+    elif isinstance(payload, str):
+        with suppress(ValueError, RecursionError):
+            yield msgspec.json.decode(payload)
+    elif task.fallback or not isinstance(payload, dict | list):
+        with suppress(RecursionError):
+            yield as_text(payload)
+
+
+def _order(caller: Caller, request: Request, task: Definition, payload: Any) -> Order:
+    typed = None if request.type == task.name else request.type
+    note = msgspec.to_builtins(Note(typed, request.task_id, request.scheduled_at, isinstance(payload, dict)))
+    return Order(
+        payload=payload,
+        priority=request.priority,
+        retries=request.retries,
+        at=datetime.fromtimestamp(request.scheduled_at / 1000, UTC) if request.scheduled_at else None,
+        meta={META_KEY: note} if note else None,
+        id=request.task_id and derived_id(home(caller.tenant), request.task_id),
+    )
+
+
+def _priority(value: object) -> int:
+    if isinstance(value, str) and (word := value.strip().upper()) in PRIORITIES:
+        return PRIORITIES[word]
+    if type(value) is int and -100 <= value <= 100:
+        return value
+    raise _checks.refuse("priority", "HIGH, MEDIUM, NORMAL, LOW or an integer from -100 to 100", value)
+
+
+def _epoch_milliseconds(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= LAST_MILLISECOND:
+        raise _checks.refuse("scheduledAt", "milliseconds since 1970, up to the year 2199", value)
+    return int(value)

@@ -1,0 +1,121 @@
+"""The life of `treadle serve` and `treadle run`: ports, signals, and the worker beside the servers."""
+
+import asyncio
+import errno
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, closing
+from ipaddress import ip_address
+from typing import Protocol
+
+from treadle._process.child import STOP_SIGNALS
+from treadle._service import Service
+from treadle._system import allow_open_files, describe_exit
+from treadle._worker.threads import post
+from treadle.app import App
+from treadle.errors import TreadleError, WorkerError
+from treadle.server.banner import banner
+from treadle.server.http.serving import serving
+from treadle.server.line.server import MAX_CONNECTIONS, LineServer
+from treadle.server.options import ServerOptions
+
+if sys.platform == "win32":
+    from asyncio import run
+else:
+    from uvloop import run
+
+log = logging.getLogger("treadle.server")
+
+OPEN_FILES = 10_240  # The most that macOS allows. The usual 1,024 would let idle connections shut everyone else out.
+
+
+class Worker(Protocol):
+    def stop(self) -> None:
+        """Start its grace. A second call ends the grace."""
+
+    def wait(self) -> int: ...
+
+
+def run_servers(app: App, options: ServerOptions, start_worker: Callable[[], Worker] | None = None) -> None:
+    """Serve until a signal or SHUTDOWN comes, or the worker ends."""
+    with closing(app), ExitStack() as ports:
+        http = ports.enter_context(_listen(options.host, options.port, "--port"))
+        line = None
+        if options.line_port is not None:
+            line = ports.enter_context(_listen(options.host, options.line_port, "--line-port"))
+        app.admin.stats()  # A wrong URL should stop the start, and not fail each request.
+        if not options.auth and not ip_address(http.getsockname()[0]).is_loopback:
+            log.warning("With --no-auth on %s, everyone who can reach this machine is an admin.", options.host)
+        run(_Life(app, options).live(http, line, start_worker))
+
+
+class _Life:
+    def __init__(self, app: App, options: ServerOptions) -> None:
+        self._app, self._options = app, options
+        self._service = Service(app, auth=options.auth)
+        self._stopping = asyncio.Event()
+        self._worker: Worker | None = None
+
+    async def live(
+        self, http: socket.socket, line: socket.socket | None, start_worker: Callable[[], Worker] | None
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        for number in STOP_SIGNALS:
+            try:
+                loop.add_signal_handler(number, self._signalled)
+            except NotImplementedError:  # Windows
+                signal.signal(number, lambda *_: post(loop, self._signalled))
+        self._worker = start_worker() if start_worker else None
+        working = asyncio.create_task(self._follow_worker())
+        try:
+            await self._serve(http, line)
+        finally:
+            self._stop()
+            await working
+
+    async def _serve(self, http: socket.socket, line: socket.socket | None) -> None:
+        room = min(MAX_CONNECTIONS, allow_open_files(OPEN_FILES) // 4)
+        async with AsyncExitStack() as servers:
+            await servers.enter_async_context(serving(self._service, http, allow_hosts=self._options.allow_hosts))
+            if line:
+                await servers.enter_async_context(LineServer(self._service, self._stop, room).serving(line))
+            print(banner(self._app, self._options, http, line, self._service.run_key), flush=True)
+            await self._stopping.wait()
+        log.info("The server has stopped")
+
+    async def _follow_worker(self) -> None:
+        """Servers without their worker would look alive and run nothing, so they end with it."""
+        if not self._worker:
+            return
+        code = await asyncio.to_thread(self._worker.wait)
+        unready = self._stopping.is_set() and code == -signal.SIGTERM  # It had no handler yet, and so no jobs.
+        self._stop()
+        if code and not unready:
+            raise WorkerError(f"The worker {describe_exit(code)}. Its log is above.")
+
+    def _stop(self) -> None:
+        if not self._stopping.is_set():
+            self._signalled()
+
+    def _signalled(self) -> None:
+        self._stopping.set()
+        if self._worker:
+            self._worker.stop()
+
+
+def _listen(host: str, port: int, flag: str) -> socket.socket:
+    try:
+        # IPv4 first: `localhost` may have both kinds of address, and most clients try 127.0.0.1.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda each: each[0])
+        both = family is socket.AF_INET6 and host == "::"
+        return socket.create_server(address, family=family, dualstack_ipv6=both)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise TreadleError(
+                f"Port {port} on {host} is in use. Stop what has it, or choose another {flag}."
+            ) from None
+        reason, remedy = str(error.strerror).partition(" (while")[0], flag if error.errno == errno.EACCES else "--host"
+        raise TreadleError(f"Cannot listen on port {port} of {host} ({reason}). Choose another {remedy}.") from None
