@@ -3,8 +3,11 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # Most tests wait for other processes, so more of them than cores run well together.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
+NODE_PACKAGES := dashboard/node_modules/.package-lock.json
+# Only the dashboard's source needs Node. Without a recent one, `make lint` leaves that out.
+HAS_NODE := $(shell node -p 'parseInt(process.versions.node) >= 20 || ""' 2>/dev/null)
 
-.PHONY: demo test test-fast test-html lint bench constraints clean
+.PHONY: demo test test-fast test-html lint lint-dashboard dashboard bench constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/treadle demo
@@ -18,11 +21,20 @@ test-fast: $(INSTALLED)
 test-html: lint
 	$(PYTEST) --html reports/tests.html --self-contained-html
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) $(if $(HAS_NODE),lint-dashboard)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+lint-dashboard: $(NODE_PACKAGES)
+	npm --prefix dashboard run --silent lint
+	npm --prefix dashboard run --silent build -- --outDir dist --logLevel warn
+	@diff --recursive --brief dashboard/dist src/treadle/server/dashboard \
+		|| { echo 'The built dashboard is stale. Run `make dashboard`, and commit what it changes.'; exit 1; }
+
+dashboard: $(NODE_PACKAGES)
+	npm --prefix dashboard run --silent build
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks
@@ -33,6 +45,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[postgres,redis,dev]'
 	touch $@
 
+$(NODE_PACKAGES): dashboard/package.json dashboard/package-lock.json
+	npm --prefix dashboard ci --no-audit --no-fund
+
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .venv
@@ -41,4 +56,4 @@ constraints:
 	touch $(INSTALLED)
 
 clean:
-	rm -rf .venv reports dist .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis
+	rm -rf .venv reports dist dashboard/dist dashboard/node_modules .mypy_cache .pytest_cache .ruff_cache .import_linter_cache .hypothesis
