@@ -42,7 +42,7 @@ bench: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Treadle needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[postgres,redis,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[postgres,redis,desktop,dev]'
 	touch $@
 
 $(NODE_PACKAGES): dashboard/package.json dashboard/package-lock.json
@@ -51,7 +51,7 @@ $(NODE_PACKAGES): dashboard/package.json dashboard/package-lock.json
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/python -m pip install --quiet --editable '.[postgres,redis,dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[postgres,redis,desktop,dev]'
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
 	touch $(INSTALLED)
 

@@ -1,5 +1,6 @@
 """`treadle shell` and `treadle desktop`, the clients of the line protocol."""
 
+import os
 import sys
 from contextlib import closing
 from typing import Annotated
@@ -8,7 +9,7 @@ from typer import Option
 
 from treadle import _checks
 from treadle._cli import flags
-from treadle.errors import InvalidOption
+from treadle.errors import InvalidOption, TreadleError
 from treadle.server.line import DEFAULT_PORT
 from treadle.server.line.client import LineClient
 
@@ -40,3 +41,17 @@ def shell(client: LineClient) -> None:
             converse(client)
         else:
             piped(client)
+
+
+@flags.from_groups(client=connecting)
+def desktop(client: LineClient) -> None:
+    """Watch and steer a server's jobs in a window."""
+    try:
+        from treadle._desktop import show
+    except ModuleNotFoundError:
+        raise TreadleError("The desktop dashboard needs Qt. Install it: pip install 'treadle[desktop]'") from None
+    except ImportError as error:
+        raise TreadleError(f"Qt needs a library that this system lacks ({error}). Install that.") from None
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+        raise TreadleError("There is no display for a window here. Use `treadle shell`, or the web dashboard.")
+    show(client)

@@ -1,0 +1,194 @@
+"""The window: counters, the table, and what can be done to jobs and to the server."""
+
+from functools import partial
+from typing import Any
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QCloseEvent
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QMessageBox, QPlainTextEdit, QVBoxLayout, QWidget
+
+from treadle._desktop.link import Link, refusal
+from treadle._desktop.submit import SubmitDialog
+from treadle._desktop.table import Job, JobTable, moment
+from treadle._desktop.theme import ACCENT, GREEN, MUTED, RED, STATUS_COLOURS, YELLOW, button, plain_label
+from treadle._text import shorten
+from treadle.server.line.client import LineClient
+
+REFRESH_MS = 2000
+ROWS = 500
+MAX_DETAIL = 4000  # Characters of one field. Wrapping a result of a megabyte would hold the window for seconds.
+COUNTERS = {"total": ACCENT} | {status.lower(): colour for status, colour in STATUS_COLOURS.items()}
+
+
+class Window(QWidget):
+    def __init__(self, client: LineClient) -> None:
+        super().__init__()
+        self._address, self._link = client.address, Link(client)
+        self._refreshing = self._outdated = False
+        self._rows, self._described = ROWS, ""
+        self.setWindowTitle(f"Treadle at {client.address}")
+        self.resize(1180, 720)
+
+        self.indicator = plain_label()
+        self.problem = plain_label(colour=RED)
+        self.notice = plain_label(colour=MUTED)
+        self.counters = {name: plain_label("-", colour, "font-size: 24px;") for name, colour in COUNTERS.items()}
+        self.table = JobTable()
+        self.detail = QPlainTextEdit(readOnly=True, placeholderText="Select a job to see all of it.")
+        self.dialog = SubmitDialog(self, self._link)
+        self.question = self._question()
+        self.submit = button("&Submit a job…", self._offer, "primary")
+        self.cancel = button("&Cancel", partial(self._act, "CANCEL", "PENDING", "Cancelled"))
+        self.replay = button("Re&play", partial(self._act, "REPLAY", "FAILED", "Replayed"))
+        self.reconnect = button("&Reconnect", self._reconnect)
+        self.shut_down = button("Shut &down server…", self.question.open, "danger")
+        self._lay_out()
+
+        self._link.reachable.connect(self._show_reach)
+        self.table.changed.connect(self._show_selection)
+        self.dialog.submitted.connect(lambda job: self._report(f"Submitted {job}."))
+        self._timer = QTimer(self, interval=REFRESH_MS)
+        self._timer.timeout.connect(self._tick)
+        self._timer.start()
+        self._show_selection()
+        self._reconnect()
+
+    def refresh(self) -> None:
+        """One at a time, so that a slow server gets no backlog of them."""
+        self._outdated = self._refreshing
+        if not self._refreshing:
+            self._refreshing = True
+            self._link.ask("STATS", self._counted)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self._timer.stop()
+        self._link.close()
+
+    def _question(self) -> QMessageBox:
+        question = QMessageBox(self, textFormat=Qt.TextFormat.PlainText)
+        question.setWindowTitle("Shut down the server")
+        question.setText(f"Shut down the server at {self._address}?")
+        question.setInformativeText("Its jobs are kept. This window cannot start it again.")
+        confirm = button("Shut down", lambda: self._link.ask("SHUTDOWN", self._stopped), "danger")
+        question.addButton(confirm, question.ButtonRole.DestructiveRole)
+        question.setDefaultButton(question.addButton("Keep it running", question.ButtonRole.RejectRole))
+        return question
+
+    def _lay_out(self) -> None:
+        cards = []
+        for name, count in self.counters.items():
+            cards.append(card := QFrame())
+            card.setObjectName("card")
+            inside = QVBoxLayout(card)
+            inside.addWidget(plain_label(name.capitalize(), MUTED))
+            inside.addWidget(count)
+        title = plain_label("Treadle", ACCENT, "font-size: 20px; font-weight: bold;")
+        self.problem.setWordWrap(True)
+        self.notice.setWordWrap(True)
+        self.detail.setFixedHeight(self.fontMetrics().lineSpacing() * 8)
+        page = QVBoxLayout(self)
+        page.setSpacing(10)
+        page.setContentsMargins(16, 16, 16, 16)
+        page.addLayout(_row(title, self.indicator, self.reconnect, self.shut_down, wide=self.indicator))
+        page.addWidget(self.problem)
+        page.addLayout(_row(*cards))
+        page.addLayout(_row(self.submit, self.cancel, self.replay, self.notice, wide=self.notice))
+        page.addWidget(self.table, 1)
+        page.addWidget(self.detail)
+        self.table.setFocus()
+
+    def _tick(self) -> None:
+        if self._refreshing:
+            self._indicate("Waiting for", YELLOW)
+        else:
+            self.refresh()
+
+    def _counted(self, reply: Any) -> None:
+        if reason := refusal(reply):
+            return self._refreshed(reason.replace("Send AUTH KEY first", "Start this window with --key KEY"))
+        for name, counter in self.counters.items():
+            counter.setText(f"{reply[name]:,}")
+        self._link.ask(f"LIST {self._rows}", self._listed)
+
+    def _listed(self, reply: Any) -> None:
+        if (reason := refusal(reply)) and "Ask for fewer" in reason and self._rows > 1:  # Their payloads are large.
+            self._rows = max(1, self._rows // 5)
+            return self._link.ask(f"LIST {self._rows}", self._listed)
+        if not reason:
+            self.table.show_jobs(reply[::-1])
+        self._refreshed(reason)
+
+    def _refreshed(self, problem: str | None) -> None:
+        self._refreshing = False
+        self.problem.setText(problem or "")
+        self.problem.setVisible(bool(problem))
+        self.table.placeholder = "No jobs to show." if problem else "There are no jobs yet. Submit one."
+        self.table.viewport().update()
+        if self._outdated:
+            self.refresh()
+
+    def _reconnect(self) -> None:
+        self._indicate("Connecting to", YELLOW)
+        self.problem.hide()
+        self._rows = ROWS
+        self._link.hang_up()
+        self.refresh()
+
+    def _show_reach(self, reachable: bool) -> None:
+        self._indicate(*("Connected to", GREEN) if reachable else ("Disconnected from", RED))
+        self.submit.setEnabled(reachable)
+        self.shut_down.setEnabled(reachable)
+
+    def _indicate(self, words: str, colour: str) -> None:
+        self.indicator.setText(f"● {words} {self._address}")
+        self.indicator.setStyleSheet(f"color: {colour};")
+
+    def _show_selection(self) -> None:
+        self.cancel.setEnabled(bool(self.table.selected("PENDING")))
+        self.replay.setEnabled(bool(self.table.selected("FAILED")))
+        jobs = self.table.selected()
+        text = _described(jobs[0]) if len(jobs) == 1 else f"{len(jobs)} jobs are selected." if jobs else ""
+        if text != self._described:  # Setting it again would undo the reader's scrolling and selection.
+            self._described = text
+            self.detail.setPlainText(text)
+
+    def _offer(self) -> None:
+        self.dialog.offer(job["type"] for job in self.table.jobs)
+
+    def _act(self, verb: str, status: str, done: str) -> None:
+        jobs, reasons = self.table.selected(status), []
+
+        def answered(reply: Any) -> None:
+            reasons.append(refusal(reply))
+            if len(reasons) == len(jobs):
+                self._report(f"{done} {reasons.count(None)} of {len(jobs)}. {next(filter(None, reasons), '')}".strip())
+
+        for job in jobs:
+            self._link.ask(f"{verb} {job['taskId']}", answered)
+
+    def _stopped(self, reply: Any) -> None:
+        self._report(refusal(reply) or reply["message"])
+
+    def _report(self, outcome: str) -> None:
+        self.notice.setText(outcome)
+        self.refresh()
+
+
+def _described(job: Job) -> str:
+    fields = {
+        "ID": job["taskId"],
+        "Payload": job["payload"],
+        "Result": job["result"],
+        "Error": job["errorMessage"],
+        "Scheduled for": moment(job["scheduledAt"]),
+        "Next retry": moment(job["nextRetryAt"]),
+        "Ended": moment(job["completedAt"]),
+    }
+    return "\n".join(f"{name}: {shorten(value, MAX_DETAIL)}" for name, value in fields.items() if value)
+
+
+def _row(*widgets: QWidget, wide: QWidget | None = None) -> QHBoxLayout:
+    row = QHBoxLayout()
+    for widget in widgets:
+        row.addWidget(widget, int(widget is wide))
+    return row
