@@ -1,24 +1,34 @@
-"""The options of `@app.task` and of `using`: their types, and their checks."""
+"""The options of `@app.task`, `using` and `schedule`: their types, and their checks."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any, Protocol, TypedDict
-
-import msgspec
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from treadle import _checks
 from treadle._client import drivers
+from treadle._registry import Schedule
+from treadle._rules import timing
 from treadle._rules.backoff import Backoff, check_backoff
-from treadle._values.codec import Codec, Unfit
+from treadle._rules.limits import Limit
+from treadle._store.records import NewJob
+from treadle._values import meta
 from treadle.errors import InvalidOption
 
-MAX_META = 16 * 2**10
+MAX_UPSTREAM = 100_000
 
 Duration = float | timedelta
 
 
 class TakesJobId(Protocol):
     def prepare(self, job_id: str, /) -> Any: ...
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> str: ...
 
 
 class TaskOptions(TypedDict, total=False):
@@ -32,6 +42,7 @@ class TaskOptions(TypedDict, total=False):
     timeout: Duration | None
     isolate: bool
     unique: bool
+    limit: Limit | None
     on_dead: TakesJobId | None
     public: bool
     fallback: bool
@@ -49,8 +60,18 @@ class JobOptions(TypedDict, total=False):
     timeout: Duration | None
     idempotency_key: str | None
     group: str | None
+    after: HasId | str | UUID | Iterable[HasId | str | UUID] | None
+    allow_failed: bool
     meta: Mapping[str, Any] | None
     connection: object
+
+
+class ScheduleOptions(TypedDict, total=False):
+    cron: str | None
+    tz: str | ZoneInfo | None
+    every: Duration | None
+    overlap: bool
+    catch_up: bool
 
 
 def job_fields(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,6 +83,40 @@ def job_fields(options: Mapping[str, Any]) -> dict[str, Any]:
         fields = {"delay": 0.0, "at": None} | fields
     fields.update(fields.pop("expires", {}))
     return fields
+
+
+def schedule_of(job: NewJob, connection: object, options: ScheduleOptions) -> Schedule:
+    _checks.known("schedule()", options, ScheduleOptions.__annotations__)
+    once = {"at": job.at, "after": job.after or None, "idempotency_key": job.idempotency_key}
+    for option, value in (once | {"connection": connection, "a moment as expires": job.expires_at}).items():
+        if value is not None:
+            raise InvalidOption(f"A schedule's job cannot have {option}, which suits one run only. Leave it out.")
+    return Schedule(
+        job,
+        timing.checked(options.get("cron"), options.get("every"), options.get("tz")),
+        _checks.flag("overlap", options.get("overlap", False)),
+        _checks.flag("catch_up", options.get("catch_up", True)),
+    )
+
+
+def _limit(option: str, value: object) -> Limit:
+    if not isinstance(value, Limit):
+        raise _checks.refuse(option, 'a Limit, such as Limit(concurrency=2, rate="10/s")', value)
+    return value
+
+
+def _upstream(option: str, value: object) -> tuple[str, ...]:
+    jobs = [*islice(value, MAX_UPSTREAM + 1)] if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if len(jobs) > MAX_UPSTREAM:
+        raise InvalidOption(f"{option} takes at most {MAX_UPSTREAM:,} jobs. Gather them in two steps.")
+    return tuple(dict.fromkeys(_job_id(option, job) for job in jobs))
+
+
+def _job_id(option: str, job: object) -> str:
+    try:
+        return str(UUID(str(getattr(job, "id", job)).strip()))
+    except ValueError:
+        raise _checks.refuse(option, "jobs that have been enqueued, or their ids", job) from None
 
 
 def _task(option: str, value: object) -> object:
@@ -82,19 +137,6 @@ def _expiry(option: str, value: object) -> dict[str, float | None]:
     return {"expires_at": None, "expires_in": _checks.duration(f"{option}, if not a datetime,", value)}
 
 
-def _meta(option: str, value: object) -> bytes:
-    if not isinstance(value, Mapping):
-        raise InvalidOption(f"{option} must be a dict of JSON values, not {type(value).__name__}.")
-    try:
-        text = msgspec.json.encode(_PLAIN.encode(dict(value)))
-    except Unfit:
-        raise InvalidOption(f"{option} must have only text as keys and plain JSON values. Convert the rest.") from None
-    if len(text) > MAX_META:
-        raise InvalidOption(f"{option} is {len(text):,} bytes of JSON; at most {MAX_META:,} fit. Use an argument.")
-    return text
-
-
-_PLAIN = Codec(Any)
 _SHARED: dict[str, _checks.Check] = {
     "queue": _checks.queue,
     "priority": _checks.priority,
@@ -108,6 +150,7 @@ TASK_CHECKS: dict[str, _checks.Check] = _SHARED | {
     "retry_on": _checks.exception_types,
     "isolate": _checks.flag,
     "unique": _checks.flag,
+    "limit": _limit,
     "on_dead": _task,
     "public": _checks.flag,
     "fallback": _checks.flag,
@@ -120,6 +163,8 @@ _JOB_CHECKS: dict[str, _checks.Check] = _SHARED | {
     "expires": _expiry,
     "idempotency_key": _checks.key,
     "group": _checks.name,
-    "meta": _meta,
+    "after": _upstream,
+    "allow_failed": _checks.flag,
+    "meta": meta.encode,
     "connection": drivers.check,
 }

@@ -8,15 +8,19 @@ from typing import Any, TypedDict, Unpack
 from msgspec.structs import replace
 
 from treadle import _checks
+from treadle._client import doctor, schedules, tenants
 from treadle._client.client import Client
-from treadle._client.describe import describe_jobs, describe_worker, surroundings
+from treadle._client.describe import batches, describe_jobs, describe_worker
+from treadle._client.tenants import TenantOptions
+from treadle._options import ScheduleOptions, schedule_of
 from treadle._rules.transitions import CANCELLABLE, RETRYABLE
 from treadle._store.protocol import BATCH
 from treadle._store.records import Filter, Finding, State
 from treadle._twins import twin
-from treadle.errors import InvalidOption, StoreError
-from treadle.info import JobPage, QueueStats, Stats, WorkerInfo
-from treadle.task import TaskRef
+from treadle.errors import InvalidOption
+from treadle.info import JobPage, QueueStats, ScheduleInfo, Stats, TenantInfo, WorkerInfo
+from treadle.job import Job
+from treadle.task import PreparedJob, TaskRef, unpack
 
 MAX_PAGE = 100_000
 
@@ -41,7 +45,7 @@ class Admin:
         limit = _checks.count("limit", limit, 1, MAX_PAGE)
         found = store.find(where, limit + 1, _position(cursor))
         ids = [job_id for _, job_id in found[:limit]]
-        jobs = [job for start in range(0, len(ids), BATCH) for job in store.get(ids[start : start + BATCH])]
+        jobs = [job for some in batches(ids) for job in store.get(some)]
         # A job may have moved on between the two reads.
         infos = describe_jobs(store, [job for job in jobs if job.state in where.states])
         return JobPage(infos, str(found[limit - 1][0]) if len(found) > limit else None)
@@ -86,6 +90,32 @@ class Admin:
         """Remove the matching jobs for good. Running ones are stopped."""
         return self._bulk(self._client.store.delete, _filter("delete()", filters, required=True), limit)
 
+    def tenants(self) -> list[TenantInfo]:
+        """The tenants that have jobs or settings, by name."""
+        return tenants.describe(self._client.store, self._client.settings)
+
+    def set_tenant(self, name: str, **settings: Unpack[TenantOptions]) -> None:
+        """Change the settings that are given, for running workers too. None puts one back to its default."""
+        name, checked = _checks.name("A tenant's name", name), tenants.checked(settings)
+        self._client.store.set_tenant(name, checked)
+
+    def schedules(self) -> list[ScheduleInfo]:
+        """The stored schedules and those that a live worker declares, by name."""
+        return schedules.describe(self._client.store)
+
+    def schedule(self, name: str, job: PreparedJob[Any], **options: Unpack[ScheduleOptions]) -> None:
+        """As `App.schedule`, but stored until `unschedule`. It replaces a stored one of this name."""
+        name, schedule = _schedule_name(name), schedule_of(*unpack(job, "schedule"), options)
+        schedules.save(self._client.store, name, schedule)
+
+    def unschedule(self, name: str) -> bool:
+        """Remove a stored schedule, and leave the jobs that it made. False if there was none."""
+        return schedules.remove(self._client.store, _schedule_name(name))
+
+    def run_schedule(self, name: str) -> Job[Any]:
+        """Enqueue a schedule's job now, beside its ticks."""
+        return Job(self._client, schedules.run_now(self._client.store, _schedule_name(name)))
+
     ajobs = twin(jobs)
     astats = twin(stats)
     aworkers = twin(workers)
@@ -94,6 +124,12 @@ class Admin:
     aretry = twin(retry)
     acancel = twin(cancel)
     adelete = twin(delete)
+    atenants = twin(tenants)
+    aset_tenant = twin(set_tenant)
+    aschedules = twin(schedules)
+    aschedule = twin(schedule)
+    aunschedule = twin(unschedule)
+    arun_schedule = twin(run_schedule)
 
     # For the front ends, and not part of the public interface.
 
@@ -108,30 +144,7 @@ class Admin:
         return self._client.store.migrate()
 
     def _diagnose(self) -> list[Finding]:
-        """The store's own findings and then, if it is usable, what keeps its jobs from running."""
-        store = self._client.store
-        findings = store.diagnose()
-        if any(finding.blocking for finding in findings):
-            return findings
-        try:
-            around, counts = surroundings(store), store.counts()
-        except StoreError as error:
-            return [*findings, Finding("error", str(error))]
-        if around.workers:
-            versions = ", ".join(sorted({worker.version for worker in around.workers}))
-            findings.append(Finding("ok", f"Workers in touch: {len(around.workers)} (Treadle {versions})"))
-        else:
-            findings.append(Finding("warning", "No worker is in touch. Start one with `treadle worker APP`."))
-        stuck: Counter[str | None] = Counter()
-        for count in counts:
-            if count.state is State.PENDING and around.workers:
-                stuck[around.obstacle(count.queue, count.task)] += count.jobs
-        findings += [
-            Finding("warning", f"Jobs that wait because {why}: {jobs:,}") for why, jobs in stuck.items() if why
-        ]
-        if dead := sum(count.jobs for count in counts if count.state is State.DEAD):
-            findings.append(Finding("warning", f"Dead jobs: {dead:,}. See `treadle jobs list --state dead`."))
-        return findings
+        return doctor.diagnose(self._client.store)
 
     def _bulk(self, act: Callable[[Sequence[str], Collection[State]], int], where: Filter, limit: int | None) -> int:
         most = _checks.MAX_COUNT if limit is None else _checks.count("limit", limit, 1)
@@ -165,6 +178,10 @@ def _states(option: str, value: object) -> frozenset[State]:
         if word not in set(State):
             raise _checks.refuse(option, "a job's state", word, _checks.suggest(word, map(str, State)))
     return frozenset(map(State, words))
+
+
+def _schedule_name(name: object) -> str:
+    return _checks.name("A schedule's name", name)
 
 
 def _task_name(option: str, value: object) -> str:

@@ -9,18 +9,19 @@ from treadle import _checks
 from treadle._client import drivers
 from treadle._client.bulk import Bulk
 from treadle._client.client import Client
-from treadle._options import TASK_CHECKS, TaskOptions
-from treadle._store.records import NewJob
+from treadle._options import TASK_CHECKS, ScheduleOptions, TaskOptions, schedule_of
 from treadle._twins import twin
 from treadle._worker.options import WorkerOptions
 from treadle.admin import Admin
 from treadle.errors import InvalidJob, InvalidOption, JobNotFound
+from treadle.group import Group
 from treadle.job import Job
 from treadle.settings import CHECKS, SettingOptions, Settings
-from treadle.task import PreparedJob, Task, TaskRef, register, template, template_of
+from treadle.task import PreparedJob, Task, TaskRef, register, template, template_of, unpack
 
 if TYPE_CHECKING:
     from treadle._worker.embedded import EmbeddedWorker
+    from treadle.executor import TaskExecutor
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -111,6 +112,20 @@ class App:
 
     ajob = twin(job)
 
+    def group(self, name: str, *, tenant: str | None = None) -> Group:
+        """The jobs that were enqueued with `using(group=name)`: those of one tenant, or of all."""
+        return Group(
+            self._client, _checks.name("group", name), None if tenant is None else _checks.name("tenant", tenant)
+        )
+
+    def schedule(self, name: str, job: PreparedJob[Any], **options: Unpack[ScheduleOptions]) -> None:
+        """Enqueue `job` at each tick of `cron` or `every`, while a worker of this app is up.
+
+        A tick is skipped while the last job is unfinished, unless `overlap`. `catch_up` makes one run of missed ticks.
+        """
+        schedule = schedule_of(*unpack(job, "schedule"), options)
+        self._client.registry.declare(_checks.name("A schedule's name", name), schedule)
+
     def on_startup(self, hook: HookT) -> HookT:
         """Call `hook`, a `def` or `async def`, in each process that runs tasks, before its first job."""
         self._client.registry.on_startup.append(_hook("on_startup", hook))
@@ -131,6 +146,12 @@ class App:
         _checks.known("app.worker()", options, EmbeddedOptions.__annotations__)
         return EmbeddedWorker(self._client, WorkerOptions.checked(**options))
 
+    def executor(self) -> "TaskExecutor":
+        """A `concurrent.futures.Executor` that runs this app's tasks as jobs, on all its workers."""
+        from treadle.executor import TaskExecutor
+
+        return TaskExecutor(self._client)
+
     def close(self) -> None:
         """Close the app's connections. It opens new ones if it is used again."""
         self._client.close()
@@ -146,13 +167,7 @@ class App:
         if not isinstance(jobs, Iterable):
             raise InvalidJob(f"enqueue_many takes a list or another iterable, not {type(jobs).__name__}.")
         checked = None if connection is None else drivers.check("connection", connection)
-        return Bulk(self._client, map(_unpack, jobs), checked)
-
-
-def _unpack(prepared: PreparedJob[Any]) -> tuple[NewJob, object]:
-    if not isinstance(prepared, PreparedJob):
-        raise InvalidJob(f"enqueue_many takes what task.prepare(...) returns, not {type(prepared).__name__}.")
-    return prepared._job, prepared._connection
+        return Bulk(self._client, map(unpack, jobs), checked)
 
 
 def _hook(name: str, hook: HookT) -> HookT:

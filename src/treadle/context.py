@@ -9,7 +9,9 @@ import msgspec
 
 from treadle import _checks
 from treadle._text import shorten, storable
+from treadle._values import meta
 from treadle.errors import TreadleError
+from treadle.info import JobInfo
 
 MAX_MESSAGE = 1_000
 
@@ -25,6 +27,9 @@ class Running(Protocol):
 
     @property
     def stopping(self) -> object: ...
+
+    @property
+    def upstream(self) -> list[JobInfo]: ...
 
     def report_progress(self, progress: tuple[float, float | None, str]) -> None: ...
 
@@ -65,12 +70,17 @@ class CurrentJob:
 
     @property
     def meta(self) -> dict[str, Any]:
-        return msgspec.json.decode(self._attempt.facts.meta or b"{}", type=dict[str, Any])
+        return meta.decode(self._attempt.facts.meta)
 
     @property
     def scheduled_for(self) -> datetime:
-        """When this attempt fell due."""
-        return datetime.fromtimestamp(self._attempt.facts.run_at, UTC)
+        """The tick of the schedule that made the job, or else when this attempt fell due."""
+        return datetime.fromtimestamp(meta.tick_of(self._attempt.facts.meta) or self._attempt.facts.run_at, UTC)
+
+    @property
+    def upstream(self) -> list[JobInfo]:
+        """The jobs that this one came `after`, in that order. They are read from the store at first use."""
+        return self._attempt.upstream
 
     @property
     def cancelled(self) -> bool:

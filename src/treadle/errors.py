@@ -40,12 +40,17 @@ class WorkerError(TreadleError):
 
 
 class RetryLater(Exception):
-    """Raise in a task to run its job again after `delay`, without spending a retry."""
+    """Raise in a task to run its job again after `delay`, without spending a retry.
 
-    def __init__(self, delay: float | timedelta) -> None:
+    With `hold`, no other job under the same key of the task's limit starts until then.
+    """
+
+    hold = False
+
+    def __init__(self, delay: float | timedelta, *, hold: bool = False) -> None:
         from treadle._checks import duration  # That module raises the errors above.
 
-        self.delay = duration("RetryLater's delay", delay)
+        self.delay, self.hold = duration("RetryLater's delay", delay), hold
         super().__init__(self.delay)
 
 

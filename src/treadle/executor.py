@@ -15,7 +15,7 @@ from treadle._rules.transitions import CANCELLABLE
 from treadle._store.protocol import BATCH, Listener
 from treadle._store.records import FINAL, JobRecord, NewJob, State, Topic
 from treadle.errors import InvalidOption, JobNotFound, StoreUnavailable
-from treadle.job import Job, _Deadline, _slot_lent
+from treadle.job import Deadline, Job, slot_lent
 from treadle.local.futures import PromptFuture
 from treadle.task import TaskRef
 
@@ -34,10 +34,10 @@ class JobFuture(PromptFuture[R]):
 
     def result(self, timeout: float | None = None) -> R:
         if not self.done():
-            with _slot_lent():
+            with slot_lent():
                 wait([self], timeout)
         if not self.done():
-            raise self.job._timed_out(self.job._record(), _Deadline(max(0, timeout or 0)))
+            raise self.job._timed_out(self.job._record(), Deadline(max(0, timeout or 0)))
         return super().result()
 
     def cancel(self) -> bool:
@@ -87,7 +87,7 @@ class TaskExecutor(Executor):
         chunksize: int = 1,
     ) -> Iterator[R]:
         """Enqueue all the jobs now, in bulk, and yield their results in order. Stopping early cancels the rest."""
-        build, deadline = self._builder(task), _Deadline(timeout)
+        build, deadline = self._builder(task), Deadline(timeout)
         futures = self._enqueue([build(args, {}) for args in zip(*iterables, strict=False)])
 
         def results() -> Iterator[R]:
@@ -108,7 +108,7 @@ class TaskExecutor(Executor):
         if cancel_futures:
             self._cancel(ids, CANCELLABLE - {State.RUNNING})
         if wait and self._collector:
-            with _slot_lent():
+            with slot_lent():
                 self._collector.join()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:

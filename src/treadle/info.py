@@ -1,4 +1,4 @@
-"""Snapshots of jobs, queues and workers. Moments are in UTC, by the store's clock."""
+"""Snapshots of jobs, queues, workers, tenants and schedules. Moments are in UTC, by the store's clock."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -101,3 +101,39 @@ class WorkerInfo:
     running: int
     started_at: datetime
     seen_at: datetime
+
+
+@dataclass(frozen=True)
+class TenantInfo:
+    """A tenant's settings as they are in force, where None is no limit, and its jobs that are not final."""
+
+    name: str
+    weight: int
+    max_concurrent: int | None
+    max_per_minute: int | None
+    max_pending: int | None
+    running: int
+    waiting: int
+
+
+@dataclass(frozen=True)
+class ScheduleInfo:
+    """A schedule in force. It has either `cron` and `tz`, or `every`."""
+
+    name: str
+    task: str
+    args: Mapping[str, Any]
+    queue: str
+    tenant: str
+    cron: str | None
+    tz: str | None
+    every: float | None
+    overlap: bool
+    catch_up: bool
+    declared: bool
+    """Whether it comes from a worker's code, and not from `app.admin.schedule`."""
+    next_run: datetime
+    last_run: datetime | None
+    last_job_id: str | None
+    last_state: State | None
+    """None also once that job has been pruned."""

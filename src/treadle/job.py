@@ -33,7 +33,7 @@ class Job(Generic[R_co]):
 
         Raises `JobFailed` if it is dead, `JobCancelled`, or `TimeoutError`, which leaves the job as it is.
         """
-        deadline = _Deadline(timeout)
+        deadline = Deadline(timeout)
         job = self._record()
         while job.state not in FINAL:
             with self._client.link.watcher.watching(self.id) as ended:
@@ -41,7 +41,7 @@ class Job(Generic[R_co]):
                     break
                 if deadline.left == 0:
                     raise self._timed_out(job, deadline)
-                with _slot_lent(), suppress(TimeoutError):
+                with slot_lent(), suppress(TimeoutError):
                     ended.result(deadline.left)
             job = self._record()
         return self._conclude(job)
@@ -50,7 +50,7 @@ class Job(Generic[R_co]):
         """`result`, without holding a thread while it waits."""
         import asyncio
 
-        deadline = _Deadline(timeout)
+        deadline = Deadline(timeout)
         job = await self._arecord()
         while job.state not in FINAL:
             with self._client.link.watcher.watching(self.id) as ended:
@@ -58,7 +58,7 @@ class Job(Generic[R_co]):
                     break
                 if deadline.left == 0:
                     raise await asyncio.to_thread(self._timed_out, job, deadline)
-                with _slot_lent(), suppress(TimeoutError):
+                with slot_lent(), suppress(TimeoutError):
                     await asyncio.wait_for(asyncio.wrap_future(ended), deadline.left)
             job = await self._arecord()
         return self._conclude(job)
@@ -100,7 +100,7 @@ class Job(Generic[R_co]):
             self._record()  # Tells a job in another state from one that is gone.
         return bool(changed)
 
-    def _timed_out(self, job: JobRecord, deadline: "_Deadline") -> TimeoutError:
+    def _timed_out(self, job: JobRecord, deadline: "Deadline") -> TimeoutError:
         reason = describe_jobs(self._client.store, [job])[0].wait_reason
         why = f": {reason}" if reason else ""
         return TimeoutError(f"Job {job.id} ({job.task}) is still {job.state} after {deadline.seconds:g} s{why}.")
@@ -121,7 +121,7 @@ class Job(Generic[R_co]):
             raise InvalidJob(f"{job.task}: the stored result {unfit}.") from None
 
 
-class _Deadline:
+class Deadline:
     def __init__(self, timeout: float | timedelta | None) -> None:
         self.seconds = None if timeout is None else _checks.duration("timeout", timeout)
         self._began = time.monotonic()
@@ -131,5 +131,5 @@ class _Deadline:
         return None if self.seconds is None else max(0, self._began + self.seconds - time.monotonic())
 
 
-def _slot_lent() -> AbstractContextManager[None]:
+def slot_lent() -> AbstractContextManager[None]:
     return attempt.lend_slot() if (attempt := running.get()) else nullcontext()

@@ -14,6 +14,7 @@ from treadle._naming import importable_name
 from treadle._options import JobOptions, job_fields
 from treadle._registry import Definition
 from treadle._store.records import NewJob
+from treadle._values.argument import Argument
 from treadle._values.signature import encode_unknown, too_large
 from treadle.errors import InvalidJob, InvalidOption
 from treadle.job import Job
@@ -78,26 +79,31 @@ class TaskRef(Generic[P, R_co]):
         return Job(self._client, await asyncio.wrap_future(self._client.link.batcher.submit(job)))
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:
-        """Check the arguments now, for `app.enqueue_many` to store."""
+        """Check the arguments now, for `app.enqueue_many` or a schedule."""
         return PreparedJob(self._build(args, kwargs), self._connection)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
     def _build(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], max_payload: int = 0) -> NewJob:
-        unique_key = None
-        if self._definition is None:
+        task, job = self._definition, self._template
+        unique_key = limit_key = None
+        if task is None:
             payload = encode_unknown(self.name, args, kwargs)
         else:
-            signature = self._definition.signature
-            named = signature.name_arguments(args, kwargs, _JOB_OPTIONS)
-            payload = signature.encode(named)
-            unique_key = signature.fingerprint(named) if self._definition.unique else None
+            named = task.signature.name_arguments(args, kwargs, _JOB_OPTIONS)
+            payload = task.signature.encode(named)
+            if task.unique:  # No parameter has the empty name.
+                unique_key = task.signature.fingerprint(
+                    named | {"": (job.after, job.allow_failed)} if job.after else named
+                )
+            if task.limit:
+                limit_key = task.limit_key(INHERIT, payload)
         if len(payload) > (limit := max_payload or self._client.settings.max_payload):
             raise too_large(self.name, payload, limit)
         # A claim frees a unique key, so such a job must not be claimed before it can start.
-        holdable = unique_key is None and self._template.timeout is None and len(payload) <= MAX_HELD_PAYLOAD
-        return replace(self._template, payload=payload, unique_key=unique_key, holdable=holdable)
+        holdable = unique_key is None and job.timeout is None and len(payload) <= MAX_HELD_PAYLOAD
+        return replace(job, payload=payload, unique_key=unique_key, limit_key=limit_key, holdable=holdable)
 
 
 class Task(TaskRef[P, R_co], Generic[P, R_co, Returned_co]):
@@ -114,6 +120,13 @@ class Task(TaskRef[P, R_co], Generic[P, R_co, Returned_co]):
     def __reduce__(self) -> str:
         """Pickled by its name and copied as itself, as the function was."""
         return getattr(self, "__qualname__", self.name)
+
+
+def unpack(prepared: PreparedJob[Any], taker: str = "enqueue_many") -> tuple[NewJob, object]:
+    """The job, and the connection that it was prepared with."""
+    if not isinstance(prepared, PreparedJob):
+        raise InvalidJob(f"{taker} takes what task.prepare(...) returns, not {type(prepared).__name__}.")
+    return prepared._job, prepared._connection
 
 
 def template(task: str, **fields: Any) -> NewJob:
@@ -140,6 +153,9 @@ def register(client: Client, function: Callable[..., Any], options: dict[str, An
     if "on_dead" in options:
         options["on_dead"] = _alert(options["on_dead"])
     function = function._function if isinstance(function, Task) else function
+    if "limit" in options:
+        options["limit"] = rule = options["limit"]._rule(name)
+        options["limit_by"] = rule.by and Argument("Limit's by", name, function, rule.by)
     definition = Definition(name, function, _is_async(function), **options)
     client.registry.add(definition, swap)
     return Task(client, template_of(definition), definition)
@@ -171,6 +187,8 @@ def _alert(handler: TaskRef[[str], Any]) -> Callable[[str], NewJob]:
 
     if handler._connection is not None:
         raise InvalidOption("on_dead cannot have a connection: a worker enqueues it, in a transaction of its own.")
+    if handler._template.after:
+        raise InvalidOption("on_dead cannot have after: it is enqueued when the job dies, whatever has been pruned.")
     try:
         build("00000000-0000-7000-8000-000000000000")
     except InvalidJob as error:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from treadle._cli import clients, enqueue, jobs, keys, overview, queues, serve, upkeep, worker
+from treadle._cli import clients, enqueue, jobs, keys, overview, queues, schedules, serve, tenants, upkeep, worker
 from treadle._cli.failures import guarded
 from treadle._version import __version__
 
@@ -26,6 +26,8 @@ cli.command()(upkeep.migrate)
 cli.command()(upkeep.doctor)
 cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(queues.cli, name="queues")
+cli.add_typer(tenants.cli, name="tenants")
+cli.add_typer(schedules.cli, name="schedules")
 cli.add_typer(keys.cli, name="keys")
 
 

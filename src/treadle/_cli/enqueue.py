@@ -51,6 +51,8 @@ def enqueue(
     timeout: Annotated[str | None, Option(metavar="DURATION", help="The longest that an attempt may run.")] = None,
     idempotency_key: Annotated[str | None, Option(metavar="KEY", help="The same key gives the same job.")] = None,
     group: Annotated[str | None, Option(metavar="NAME", help="A name to find related jobs by.")] = None,
+    after: Annotated[list[str] | None, Option(metavar="IDS", help="Start once these jobs have completed.")] = None,
+    allow_failed: Annotated[bool, Option("--allow-failed", help="With --after, any final state will do.")] = False,
     meta: Annotated[str | None, Option(metavar="JSON", help="An object that travels with the job.")] = None,
     wait: Annotated[bool, Option("--wait", help="Wait, and print the result as JSON instead of the id.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the job as JSON instead of its id or result.")] = False,
@@ -78,6 +80,8 @@ def enqueue(
         timeout=flags.duration("--timeout", timeout),
         idempotency_key=idempotency_key,
         group=group,
+        after=" ".join(after).replace(",", " ").split() if after else None,
+        allow_failed=allow_failed,
         meta=flags.json_object("--meta", meta),
     )
     positional, named = arguments.split(words or [], flags.json_object("--args", args) or {})

@@ -11,6 +11,7 @@ from uuid_utils import uuid7
 from treadle._client.batcher import Batcher
 from treadle._client.watcher import Watcher
 from treadle._registry import Registry
+from treadle._rules.limits import with_tenant
 from treadle._store.protocol import Store
 from treadle._store.records import DEFAULT, NewJob
 from treadle._store.urls import open_store
@@ -78,8 +79,8 @@ class Client:
     def stamp(self, job: NewJob) -> NewJob:
         """A prepared job with its id, and its place under the job that is enqueueing it."""
         if (parent := running.get()) and parent.client is self:
-            return descendant(job, parent.facts.id, parent.facts.tenant)
-        return replace(job, id=str(uuid7()), tenant=job.tenant or DEFAULT)
+            return born(job, parent.facts.id, parent.facts.tenant)
+        return born(job)
 
     def __deepcopy__(self, memo: object) -> Self:
         """A copy of a job or a task belongs to the same app."""
@@ -92,8 +93,10 @@ class Client:
         )
 
 
-def descendant(job: NewJob, parent_id: str, parent_tenant: str) -> NewJob:
-    return replace(job, id=str(uuid7()), tenant=job.tenant or parent_tenant, parent_id=parent_id)
+def born(job: NewJob, parent_id: str | None = None, parent_tenant: str = DEFAULT) -> NewJob:
+    tenant = job.tenant or parent_tenant
+    limit_key = job.limit_key and with_tenant(job.limit_key, tenant)
+    return replace(job, id=str(uuid7()), tenant=tenant, parent_id=parent_id, limit_key=limit_key)
 
 
 _forks = 0

@@ -1,17 +1,28 @@
 """From the store's records to what users read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from treadle._rules import history
 from treadle._rules.history import Outcome
 from treadle._rules.waiting import Surroundings, is_waiting, wait_reason
-from treadle._store.protocol import Store
-from treadle._store.records import JobRecord, WorkerRecord
+from treadle._store.protocol import BATCH, Store
+from treadle._store.records import JobRecord, State, WorkerRecord
+from treadle._values import meta
 from treadle.info import Attempt, JobInfo, Progress, WorkerInfo
+
+T = TypeVar("T")
+
+decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_progress = msgspec.json.Decoder(tuple[int | float, int | float | None, str]).decode
+
+
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
 def surroundings(store: Store) -> Surroundings:
@@ -19,8 +30,13 @@ def surroundings(store: Store) -> Surroundings:
 
 
 def describe_jobs(store: Store, jobs: Sequence[JobRecord]) -> list[JobInfo]:
-    around = surroundings(store) if any(map(is_waiting, jobs)) else None
+    waiting = [*filter(is_waiting, jobs)]
+    around = _surroundings_of(store, waiting) if waiting else None
     return [_describe(job, wait_reason(job, around) if around and is_waiting(job) else None) for job in jobs]
+
+
+def describe_upstream(store: Store, job_id: str) -> list[JobInfo]:
+    return describe_jobs(store, [job for ids in batches(store.upstream(job_id)) for job in store.get(ids)])
 
 
 def describe_worker(worker: WorkerRecord) -> WorkerInfo:
@@ -34,42 +50,56 @@ def describe_worker(worker: WorkerRecord) -> WorkerInfo:
         tasks=profile.tasks,
         concurrency=profile.concurrency,
         running=worker.running,
-        started_at=_moment(worker.started_at),
-        seen_at=_moment(worker.seen_at),
+        started_at=moment(worker.started_at),
+        seen_at=moment(worker.seen_at),
+    )
+
+
+def _surroundings_of(store: Store, jobs: Sequence[JobRecord]) -> Surroundings:
+    around = surroundings(store)
+    blocked = [job.id for job in jobs if job.state is State.BLOCKED]
+    due = [job for job in jobs if job.state is not State.BLOCKED and job.run_at <= around.now] if around.workers else []
+    rules = [*dict(filter(None, map(around.limit_of, due))).items()]
+    tenants = [*{job.tenant for job in due}]
+    return replace(
+        around,
+        blockers={job_id: each for ids in batches(blocked) for job_id, each in store.blockers(ids).items()},
+        limit_use={key: each for some in batches(rules) for key, each in store.limit_use(dict(some)).items()},
+        tenants={each.name: each for names in batches(tenants) for each in store.tenants(names)},
     )
 
 
 def _describe(job: JobRecord, reason: str | None) -> JobInfo:
     damaged = []
 
-    def read(what: str, text: bytes | None, kind: Any = Any) -> Any:
+    def read(what: str, text: bytes | None, decode: Callable[[bytes], Any] = msgspec.json.decode) -> Any:
         try:
-            return None if text is None else msgspec.json.decode(text, type=kind)
+            return None if text is None else decode(text)
         except (ValueError, RecursionError):
             damaged.append(what)
             return None
 
     attempts = _attempts(job)
-    progress = read("progress", job.progress, tuple[int | float, int | float | None, str])
+    progress = read("progress", job.progress, _decode_progress)
     return JobInfo(
         id=job.id,
         task=job.task,
-        args=read("arguments", job.payload, dict[str, Any]) or {},
+        args=read("arguments", job.payload, decode_arguments) or {},
         state=job.state,
         queue=job.queue,
         tenant=job.tenant,
         priority=job.priority,
         group=job.group,
-        meta=read("meta", job.meta, dict[str, Any]) or {},
+        meta=read("meta", job.meta, meta.decode) or {},
         parent_id=job.parent_id,
         idempotency_key=job.idempotency_key,
         retries=job.retries,
         failures=job.failures,
-        created_at=_moment(job.created_at),
-        run_at=_moment(job.run_at),
-        expires_at=None if job.expires_at is None else _moment(job.expires_at),
+        created_at=moment(job.created_at),
+        run_at=moment(job.run_at),
+        expires_at=None if job.expires_at is None else moment(job.expires_at),
         started_at=attempts[-1].started_at if attempts else None,
-        finished_at=None if job.finished_at is None else _moment(job.finished_at),
+        finished_at=None if job.finished_at is None else moment(job.finished_at),
         result=read("result", job.result),
         error=job.error or (f"damaged in the store: {', '.join(damaged)}" if damaged else None),
         progress=Progress(*progress) if progress else None,
@@ -83,8 +113,8 @@ def _attempts(job: JobRecord) -> tuple[Attempt, ...]:
         Attempt(
             past.number,
             past.worker,
-            _moment(past.started_at),
-            _moment(past.finished_at),
+            moment(past.started_at),
+            moment(past.finished_at),
             past.outcome,
             past.error,
             past.traceback,
@@ -95,9 +125,9 @@ def _attempts(job: JobRecord) -> tuple[Attempt, ...]:
     if job.worker is not None and job.started_at is not None:
         number, log = history.next_number(job.history), (job.log or b"").decode(errors="replace")
         outcome = Outcome.CANCELLED if job.revoked else None
-        attempts.append(Attempt(number, job.worker, _moment(job.started_at), None, outcome, None, None, log))
+        attempts.append(Attempt(number, job.worker, moment(job.started_at), None, outcome, None, None, log))
     return tuple(attempts)
 
 
-def _moment(seconds: float) -> datetime:
+def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)

@@ -17,13 +17,16 @@ REST = 0.002  # Between looks, so that a busy queue's wake-ups do not keep this 
 class Watcher:
     def __init__(self, store: Store, poll_interval: float) -> None:
         self._store, self._poll_interval = store, poll_interval
-        self._waiting: dict[Future[None], str] = {}
+        self._waiting: dict[Future[None], str | None] = {}
         self._lock = threading.Lock()
         self._serving = False
 
     @contextmanager
-    def watching(self, job_id: str) -> Iterator[Future[None]]:
-        """A future that is done once the job is final or gone. Read the job after entering, not to miss its end."""
+    def watching(self, job_id: str | None) -> Iterator[Future[None]]:
+        """A future that is done once the job is final or gone or, for None, once any job may be.
+
+        Read the job after entering, not to miss its end.
+        """
         future: Future[None] = Future()
         future.set_running_or_notify_cancel()
         with self._lock:
@@ -63,10 +66,10 @@ class Watcher:
             time.sleep(REST)
             listener.wait(min(self._poll_interval, IDLE_SECONDS))
 
-    def _look(self, waiting: list[tuple[Future[None], str]]) -> None:
-        states = self._store.states([job_id for _, job_id in waiting])
+    def _look(self, waiting: list[tuple[Future[None], str | None]]) -> None:
+        states = self._store.states([job_id for _, job_id in waiting if job_id])
         with self._lock:
             for future, job_id in waiting:
-                if (job_id not in states or states[job_id] in FINAL) and future in self._waiting:
+                if (not job_id or job_id not in states or states[job_id] in FINAL) and future in self._waiting:
                     del self._waiting[future]
                     future.set_result(None)

@@ -11,6 +11,7 @@ from treadle._store.records import Claimed, JobRecord, Settlement, State
 
 INTERRUPTIONS_BEFORE_SOLO = 2
 CRASHES_BEFORE_DEAD = 3
+CRASHES = "crashes its process"
 
 
 class Blame(IntEnum):
@@ -33,6 +34,8 @@ class Ending(Struct, array_like=True, gc=False):
     blame: Blame = Blame.NONE
     progress: bytes | None = None
     log: str = ""
+    hold: bool = False
+    cause: str | None = None  # The type of the exception, and where it was raised.
 
 
 def is_suspect(job: Claimed) -> bool:
@@ -62,15 +65,18 @@ def settle(job: Claimed, token: str, attempt: Entry, ending: Ending, retries: in
             if ending.retryable and after.failures <= (retries if job.retries is None else job.retries):
                 after.state, after.delay = State.RETRY, backoff.delay(after.failures)
             else:
-                after.state = State.DEAD
+                after.state, after.cause = State.DEAD, ending.cause or (ending.error or "").partition(":")[0]
         case Outcome.POSTPONED:
             after.state, after.delay = State.SCHEDULED, ending.delay
+            after.hold = ending.delay if ending.hold else None
         case Outcome.CANCELLED:
             after.state = State.CANCELLED
         case Outcome.INTERRUPTED:
             after.interruptions += ending.blame is not Blame.NONE
             after.crashes += ending.blame is Blame.SOLE
-            after.state = State.DEAD if after.crashes >= CRASHES_BEFORE_DEAD else State.PENDING
+            after.state = State.PENDING
+            if after.crashes >= CRASHES_BEFORE_DEAD:
+                after.state, after.cause = State.DEAD, CRASHES
     return after
 
 

@@ -1,10 +1,21 @@
 """Why a job is not running, in words."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from treadle._store.records import FINAL, JobRecord, State, WorkerProfile
+from treadle._rules import limits
+from treadle._store.records import (
+    DEFAULT,
+    FINAL,
+    Blocker,
+    JobRecord,
+    LimitRule,
+    LimitUse,
+    State,
+    TenantRecord,
+    WorkerProfile,
+)
 
 
 @dataclass(frozen=True)
@@ -15,6 +26,9 @@ class Surroundings:
     now: float
     paused: Collection[str]
     workers: Collection[WorkerProfile]
+    blockers: Mapping[str, Blocker] = field(default_factory=dict)  # By job.
+    limit_use: Mapping[str, LimitUse] = field(default_factory=dict)  # By key.
+    tenants: Mapping[str, TenantRecord] = field(default_factory=dict)
 
     def obstacle(self, queue: str, task: str) -> str | None:
         """What keeps every due job of this queue and task from running, if anything."""
@@ -22,8 +36,7 @@ class Surroundings:
             return f"queue {queue!r} is paused"
         if not self.workers:
             return f"no worker serves the store at {self.location}"
-        serving = [worker for worker in self.workers if worker.queues is None or queue in worker.queues]
-        if not serving:
+        if not (serving := self._serving(queue)):
             return f"no worker serves queue {queue!r}"
         if not any(task in worker.tasks for worker in serving):
             # The usual cause is one module that was imported under two names.
@@ -33,6 +46,21 @@ class Surroundings:
             return f"no worker of queue {queue!r} knows task {task!r}{hint}"
         return None
 
+    def limit_of(self, job: JobRecord) -> tuple[str, LimitRule] | None:
+        """The job's limit key and its rule, as the newest worker that could run it has them."""
+        knowing = [worker for worker in self._serving(job.queue) if job.task in worker.tasks]
+        rule = knowing[-1].limits.get(job.task) if knowing else None
+        return (key, rule) if rule and (key := limits.key_under(rule, job.limit_key)) else None
+
+    def max_concurrent(self, tenant: TenantRecord, queue: str) -> int | None:
+        if tenant.max_concurrent or tenant.name == DEFAULT:
+            return tenant.max_concurrent
+        defaults = [worker.max_concurrent or 0 for worker in self._serving(queue)]
+        return max(defaults) if defaults and all(defaults) else None
+
+    def _serving(self, queue: str) -> list[WorkerProfile]:
+        return [worker for worker in self.workers if worker.queues is None or queue in worker.queues]
+
 
 def is_waiting(job: JobRecord) -> bool:
     return job.state not in FINAL and job.state is not State.RUNNING
@@ -40,12 +68,52 @@ def is_waiting(job: JobRecord) -> bool:
 
 def wait_reason(job: JobRecord, around: Surroundings) -> str:
     obstacle = around.obstacle(job.queue, job.task)
-    if job.state is not State.PENDING and job.run_at > around.now:
-        when = datetime.fromtimestamp(job.run_at, UTC).isoformat(sep=" ", timespec="seconds")
-        timing = f"will retry at {when}" if job.state is State.RETRY else f"scheduled for {when}"
-        return f"{timing}, and {obstacle}" if obstacle else timing
+    if first := _upstream(job, around) or _time(job, around):
+        return f"{first}, and {obstacle}" if obstacle else first
     if job.revoked:
         return f"its cancelled attempt has not stopped yet on worker {job.worker}"
     if job.worker is not None:
         return f"next in line on worker {job.worker}"
-    return obstacle or "waiting for a free slot on a worker"
+    return obstacle or _limit(job, around) or _tenant(job, around) or "waiting for a free slot on a worker"
+
+
+def _upstream(job: JobRecord, around: Surroundings) -> str | None:
+    if job.state is not State.BLOCKED:
+        return None
+    if not (blocker := around.blockers.get(job.id)):
+        return "a worker has yet to see that its upstream jobs have ended"
+    others = f" and {blocker.remaining - 1:,} more" if blocker.remaining > 1 else ""
+    state = "dead until it is retried" if blocker.state is State.DEAD else blocker.state
+    return f"waiting for upstream job {blocker.id} ({state}){others}"
+
+
+def _time(job: JobRecord, around: Surroundings) -> str | None:
+    if job.state is State.PENDING or job.run_at <= around.now:
+        return None
+    return f"{'will retry at' if job.state is State.RETRY else 'scheduled for'} {_when(job.run_at)}"
+
+
+def _limit(job: JobRecord, around: Surroundings) -> str | None:
+    if not (limit := around.limit_of(job)) or not (use := around.limit_use.get(limit[0])):
+        return None
+    key, rule = limit
+    if use.held_until:
+        return f"{limits.title(rule, key)} is on hold until {_when(use.held_until)}"
+    if rule.concurrency and use.running >= rule.concurrency:
+        return f"{limits.title(rule, key)} is full: {use.running:,} of {rule.concurrency:,} running"
+    if use.rate_opens_at:
+        return (
+            f"{limits.title(rule, key)} has used its rate of {limits.rate_text(rule)} until {_when(use.rate_opens_at)}"
+        )
+    return None
+
+
+def _tenant(job: JobRecord, around: Surroundings) -> str | None:
+    tenant = around.tenants.get(job.tenant)
+    if tenant and (most := around.max_concurrent(tenant, job.queue)) and tenant.running >= most:
+        return f"tenant {job.tenant!r} is at its max_concurrent limit: {tenant.running:,} of {most:,} running"
+    return None
+
+
+def _when(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(sep=" ", timespec="seconds")

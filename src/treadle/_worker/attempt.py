@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import threading
 import time
 import traceback
@@ -14,15 +15,19 @@ import msgspec
 
 from treadle import _checks
 from treadle._client.client import Client
+from treadle._client.describe import describe_upstream
 from treadle._registry import Definition
 from treadle._rules.attempts import Ending
 from treadle._rules.history import Outcome
 from treadle._store.records import JSON
-from treadle._text import shorten, storable
+from treadle._text import printable, shorten, storable
 from treadle._worker.frames import Assignment, Finished, Lent, Progressed
 from treadle._worker.reporter import Reporter
 from treadle.context import running
 from treadle.errors import GiveUp, InvalidJob, InvalidOption, RetryLater
+from treadle.info import JobInfo
+
+log = logging.getLogger("treadle.job")
 
 MAX_ERROR = 2_000
 MAX_TRACEBACK = 8_000
@@ -34,6 +39,7 @@ class Attempt:
     stopping: Outcome | None = None
     coroutine: "asyncio.Task[None] | None" = None
     _progress: tuple[float, float | None, str] | None = None
+    _upstream: list[JobInfo] | None = None
     _log = ""
     _has_news = False
     _waits = 0
@@ -43,6 +49,12 @@ class Attempt:
     def __init__(self, job: Assignment, client: Client, reporter: Reporter, lend: Callable[[int], None]) -> None:
         self.job, self.facts, self.client = job, job.facts, client
         self._reporter, self._lend = reporter, lend
+
+    @property
+    def upstream(self) -> list[JobInfo]:
+        if self._upstream is None:
+            self._upstream = describe_upstream(self.client.store, self.facts.id)
+        return self._upstream
 
     def run(self, task: Definition) -> None:
         """Call this in a context of its own, as also `arun`."""
@@ -157,9 +169,20 @@ class Attempt:
 def _raised(task: Definition, error: BaseException) -> Ending:
     if isinstance(error, RetryLater):
         with suppress(AttributeError, InvalidOption):  # A subclass may have no delay, and is then an ordinary failure.
-            return Ending(Outcome.POSTPONED, delay=_checks.duration("delay", error.delay))
+            if error.hold and not task.limit:
+                log.warning("RetryLater(hold=True) holds nothing here. Give the task a limit=Limit(...).")
+            return Ending(Outcome.POSTPONED, delay=_checks.duration("delay", error.delay), hold=bool(error.hold))
     retryable = isinstance(error, task.retry_on) and not isinstance(error, GiveUp)
-    return Ending(Outcome.FAILED, error=describe(error), traceback=trace(error), retryable=retryable)
+    return Ending(Outcome.FAILED, None, describe(error), trace(error), retryable, cause=_cause(task, error))
+
+
+def _cause(task: Definition, error: BaseException) -> str:
+    """The place is the deepest in the task's own package: every timeout of a library is raised on the same line."""
+    package = str(getattr(task.function, "__module__", "")).partition(".")[0]
+    frames = [*traceback.walk_tb(error.__traceback__)]
+    own = [each for each in frames if str(each[0].f_globals.get("__name__")).partition(".")[0] == package]
+    frame, line = (own or frames)[-1]
+    return printable(shorten(f"{type(error).__name__} at {os.path.basename(frame.f_code.co_filename)}:{line}", 200))
 
 
 def describe(error: BaseException) -> str:

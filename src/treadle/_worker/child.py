@@ -194,6 +194,7 @@ class Child(asyncio.Protocol):
                     self._slots = self.busy + 1
                 self._lent += report.lent - flight.lent
                 flight.lent = report.lent
+                self._ledger.note(flight, flight.started or time.monotonic())
 
     def _finish(self, ticket: int, started: float, ended: float, ending: Ending) -> None:
         if (flight := self._land(ticket)) is None:

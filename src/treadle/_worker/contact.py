@@ -14,6 +14,7 @@ log = logging.getLogger("treadle.worker")
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
 
+RETRY_SECONDS = 0.25
 REMIND_SECONDS = 60.0
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from treadle._client.client import descendant
+from treadle._client.client import born
 from treadle._rules import attempts
 from treadle._rules.attempts import Ending
 from treadle._rules.history import Entry, Outcome
@@ -12,19 +12,21 @@ from treadle._store.protocol import BATCH
 from treadle._store.records import Exchange, Exchanged, Note, Settlement, State
 from treadle._text import printable
 from treadle._worker.flight import Flight
+from treadle._worker.meter import Meter
 
 log = logging.getLogger("treadle.job")
 
 
 class Ledger:
-    def __init__(self, worker: str, changed: Callable[[], None]) -> None:
-        self._worker, self._changed = worker, changed
+    def __init__(self, worker: str, meter: Meter, changed: Callable[[], None]) -> None:
+        self._worker, self._meter, self._changed = worker, meter, changed
         self._settled: list[tuple[Settlement, Flight, Entry]] = []
         self._released: list[tuple[str, str]] = []
+        self._keyed: list[tuple[str, str, str]] = []
         self._notes: dict[str, Note] = {}
 
     def __len__(self) -> int:
-        return len(self._settled) + len(self._released) + len(self._notes)
+        return len(self._settled) + len(self._released) + len(self._keyed) + len(self._notes)
 
     def settle(self, flight: Flight, started: float, ended: float, ending: Ending) -> None:
         job, task = flight.job, flight.task
@@ -40,28 +42,37 @@ class Ledger:
         )
         settlement = attempts.settle(job, flight.token, entry, ending, task.retries, task.backoff)
         if task.on_dead and settlement.state is State.DEAD:
-            settlement.followup = descendant(task.on_dead(job.id), job.id, job.tenant)
+            settlement.followup = born(task.on_dead(job.id), job.id, job.tenant)
         self._settled.append((settlement, flight, entry))
+        self._meter.count(job, entry)
         self._changed()
 
     def release(self, claim: tuple[str, str]) -> None:
         self._released.append(claim)
         self._changed()
 
+    def release_with_key(self, claim: tuple[str, str], limit_key: str) -> None:
+        self._keyed.append((*claim, limit_key))
+        self._changed()
+
     def note(self, flight: Flight, started: float, progress: bytes | None = None) -> None:
         flight.held = False
-        job_id = flight.job.id
-        self._notes[job_id] = Note(job_id, flight.token, started + flight.epoch, progress, flight.log.encode() or None)
+        note = Note(*flight.claim, started + flight.epoch, progress, flight.log.encode() or None, flight.lent)
+        if (unsent := self._notes.get(note.id)) and unsent.token == note.token:
+            note.progress = progress or unsent.progress
+        self._notes[note.id] = note
         self._changed()
 
     def claims(self) -> Iterator[tuple[str, str]]:
         yield from ((settlement.id, settlement.token) for settlement, _, _ in self._settled)
         yield from self._released
+        yield from ((job_id, token) for job_id, token, _ in self._keyed)
 
     def draft(self) -> Exchange:
         """The oldest batch of each kind. Until `confirm`, the next draft starts with the same."""
         settlements = [settlement for settlement, _, _ in self._settled[:BATCH]]
-        return Exchange(settlements, self._released[:BATCH], list(islice(self._notes.values(), BATCH)))
+        notes = list(islice(self._notes.values(), BATCH))
+        return Exchange(settlements, self._released[:BATCH], notes, keyed=self._keyed[:BATCH])
 
     def confirm(self, sent: Exchange, answer: Exchanged) -> None:
         refused, verbose = set(answer.refused), log.isEnabledFor(logging.INFO)
@@ -69,6 +80,7 @@ class Ledger:
             if verbose or refused or entry.outcome is not Outcome.COMPLETED:
                 _log(settlement, flight, entry, settlement.id in refused)
         del self._settled[: len(sent.settlements)], self._released[: len(sent.releases)]
+        del self._keyed[: len(sent.keyed)]
         for note in sent.notes:
             if self._notes.get(note.id) is note:
                 del self._notes[note.id]

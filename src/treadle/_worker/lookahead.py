@@ -10,7 +10,13 @@ WINDOW = 0.04
 HOLD_SECONDS = 0.1  # A held job that has not started by then is handed back.
 SLOW = 0.075  # No job of a task that takes longer is held.
 MAX_HELD = 2_000
+MAX_STRIDE = 32
 _MEMORY = 10  # So many new measurements weigh as much as all before them.
+
+
+def stride(ahead: int) -> int:
+    """The jobs in a tenant's turn. Visiting a tenant costs a store many jobs' worth, so a claim visits a few dozen."""
+    return max(1, min(ahead // 16, MAX_STRIDE))
 
 
 class Lookahead:

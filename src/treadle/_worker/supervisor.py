@@ -7,7 +7,6 @@ import asyncio
 import logging
 import math
 import os
-import socket
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -17,35 +16,38 @@ from typing import Any
 from treadle._client.client import Client
 from treadle._rules.history import next_number
 from treadle._store.protocol import Listener
-from treadle._store.records import Demand, State, Topic, WorkerProfile
-from treadle._version import __version__
-from treadle._worker.contact import Contact
+from treadle._store.records import State, Topic
+from treadle._worker.contact import RETRY_SECONDS, Contact
 from treadle._worker.crew import Crew
 from treadle._worker.flight import Flight
 from treadle._worker.hosts import Launcher
+from treadle._worker.identity import Identity
 from treadle._worker.ledger import Ledger
+from treadle._worker.meter import Meter
 from treadle._worker.options import WorkerOptions
-from treadle._worker.threads import post
+from treadle._worker.threads import post, wait
+from treadle._worker.timekeeper import Timekeeper
 from treadle._worker.upkeep import Upkeep
 from treadle.errors import StoreUnavailable, WorkerError
 
 log = logging.getLogger("treadle.worker")
 
-RETRY_SECONDS = 0.25
 LAST_WORDS_SECONDS = 3.0  # How long a stopping worker waits for the store after its grace and its children.
 
 
 class Supervisor:
     def __init__(self, client: Client, options: WorkerOptions, launcher: Launcher) -> None:
-        self.id = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
+        self._me = Identity(client, options)
         self._options, self._registry, self._settings = options, client.registry, client.settings
         self._loop = asyncio.get_running_loop()
         self._store = client.store
         self._contact = Contact(self._store.location)
         self._upkeep = Upkeep(self._store, self._settings)
+        self._timekeeper = Timekeeper(self._store, self._contact, self._registry, self._settings)
+        self._meter = Meter(self._me.id, self._store, self._contact)
         self._stirred = asyncio.Event()  # Something has happened that may call for an exchange.
         self._progressed = asyncio.Event()  # The same, for `run`.
-        self._ledger = Ledger(self.id, self._stirred.set)
+        self._ledger = Ledger(self._me.id, self._meter, self._stirred.set)
         self._crew = Crew(launcher, options, self._registry, self._ledger, self._stir, self._fail)
         self._may_have_jobs = True
         self._audit_due = False
@@ -65,7 +67,7 @@ class Supervisor:
     async def run(self, started: Callable[[], object] = lambda: None) -> None:
         """Work until `stop`, or in a burst until nothing is left. Raises what kept it from starting or going on."""
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception") or context["message"]))
-        self._registry.on_change.append(self._tasks_changed)
+        self._registry.on_change.append(self._app_changed)
         starting = self._keep(self._start(started))  # Beside this, so that a slow store cannot delay a signal.
         try:
             await self._until(lambda: self._stopping)
@@ -73,7 +75,7 @@ class Supervisor:
             if self._loops:
                 await self._leave()
         finally:
-            self._registry.on_change.remove(self._tasks_changed)
+            self._registry.on_change.remove(self._app_changed)
             self._ended.set()
             self._contact.close()
             for task in self._loops:
@@ -88,6 +90,7 @@ class Supervisor:
             log.warning("Stopping. Running jobs have %g s to finish; Ctrl-C ends that.", self._options.grace)
         self._stop_by = time.monotonic() + (0 if self._stopping else self._options.grace)
         self._crew.wind_down()
+        self._timekeeper.stop()
         self._stir()
 
     @property
@@ -96,24 +99,22 @@ class Supervisor:
 
     async def _start(self, started: Callable[[], object]) -> None:
         await self._join()
-        self._loops.append(self._keep(self._renew()))
+        self._loops += [self._keep(self._renew()), self._keep(self._meter.run())]
+        if not self._options.burst:
+            self._loops.append(self._keep(self._timekeeper.run()))
         await self._until(lambda: not self._crew.booting)
         if not self._stopping:
             self._loops.append(self._keep(self._converse()))
             started()
 
     async def _join(self) -> None:
-        await self._contact.call(self._upkeep.beat, self._profile())
-        listener = await self._contact.call(self._store.listen, {Topic.JOBS, Topic.REVOCATIONS})
+        await self._contact.call(self._upkeep.beat, self._me.profile())
+        listener = await self._contact.call(self._store.listen, {Topic.JOBS, Topic.REVOCATIONS, Topic.SCHEDULES})
         threading.Thread(target=self._listen, args=(listener,), name="treadle-listener", daemon=True).start()
-        counts = await self._contact.call(self._store.counts)
-        self._crew.start(sum(each.jobs for each in counts if each.state is State.PENDING and self._serves(each.queue)))
-        log.info("Worker %s serves the store at %s", self.id, self._store.location)
-        log.info("Queues: %s. Jobs at once: %d", ", ".join(self._options.queues or ["all"]), self._options.concurrency)
-        if names := sorted({task.name for task in self._registry.tasks.values()}):
-            log.info("Tasks: %s", ", ".join(names))
-        else:
-            log.warning("This app has no tasks. Name their modules in App(include=[...]).")
+        await self._timekeeper.catch_up()
+        counts = [each for each in await self._contact.call(self._store.counts) if self._me.serves(each.queue)]
+        self._crew.start(sum(each.jobs for each in counts if each.state is State.PENDING))
+        self._me.introduce(self._store.location)
 
     async def _leave(self) -> None:
         await self._until(lambda: self._crew.idle, lambda: self._stop_by or 0)
@@ -121,7 +122,7 @@ class Supervisor:
         last_chance = time.monotonic() + LAST_WORDS_SECONDS
 
         def deadline() -> float:
-            broken = any(task.done() for task in self._loops)
+            broken = any(task.done() and task.exception() for task in self._loops)
             return last_chance if broken else max(last_chance, self._stop_by or 0)
 
         # An exchange that is under way may yet bring jobs to hand back.
@@ -132,8 +133,10 @@ class Supervisor:
             self._fail("The store was away, so some outcomes were not stored. Those jobs will run again.")
             return
         with suppress(StoreUnavailable, TimeoutError):  # The lease also ends by itself.
-            await asyncio.wait_for(self._contact.call(self._store.sign_off, self.id), LAST_WORDS_SECONDS)
-        log.info("Worker %s has stopped", self.id)
+            async with asyncio.timeout(LAST_WORDS_SECONDS):
+                await self._meter.flush()
+                await self._contact.call(self._store.sign_off, self._me.id)
+        log.info("Worker %s has stopped", self._me.id)
 
     async def _renew(self) -> None:
         while True:
@@ -148,7 +151,7 @@ class Supervisor:
             await asyncio.sleep(0 if more else self._upkeep.pause())
 
     async def _beat(self) -> None:
-        if await self._contact.routine(self._upkeep.beat, self._profile()):
+        if await self._contact.routine(self._upkeep.beat, self._me.profile()):
             self._hear({Topic.JOBS})
 
     async def _converse(self) -> None:
@@ -163,7 +166,7 @@ class Supervisor:
                     self.stop()
                 else:
                     self._progressed.set()
-                    await _wait(self._stirred, self._ask_at)
+                    await wait(self._stirred, self._ask_at)
             except StoreUnavailable:
                 self._audit_due, self._ask_at = True, 0.0
                 await asyncio.sleep(RETRY_SECONDS)
@@ -172,8 +175,7 @@ class Supervisor:
         exchange, (slots, ahead) = self._ledger.draft(), self._crew.capacity()
         token, tasks = os.urandom(8).hex(), self._registry.tasks
         if slots + ahead:
-            quick = self._crew.lookahead.quick
-            exchange.demand = Demand(self.id, token, frozenset(tasks), slots, self._options.queues, ahead, quick)
+            exchange.demand = self._me.demand(token, tasks, slots, ahead, self._crew.lookahead.quick)
             self._may_have_jobs = False  # Now, so that a wake-up during the call is not lost.
         asked_at = time.monotonic()
         answer = await self._contact.routine(self._store.exchange, exchange)
@@ -191,11 +193,13 @@ class Supervisor:
             ]
         )
         self._ledger.confirm(exchange, answer)
+        for job in answer.unkeyed:
+            self._ledger.release_with_key((job.id, token), tasks[job.task].limit_key(job.tenant, job.payload) or "")
 
     async def _audit(self) -> None:
         """Compare what the store and this worker think it has. No exchange is under way, so both stand still."""
         self._audit_due = False
-        claims = await self._contact.routine(self._store.claims, self.id)
+        claims = await self._contact.routine(self._store.claims, self._me.id)
         revoked = {(claim.id, claim.token): claim.revoked for claim in claims}
         for flight in self._crew.flights():
             if flight.claim not in revoked and flight.started and not flight.stopping:
@@ -210,8 +214,8 @@ class Supervisor:
 
     async def _nothing_is_left(self) -> bool:
         """Others' claims count too: if their worker is dead, it falls to this one to run them."""
-        if any(self._serves(claim.queue) for claim in await self._contact.routine(self._store.claims)):
-            await _wait(self._stirred, min(self._ask_at, time.monotonic() + RETRY_SECONDS))
+        if any(self._me.serves(claim.queue) for claim in await self._contact.routine(self._store.claims)):
+            await wait(self._stirred, min(self._ask_at, time.monotonic() + RETRY_SECONDS))
             return False
         await self._beat()  # To a worker whose lease has lapsed, every queue looks empty.
         await self._exchange()  # For what was handed back just before that look.
@@ -229,10 +233,12 @@ class Supervisor:
     def _hear(self, topics: set[Topic]) -> None:
         self._may_have_jobs |= Topic.JOBS in topics
         self._audit_due |= Topic.REVOCATIONS in topics
+        if Topic.SCHEDULES in topics:
+            self._timekeeper.stir()
         self._stirred.set()
 
-    def _tasks_changed(self) -> None:
-        post(self._loop, self._hear, {Topic.JOBS})
+    def _app_changed(self) -> None:
+        post(self._loop, self._hear, {Topic.JOBS, Topic.SCHEDULES})
 
     def _stir(self) -> None:
         self._stirred.set()
@@ -257,21 +263,4 @@ class Supervisor:
     async def _until(self, condition: Callable[[], bool], deadline: Callable[[], float] = lambda: math.inf) -> None:
         while not condition() and time.monotonic() < deadline():
             self._progressed.clear()
-            await _wait(self._progressed, min(deadline(), time.monotonic() + (0.05 if self._stopping else math.inf)))
-
-    def _serves(self, queue: str) -> bool:
-        return self._options.queues is None or queue in self._options.queues
-
-    def _profile(self) -> WorkerProfile:
-        options, tasks = self._options, tuple(sorted(self._registry.tasks))
-        return WorkerProfile(
-            self.id, socket.gethostname(), os.getpid(), __version__, options.concurrency, options.queues, tasks
-        )
-
-
-async def _wait(event: asyncio.Event, deadline: float) -> None:
-    timer = asyncio.get_running_loop().call_later(min(deadline - time.monotonic(), 86_400), event.set)
-    try:
-        await event.wait()
-    finally:
-        timer.cancel()
+            await wait(self._progressed, min(deadline(), time.monotonic() + (0.05 if self._stopping else math.inf)))

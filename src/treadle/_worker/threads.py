@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
@@ -40,6 +41,15 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[[*Args], object], *
     """Call back on a loop from another thread, unless the loop has ended."""
     with suppress(RuntimeError):
         loop.call_soon_threadsafe(callback, *args)
+
+
+async def wait(event: asyncio.Event, deadline: float) -> None:
+    """Until the event is set, or until a time by `time.monotonic`."""
+    timer = asyncio.get_running_loop().call_later(min(deadline - time.monotonic(), 86_400), event.set)
+    try:
+        await event.wait()
+    finally:
+        timer.cancel()
 
 
 def _answer(future: "asyncio.Future[Any]", resolve: Callable[[Any], None], value: object) -> None:

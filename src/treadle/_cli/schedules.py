@@ -1,0 +1,76 @@
+"""`treadle schedules`."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from treadle import InvalidOption, ScheduleInfo, State, _checks
+from treadle._cli import flags, target
+from treadle._cli.output import Styled, aside, print_json, say, span, table
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
+
+cli = typer.Typer(cls=flags.ListsByDefault, help="List schedules, run one now, or remove one.")
+
+OVERDUE_SECONDS = 5
+
+
+@cli.command("list")
+def list_schedules(
+    as_json: flags.Json = False, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None
+) -> None:
+    """List the schedules in force, with their last and next runs. This is the default."""
+    with target.opened(spec, url, namespace) as app:
+        schedules = app.admin.schedules()
+        if as_json:
+            print_json(schedules)
+        elif schedules:
+            table(("schedule", "task", "when", "from", "last run", "state", "next run"), [*map(_row, schedules)])
+        else:
+            aside(f"No schedule is stored in {app.admin._location}, and no live worker declares one.")
+        if dormant := sorted(app._client.registry.schedules.keys() - {each.name for each in schedules}):
+            aside(f"Declared in the app, and not in force until a worker runs it: {', '.join(dormant)}")
+
+
+@cli.command()
+def run(name: Name, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None) -> None:
+    """Enqueue a schedule's job now, and print its id."""
+    with target.opened(spec, url, namespace) as app:
+        print(app.admin.run_schedule(name).id)
+
+
+@cli.command()
+def remove(name: Name, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None) -> None:
+    """Remove a stored schedule. The jobs that it made stay."""
+    with target.opened(spec, url, namespace) as app:
+        if not app.admin.unschedule(name):
+            stored = [each.name for each in app.admin.schedules() if not each.declared]
+            raise InvalidOption(f"No schedule {_checks.shown(name)} is stored. {_checks.suggest(name, stored)}")
+        say(f"Removed {name.strip()}.")
+
+
+def _row(schedule: ScheduleInfo) -> tuple[str | Styled, ...]:
+    def local(moment: datetime) -> str:
+        return f"{moment.astimezone(ZoneInfo(schedule.tz or 'UTC')):%Y-%m-%d %H:%M:%S %Z}"
+
+    ahead = (schedule.next_run - datetime.now(UTC)).total_seconds()
+    overdue = ahead < -OVERDUE_SECONDS
+    note = "overdue: is a worker up?" if overdue else f"in {span(max(0, ahead))}"
+    return (
+        schedule.name,
+        schedule.task,
+        f"every {_exact(schedule.every)}" if schedule.every else f"{schedule.cron} {schedule.tz}",
+        "code" if schedule.declared else "store",
+        local(schedule.last_run) if schedule.last_run else "never",
+        Styled(schedule.last_state or "-", "red" if schedule.last_state is State.DEAD else ""),
+        Styled(f"{local(schedule.next_run)} ({note})", "yellow" if overdue else ""),
+    )
+
+
+def _exact(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds % size == 0:
+            return f"{seconds / size:g}{unit}"
+    return f"{seconds:g}s"

@@ -1,0 +1,49 @@
+"""One argument of a stored call, as plain JSON. It reads no annotation, so a supervisor can use it."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from inspect import Parameter
+from typing import Any
+
+import msgspec
+
+from treadle import _checks
+from treadle._values.codec import Unfit, encode_unchecked
+from treadle.errors import InvalidOption
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED: dict[str, Any] = {"annotation_format": Format.FORWARDREF}
+else:
+    _UNEVALUATED: dict[str, Any] = {}
+
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Argument:
+    def __init__(self, option: str, task: str, function: Callable[..., Any], name: str) -> None:
+        parameters = inspect.signature(function, **_UNEVALUATED).parameters.values()
+        named = {each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+        if name not in named:
+            raise InvalidOption(
+                f"{option} is {name!r}, which is no parameter of {task}. {_checks.suggest(name, named)}"
+            )
+        self._parameter = named[name]
+        by_position = self._parameter.kind <= Parameter.POSITIONAL_OR_KEYWORD
+        self._keys = (name, str(list(named).index(name))) if by_position else (name,)
+
+    def read(self, payload: bytes) -> Any:
+        """None if it cannot be read. That job goes dead, with the reason, when its turn comes."""
+        with suppress(ValueError, RecursionError, Unfit):
+            texts = _split(payload)
+            return msgspec.json.decode(next((texts[key] for key in self._keys if key in texts), None) or self._default)
+        return None
+
+    @cached_property
+    def _default(self) -> bytes:
+        default = self._parameter.default
+        return msgspec.json.encode(None if default is Parameter.empty else encode_unchecked(default))

@@ -1,0 +1,40 @@
+"""Firing schedules on time."""
+
+import asyncio
+import time
+
+from treadle._client.schedules import Scheduler
+from treadle._registry import Registry
+from treadle._store.protocol import Store
+from treadle._worker.contact import RETRY_SECONDS, Contact
+from treadle._worker.threads import wait
+from treadle.errors import StoreUnavailable
+from treadle.settings import Settings
+
+
+class Timekeeper:
+    def __init__(self, store: Store, contact: Contact, registry: Registry, settings: Settings) -> None:
+        self._scheduler = Scheduler(store, lateness=settings.lease_timeout)
+        self._contact, self._registry, self._poll_interval = contact, registry, settings.poll_interval
+        self._changed = asyncio.Event()
+        self._stopped = False
+
+    def stir(self) -> None:
+        self._changed.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    async def run(self) -> None:
+        while not self._stopped:
+            self._changed.clear()
+            try:
+                seconds = await self._contact.routine(self._scheduler.fire, self._registry.schedules)
+            except StoreUnavailable:
+                seconds = RETRY_SECONDS
+            await wait(self._changed, time.monotonic() + min(seconds, self._poll_interval))
+
+    async def catch_up(self) -> None:
+        """Announce the declared schedules, and fire all that is due."""
+        while await self._contact.call(self._scheduler.catch_up, self._registry.schedules):
+            pass
