@@ -1,6 +1,19 @@
 import { keepPreviousData, useQuery, type UseQueryOptions } from "@tanstack/react-query";
 import { get } from "./client";
-import type { Failure, Filter, History, Job, JobPage, Overview, Schedule, Tally, Task, Tenant, Worker } from "./models";
+import type {
+  Failure,
+  Filter,
+  History,
+  Job,
+  JobPage,
+  Overview,
+  Schedule,
+  State,
+  Tally,
+  Task,
+  Tenant,
+  Worker,
+} from "./models";
 import { useSession } from "./session";
 
 export const PAGE_SIZE = 50;
@@ -28,6 +41,9 @@ export const useJobs = (filter: Filter, cursor: string | undefined, frozen: bool
     `jobs?${search(filter, { cursor, limit: String(PAGE_SIZE) })}`,
     frozen ? { staleTime: "static" } : {},
   );
+
+export const useLatestJob = (state: State) =>
+  useRead<JobPage>(`jobs?state=${state}&limit=1`, { staleTime: 5000 }).data?.jobs[0];
 
 /** The store keeps counts by queue, task and tenant. For the other filters it may have to read every match. */
 export const useTally = (filter: Filter) =>

@@ -3,6 +3,7 @@ import { useEffect, useRef } from "react";
 import { type Contact, useLive } from "../api/live";
 import { useRoute } from "../lib/route";
 import { JobPage } from "../pages/job/JobPage";
+import { Boundary } from "../ui/Boundary";
 import { Empty } from "../ui/Empty";
 import { Notice } from "../ui/Notice";
 import { Page } from "../ui/Page";
@@ -32,7 +33,9 @@ export function Shell() {
       <Sidebar contact={contact} />
       <main ref={main} className="stack" tabIndex={-1}>
         <LostContact contact={contact} />
-        <CurrentPage key={path} path={path} />
+        <Boundary key={path}>
+          <CurrentPage path={path} />
+        </Boundary>
         <Toasts />
       </main>
     </div>

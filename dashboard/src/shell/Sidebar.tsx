@@ -5,6 +5,7 @@ import { useOverview } from "../api/queries";
 import { useSession } from "../api/session";
 import { compact } from "../lib/format";
 import { href, useRoute } from "../lib/route";
+import { obstaclesIn } from "../pages/overview/obstacles";
 import { Badge } from "../ui/Badge";
 import { Brand } from "./Brand";
 import { usePages } from "./pages";
@@ -39,7 +40,9 @@ export function Sidebar({ contact }: { contact: Contact }) {
   );
 }
 
-function badge(path: string, { counts, workers, warnings }: Overview) {
+function badge(path: string, overview: Overview) {
+  const { counts, workers } = overview;
+  const warnings = obstaclesIn(overview);
   if (path === "/" && warnings.length) return <Badge tone="warning">{warnings.length}</Badge>;
   if (path === "/failures" && counts.dead) return <Badge tone="error">{compact(counts.dead)}</Badge>;
   if (path === "/workers") return <Badge tone={workers ? "plain" : "error"}>{workers}</Badge>;

@@ -2,7 +2,8 @@ import { Search } from "lucide-react";
 import { useState } from "react";
 import { go, href, jobHref } from "../../lib/route";
 
-const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
+// Version 7 alone, since many idempotency keys are UUIDs of version 4.
+const JOB_ID = /^[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}$/i;
 
 export function Finder() {
   const [text, setText] = useState("");
@@ -13,7 +14,7 @@ export function Finder() {
       role="search"
       onSubmit={(event) => {
         event.preventDefault();
-        go(UUID.test(wanted) ? jobHref(wanted) : href("/jobs", { idempotency_key: wanted }));
+        go(JOB_ID.test(wanted) ? jobHref(wanted.toLowerCase()) : href("/jobs", { idempotency_key: wanted }));
         setText("");
       }}
     >

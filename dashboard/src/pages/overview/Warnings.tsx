@@ -1,6 +1,6 @@
 import { useState } from "react";
-import type { Overview, Warning } from "../../api/models";
-import { useFailures } from "../../api/queries";
+import type { Overview } from "../../api/models";
+import { useFailures, useLatestJob } from "../../api/queries";
 import { useSession } from "../../api/session";
 import { plural } from "../../lib/format";
 import { href } from "../../lib/route";
@@ -8,31 +8,36 @@ import { Button } from "../../ui/Button";
 import { Notice } from "../../ui/Notice";
 import { Time } from "../../ui/Time";
 import { PauseButton } from "../QueuesPage";
+import { type Obstacle, obstaclesIn } from "./obstacles";
 
 const AT_FIRST = 4;
 
 /** What is wrong, each with the way to mend it. */
-export function Warnings({ overview: { warnings, counts, queues, workers } }: { overview: Overview }) {
+export function Warnings({ overview }: { overview: Overview }) {
+  const { counts, queues, workers } = overview;
+  const warnings = obstaclesIn(overview);
   const [all, setAll] = useState(false);
   const shown = all ? warnings : warnings.slice(0, AT_FIRST);
   return (
     <section className="warnings" aria-label="Warnings">
       {shown.map((warning) => (
-        <Obstacle key={JSON.stringify([warning.kind, warning.queue, warning.task])} warning={warning} />
+        <Stuck key={JSON.stringify([warning.kind, warning.queue, warning.task])} warning={warning} />
       ))}
       {shown.length < warnings.length && (
         <Button onClick={() => setAll(true)}>Show all {warnings.length} warnings</Button>
       )}
       {counts.dead > 0 && <DeadJobs jobs={counts.dead} />}
+      {counts.retry > 0 && <RetryingJobs jobs={counts.retry} />}
       {!queues.length ? (
         <Notice tone="accent">
           <strong>No jobs yet.</strong> Enqueue one from your code, or <a href={href("/submit")}>submit one here</a>.
         </Notice>
       ) : (
         !warnings.length &&
-        !counts.dead && (
+        !counts.dead &&
+        !counts.retry && (
           <Notice tone="ok">
-            <strong>Nothing needs attention.</strong> No job is dead or stuck
+            <strong>Nothing needs attention.</strong> No job is failing or stuck
             {workers ? `, with ${plural(workers, "worker")} in touch` : ""}.
           </Notice>
         )
@@ -41,7 +46,7 @@ export function Warnings({ overview: { warnings, counts, queues, workers } }: { 
   );
 }
 
-function Obstacle({ warning: { kind, message, queue, task, jobs } }: { warning: Warning }) {
+function Stuck({ warning: { kind, message, queue, task, jobs } }: { warning: Obstacle }) {
   const { admin } = useSession();
   const actions = (
     <>
@@ -74,9 +79,34 @@ function DeadJobs({ jobs }: { jobs: number }) {
       </strong>{" "}
       {latest && (
         <>
-          The latest, <Time at={latest.last_at} />, is of {latest.task}: {latest.cause}
+          The latest died <Time at={latest.last_at} />.{" "}
+          <Sample task={latest.task} error={latest.sample_error ?? latest.cause} />
         </>
       )}
     </Notice>
+  );
+}
+
+/** An outage shows here first, long before its jobs run out of retries. */
+function RetryingJobs({ jobs }: { jobs: number }) {
+  const latest = useLatestJob("retry");
+  const actions = (
+    <a className="button" href={href("/jobs", { state: "retry" })}>
+      See {plural(jobs, "job")}
+    </a>
+  );
+  return (
+    <Notice tone="warning" actions={actions}>
+      <strong>{plural(jobs, "job")} failed and will retry.</strong>{" "}
+      {latest?.error && <Sample task={latest.task} error={latest.error} />}
+    </Notice>
+  );
+}
+
+function Sample({ task, error }: { task: string; error: string }) {
+  return (
+    <span className="clip mono muted" title={error}>
+      {task}: {error}
+    </span>
   );
 }

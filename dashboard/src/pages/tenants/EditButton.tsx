@@ -53,7 +53,7 @@ function Editor({ tenant, onClose }: { tenant: Tenant; onClose: () => void }) {
           label={label}
           hint={hint}
           type="number"
-          min={0}
+          min={1}
           placeholder="Default"
           defaultValue={tenant[name] ?? ""}
         />
