@@ -2,11 +2,11 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import closing
-from queue import SimpleQueue
+from contextlib import closing, suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from PySide6.QtCore import QObject, Signal, Slot
+from PySide6.QtCore import QObject, Qt, Signal, Slot
 
 from treadle.errors import TreadleError
 from treadle.server.line.client import LineClient
@@ -24,7 +24,7 @@ class Link(QObject):
         super().__init__()
         self._client = client
         self._commands: SimpleQueue[tuple[str, Then] | None] = SimpleQueue()
-        self._answered.connect(self._deliver)
+        self._answered.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
         self._closed = False
         threading.Thread(target=self._serve, name="treadle-link", daemon=True).start()
 
@@ -33,28 +33,32 @@ class Link(QObject):
         self._commands.put((command, then))
 
     def hang_up(self) -> None:
-        """The next command connects afresh."""
+        """Give up on every command so far. The next connects afresh."""
+        self._drop_unsent("The connection was closed.")
         self._client.interrupt()
 
     def close(self) -> None:
         self._closed = True
-        self._commands.put(None)
         self.hang_up()
+        self._commands.put(None)
 
     def _serve(self) -> None:
         with closing(self._client):
-            while (asked := self._commands.get()) and not self._closed:
+            while asked := self._commands.get():
                 command, then = asked
                 try:
                     self._answered.emit((then, self._client.ask(command), True))
                 except TreadleError as error:
-                    # What was asked meanwhile must not take effect long after its click, least of all a SHUTDOWN.
-                    unsent = [self._commands.get() for _ in range(self._commands.qsize())]
-                    if self._closed:
-                        return
+                    self._drop_unsent(str(error))
                     self._answered.emit((then, {"error": str(error)}, False))
-                    for _, then in filter(None, unsent):
-                        self._answered.emit((then, {"error": f"Not sent. {error}"}, False))
+                if self._closed:
+                    return
+
+    def _drop_unsent(self, reason: str) -> None:
+        """A click must not take effect long afterwards, least of all one that sends SHUTDOWN."""
+        with suppress(Empty):
+            while asked := self._commands.get_nowait():
+                self._answered.emit((asked[1], {"error": f"Not sent. {reason}"}, False))
 
     @Slot(object)
     def _deliver(self, answer: tuple[Then, Any, bool]) -> None:

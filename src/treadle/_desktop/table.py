@@ -93,7 +93,7 @@ class JobTable(QTableView):
         return [self.jobs[row] for row in rows if status in (None, self.jobs[row]["status"])]
 
     def show_jobs(self, jobs: list[Job]) -> None:
-        """Selection, cursor and scrolling follow their jobs as new ones push those down, but a view of the top stays."""
+        """Selection, cursor and scrolling follow their jobs as new ones arrive, but a view of the top stays there."""
         if jobs == self.jobs:
             return
         model, selection, bar = self._model, self.selectionModel(), self.verticalScrollBar()
