@@ -3,7 +3,7 @@
 from math import ceil
 
 from treadle._store.records import Refused
-from treadle.errors import TreadleError
+from treadle.errors import InvalidJob, TreadleError
 
 
 class Unauthorized(TreadleError):
@@ -12,6 +12,10 @@ class Unauthorized(TreadleError):
 
 class Forbidden(TreadleError):
     """The caller is known, and may not do this."""
+
+
+class TooLarge(InvalidJob):
+    """A payload or a batch is over its limit."""
 
 
 class WrongState(TreadleError):

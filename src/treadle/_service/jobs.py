@@ -1,7 +1,7 @@
 """The jobs that a caller may see, and what it may do to them. Every method blocks."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from uuid import UUID
 
@@ -14,11 +14,14 @@ from treadle._service.callers import Caller, narrowed, visible
 from treadle._service.errors import Forbidden, OverQuota, WrongState
 from treadle._service.orders import reachable
 from treadle._service.submitting import submission
-from treadle._store.protocol import BATCH
+from treadle._store.protocol import Store
 from treadle._store.records import Filter, JobRecord, Refused, State
 from treadle.app import App
-from treadle.errors import JobNotFound
+from treadle.errors import InvalidOption, JobNotFound
 from treadle.info import JobInfo, JobPage, Stats
+
+PART = 50
+MAX_PAGE_BYTES = 64 * 2**20
 
 
 class Jobs:
@@ -30,15 +33,14 @@ class Jobs:
 
     def page(self, caller: Caller, where: Filter, limit: int, before: int | None = None, skip: int = 0) -> JobPage:
         """Newest first, from a cursor's position or after a number of jobs."""
-        store, where = self._client.store, in_sight(caller, where)
-        found = store.find(where, skip + limit + 1, before)[skip:]
-        ids = [job_id for _, job_id in found[:limit]]
-        jobs = [job for start in range(0, len(ids), BATCH) for job in store.get(ids[start : start + BATCH])]
-        infos = self._describe(caller, [job for job in jobs if job.state in where.states])  # Some may have moved on.
-        return JobPage(infos, str(found[limit - 1][0]) if len(found) > limit else None)
-
-    def newest(self, caller: Caller, limit: int, states: Collection[State] | None = None) -> list[JobInfo]:
-        return self.page(caller, Filter(frozenset(states or State)), limit)
+        jobs, size = [], 0
+        records, cursor = find(self._client.store, in_sight(caller, where), limit, before, skip)
+        for job in records:
+            jobs.append(job)
+            size += sum(len(part or b"") for part in (job.payload, job.result, job.history))
+            if size > MAX_PAGE_BYTES and len(jobs) > 1:
+                raise InvalidOption(f"These jobs come to over {MAX_PAGE_BYTES // 2**20} MiB. Ask for fewer at a time.")
+        return JobPage(self._describe(caller, jobs), cursor)
 
     def tally(self, caller: Caller, where: Filter) -> Counter[State]:
         return Counter(self._client.store.tally(in_sight(caller, where)))
@@ -75,13 +77,28 @@ class Jobs:
         return self._describe(caller, [replace(job, run_at=self._client.store.now())])[0]
 
     def _record(self, caller: Caller, job_id: str) -> JobRecord:
-        for job in self._client.store.get([clean_id(job_id)]):
-            if caller.tenant in (None, job.tenant):
-                return job
-        raise JobNotFound(f"No job {clean_id(job_id)} is kept. It may have been pruned, or be another tenant's.")
+        return record(self._client.store, caller, job_id)
 
     def _describe(self, caller: Caller, jobs: Sequence[JobRecord]) -> list[JobInfo]:
         return [visible(caller, job) for job in describe_jobs(self._client.store, jobs)]
+
+
+def record(store: Store, caller: Caller, job_id: str) -> JobRecord:
+    for job in store.get([clean_id(job_id)]):
+        if caller.tenant in (None, job.tenant):
+            return job
+    raise JobNotFound(f"No job {clean_id(job_id)} is kept. It may have been pruned, or be another tenant's.")
+
+
+def find(
+    store: Store, where: Filter, limit: int, before: int | None = None, skip: int = 0
+) -> tuple[Iterator[JobRecord], str | None]:
+    """A page and the next one's cursor. Its jobs are read a few at a time, since each may be megabytes."""
+    found = store.find(where, skip + limit + 1, before)[skip:]
+    ids = [job_id for _, job_id in found[:limit]]
+    jobs = (job for start in range(0, len(ids), PART) for job in store.get(ids[start : start + PART]))
+    cursor = str(found[limit - 1][0]) if len(found) > limit else None
+    return (job for job in jobs if job.state in where.states), cursor  # Some may have moved on.
 
 
 def in_sight(caller: Caller, where: Filter) -> Filter:

@@ -12,8 +12,9 @@ from treadle import _checks
 from treadle._client.client import Client
 from treadle._registry import Definition
 from treadle._service.callers import Caller
-from treadle._service.errors import Forbidden
+from treadle._service.errors import Forbidden, TooLarge
 from treadle._store.records import NewJob
+from treadle._values.signature import too_large
 from treadle.errors import InvalidJob
 from treadle.task import TaskRef, template_of
 
@@ -62,7 +63,7 @@ def prepare(client: Client, caller: Caller, tenant: str, task: Definition, order
     )
     if not caller.admin:
         _require_modest(task, ref._template)
-    args, kwargs = _arguments(task, order.payload)
+    args, kwargs = _arguments(task, order.payload, client.settings.max_payload)
     job = client.stamp(ref._build(tuple(args), kwargs))
     return job if order.id is None else replace(job, id=order.id)
 
@@ -74,7 +75,7 @@ def _require_modest(task: Definition, job: NewJob) -> None:
         raise Forbidden(f"Only an admin may give {task.name} more than its {task.retries} retries. Ask for fewer.")
 
 
-def _arguments(task: Definition, payload: Any) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(task: Definition, payload: Any, max_payload: int) -> tuple[list[Any], dict[str, Any]]:
     """Rebuilt by the annotations, as a worker would: JSON has no datetimes or models."""
     signature = task.signature
     if payload is None or isinstance(payload, dict):
@@ -85,4 +86,6 @@ def _arguments(task: Definition, payload: Any) -> tuple[list[Any], dict[str, Any
         text = msgspec.json.encode(named)
     except (ValueError, OverflowError, RecursionError):
         raise InvalidJob(f"{task.name}: the payload is nested too deeply, or has text that is not Unicode.") from None
+    if len(text) > max_payload:
+        raise TooLarge(str(too_large(task.name, text, max_payload)))
     return signature.decode(text)

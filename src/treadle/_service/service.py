@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
 from treadle._registry import Definition
@@ -23,6 +24,7 @@ Args = TypeVarTuple("Args")
 
 THREADS = 16
 PATIENCE = 5.0
+TOO_SLOW = "The store is too slow to keep up, or away. Try again in a few seconds."
 
 
 class Service:
@@ -76,7 +78,10 @@ class Service:
     async def share(self, read: Callable[[*Args], R], *args: *Args) -> R:
         """`call`, for a read whose answer may be a second old. The arguments must be hashable."""
         question: Hashable = (read, *args)
-        return await _outcome(self._reads.join(question, lambda: self._threads.submit(read, *args)))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE):  # Health checks and dashboards cannot wait out the store's timeouts.
+                return await _outcome(self._reads.join(question, lambda: self._threads.submit(read, *args)))
+        raise StoreUnavailable(TOO_SLOW)
 
     async def change(self, write: Callable[[*Args], R], *args: *Args) -> R:
         """`call`, for a write that the next shared read must show."""
@@ -99,5 +104,5 @@ async def _outcome(work: Future[R]) -> R:
         finally:
             timer.cancel()
     if work.cancelled():
-        raise StoreUnavailable("The store is too slow to keep up, or away. Try again in a few seconds.")
+        raise StoreUnavailable(TOO_SLOW)
     return work.result()

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -109,6 +109,6 @@ def _newborn(job: NewJob, now: float) -> JobRecord:
 
 
 _GIVEN = [field for field in JobRecord.__struct_fields__ if field in NewJob.__struct_fields__]
-_UNSET = dict.fromkeys(
+_UNSET: dict[str, Any] = dict.fromkeys(
     ["history", "finished_at", "result", "error", "progress", "worker", "token", "started_at", "log"]
 )

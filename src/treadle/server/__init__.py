@@ -22,9 +22,10 @@ def asgi_app(
     `sign_in`, a `def` or `async def`, is given each request that has no key, and returns who sent it or None.
     """
     from treadle.server.http.application import application  # The line protocol's clients need no web framework.
+    from treadle.server.http.site import Site
 
     if not isinstance(app, App):
         raise _checks.refuse("asgi_app's first argument", "a treadle.App", app)
     if sign_in is not None and not callable(sign_in):
         raise _checks.refuse("sign_in", "a function that takes a request and returns a Caller or None", sign_in)
-    return application(Service(app), sign_in=sign_in)
+    return application(Site(Service(app), sign_in))

@@ -1,0 +1,106 @@
+"""The store at a glance: its counts, its queues, and what keeps jobs from running. Its cost does not grow with jobs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle._client.client import Client
+from treadle._rules.waiting import Surroundings
+from treadle._service.callers import Caller, discreet
+from treadle._store.records import Backlog, Count, State
+
+MAX_WARNINGS = 100
+
+
+class Queue(Struct):
+    name: str
+    paused: bool
+    counts: dict[State, int]
+    workers: int | None
+    runnable: int
+    oldest_due_at: datetime | None
+
+
+class Obstacle(Struct):
+    """`jobs` are the pending ones that it holds up."""
+
+    kind: Literal["paused", "no_worker", "unserved_queue", "unknown_task"]
+    message: str
+    queue: str | None
+    task: str | None
+    jobs: int
+
+
+class Overview(Struct):
+    """Only an admin is told how many workers there are."""
+
+    now: datetime
+    counts: dict[State, int]
+    workers: int | None
+    queues: list[Queue]
+    warnings: list[Obstacle]
+
+
+def overview(client: Client, caller: Caller) -> Overview:
+    store = client.store
+    around = Surroundings(store.location, store.now(), store.paused(), [each.profile for each in store.workers()])
+    counts = store.counts(caller.tenant)
+    by_queue = defaultdict[str, Counter[State]](Counter, {name: Counter() for name in around.paused if caller.admin})
+    for count in counts:
+        by_queue[count.queue][count.state] += count.jobs
+    backlogs = defaultdict[str, list[Backlog]](list)
+    for backlog in store.backlog():
+        if caller.tenant in (None, backlog.tenant):
+            backlogs[backlog.queue].append(backlog)
+    queues = [
+        Queue(
+            name=name,
+            paused=name in around.paused,
+            counts={state: by_queue[name][state] for state in State},
+            workers=_serving(around, name) if caller.admin else None,
+            runnable=sum(each.jobs for each in backlogs[name]),
+            oldest_due_at=min((moment(each.oldest_due_at) for each in backlogs[name]), default=None),
+        )
+        for name in sorted(by_queue)
+    ]
+    return Overview(
+        now=moment(around.now),
+        counts={state: sum(queue.counts[state] for queue in queues) for state in State},
+        workers=len(around.workers) if caller.admin else None,
+        queues=queues,
+        warnings=[*_obstacles(caller, around, queues, counts)][:MAX_WARNINGS],
+    )
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def _serving(around: Surroundings, queue: str) -> int:
+    return sum(worker.queues is None or queue in worker.queues for worker in around.workers)
+
+
+def _obstacles(caller: Caller, around: Surroundings, queues: list[Queue], counts: list[Count]) -> Iterator[Obstacle]:
+    def worded(fact: str, remedy: str) -> str:
+        return f"{fact}. {remedy}." if caller.admin else f"{discreet(fact)}."
+
+    if not around.workers:
+        message = worded("No worker is running, so no job can start", "Start one with `treadle worker APP`")
+        yield Obstacle("no_worker", message, None, None, sum(queue.counts[State.PENDING] for queue in queues))
+    served = set()
+    for queue in queues:
+        name, pending = queue.name, queue.counts[State.PENDING]
+        if queue.paused:
+            yield Obstacle("paused", f"Queue {name!r} is paused, so its jobs wait.", name, None, pending)
+        elif _serving(around, name):
+            served.add(name)
+        elif pending and around.workers:
+            message = worded(f"No worker serves queue {name!r}", "Add it to a worker's --queues")
+            yield Obstacle("unserved_queue", message, name, None, pending)
+    for count in counts:
+        if count.state is State.PENDING and count.queue in served and (why := around.obstacle(count.queue, count.task)):
+            message = worded(why[0].upper() + why[1:], "Start a worker whose app has that task")
+            yield Obstacle("unknown_task", message, count.queue, count.task, count.jobs)

@@ -1,0 +1,127 @@
+"""The lists of a dashboard, other than its jobs. Every function blocks."""
+
+from collections import defaultdict
+from datetime import datetime
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from treadle._client.client import Client
+from treadle._client.describe import describe_worker
+from treadle._service.callers import Caller
+from treadle._service.jobs import find
+from treadle._service.overview import moment
+from treadle._service.rows import JobRow, rows
+from treadle._store.records import DEFAULT, Filter, State
+from treadle.admin import Admin
+
+SAMPLED_FAILURES = 20  # Each costs two reads.
+RUNNING_SHOWN = 200
+
+
+class Failure(Struct):
+    """The dead jobs of one task that died alike. Only the latest failures have a sample."""
+
+    task: str
+    cause: str
+    jobs: int
+    first_at: datetime
+    last_at: datetime
+    sample_id: str | None = None
+    sample_error: str | None = None
+
+
+class Worker(Struct):
+    id: str
+    host: str
+    pid: int
+    version: str
+    queues: tuple[str, ...] | None
+    tasks: tuple[str, ...]
+    concurrency: int
+    running: int
+    started_at: datetime
+    seen_at: datetime
+    jobs: list[JobRow]
+
+
+class Schedule(Struct):
+    name: str
+    task: str
+    cron: str | None
+    tz: str | None
+    every: float | None
+    declared: bool
+    next_at: datetime | None
+    last_at: datetime | None
+    last_job_id: str | None
+
+
+class Tenant(Struct):
+    """Its own settings, each null unless it was set, then what counts against them, and the two limits in force."""
+
+    name: str
+    weight: int | None
+    max_concurrent: int | None
+    max_per_minute: int | None
+    max_pending: int | None
+    running: int
+    waiting: int
+    pending: int
+    submitted: int
+    reset_in: float
+    concurrent_limit: int | None
+    per_minute_limit: int | None
+
+
+def failures(client: Client, caller: Caller) -> list[Failure]:
+    store = client.store
+    found = [
+        Failure(each.task, each.cause, each.jobs, moment(each.first_at), moment(each.last_at))
+        for each in store.causes(caller.tenant)
+    ]
+    for failure in islice(found, SAMPLED_FAILURES):
+        alike = Filter(frozenset({State.DEAD}), tenant=caller.tenant, task=failure.task, cause=failure.cause)
+        for job in find(store, alike, 1)[0]:
+            failure.sample_id, failure.sample_error = job.id, job.error
+    return found
+
+
+def workers(client: Client, caller: Caller) -> list[Worker]:
+    running, _ = find(client.store, Filter(frozenset({State.RUNNING}), tenant=caller.tenant), RUNNING_SHOWN)
+    jobs = defaultdict[str | None, list[JobRow]](list)
+    for row in rows(client, caller, running):
+        jobs[row.worker].append(row)
+    return [Worker(**vars(describe_worker(each)), jobs=jobs[each.profile.id]) for each in client.store.workers()]
+
+
+def schedules(admin: Admin) -> list[Schedule]:
+    return [
+        Schedule(
+            name=each.name,
+            task=each.task,
+            cron=each.cron,
+            tz=each.tz,
+            every=each.every,
+            declared=each.declared,
+            next_at=each.next_run,
+            last_at=each.last_run,
+            last_job_id=each.last_job_id,
+        )
+        for each in admin.schedules()
+    ]
+
+
+def tenants(client: Client, caller: Caller) -> list[Tenant]:
+    store, settings = client.store, client.settings
+    live = store.workers()  # It is their setting that binds.
+    concurrent = live[-1].profile.max_concurrent if live else settings.max_concurrent_jobs
+    return [
+        Tenant(
+            **asdict(each),
+            concurrent_limit=each.max_concurrent or (None if each.name == DEFAULT else concurrent),
+            per_minute_limit=each.max_per_minute or (None if each.name == DEFAULT else settings.max_jobs_per_minute),
+        )
+        for each in store.tenants(None if caller.tenant is None else [caller.tenant])
+    ]

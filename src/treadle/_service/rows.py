@@ -1,0 +1,135 @@
+"""Jobs as a dashboard shows them: brief in a list, and whole on their own page."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from treadle._client.client import Client
+from treadle._client.describe import describe_jobs
+from treadle._service.callers import Caller, visible
+from treadle._service.jobs import find, in_sight, record
+from treadle._store.records import Filter, JobRecord, State
+from treadle._text import shorten
+from treadle.info import Attempt, JobInfo, Progress
+
+PREVIEW = 200
+RELATIVES = 50
+
+
+class JobRow(Struct):
+    id: str
+    task: str
+    state: State
+    queue: str
+    tenant: str
+    priority: int
+    group: str | None
+    args_preview: str
+    error: str | None
+    progress: Progress | None
+    wait_reason: str | None
+    failures: int
+    retries: int | None
+    worker: str | None
+    created_at: datetime
+    run_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class JobRows(Struct):
+    jobs: list[JobRow]
+    next_cursor: str | None
+
+
+class Relative(Struct):
+    """Its task and state are null once it is gone."""
+
+    id: str
+    task: str | None = None
+    state: State | None = None
+
+
+class JobDetail(JobRow):
+    args: Mapping[str, Any]
+    result: Any
+    meta: Mapping[str, Any]
+    idempotency_key: str | None
+    parent_id: str | None
+    expires_at: datetime | None
+    attempts: tuple[Attempt, ...]
+    upstream: list[Relative]
+    upstream_total: int
+    dependents: list[Relative]
+    dependents_total: int
+
+
+def page(client: Client, caller: Caller, where: Filter, limit: int, before: int | None) -> JobRows:
+    jobs, cursor = find(client.store, in_sight(caller, where), limit, before)
+    return JobRows(rows(client, caller, jobs), cursor)
+
+
+def rows(client: Client, caller: Caller, jobs: Iterable[JobRecord]) -> list[JobRow]:
+    brief = [(replace(job, payload=b"{}", result=None), _preview(job)) for job in jobs]
+    infos = describe_jobs(client.store, [job for job, _ in brief])
+    return [_row(client, visible(caller, info), preview) for info, (_, preview) in zip(infos, brief, strict=True)]
+
+
+def detail(client: Client, caller: Caller, job_id: str) -> JobDetail:
+    store = client.store
+    job = record(store, caller, job_id)
+    info = visible(caller, describe_jobs(store, [job])[0])
+    upstream, below = store.upstream(job.id), Filter(after=job.id)
+    dependents = [each for _, each in store.find(below, RELATIVES)]
+    shown = [*upstream[:RELATIVES], *dependents]
+    kept = {each.id: Relative(each.id, each.task, each.state) for each in store.get(shown)} if shown else {}
+    return JobDetail(
+        **asdict(replace(_row(client, info, _preview(job)), error=info.error)),
+        args=info.args,
+        result=info.result,
+        meta=info.meta,
+        idempotency_key=info.idempotency_key,
+        parent_id=info.parent_id,
+        expires_at=info.expires_at,
+        attempts=info.attempts,
+        upstream=[kept.get(each) or Relative(each) for each in upstream[:RELATIVES]],
+        upstream_total=len(upstream),
+        dependents=[kept.get(each) or Relative(each) for each in dependents],
+        dependents_total=len(dependents) if len(dependents) < RELATIVES else sum(store.tally(below).values()),
+    )
+
+
+def retries_of(client: Client, job: JobInfo) -> int | None:
+    """A job that was enqueued by name leaves them to its task, which this server may know."""
+    task = client.registry.tasks.get(job.task)
+    return task.retries if task and job.retries is None else job.retries
+
+
+def _preview(job: JobRecord) -> str:
+    return job.payload[:PREVIEW].decode(errors="ignore") + ("…" if len(job.payload) > PREVIEW else "")
+
+
+def _row(client: Client, job: JobInfo, preview: str) -> JobRow:
+    return JobRow(
+        id=job.id,
+        task=job.task,
+        state=job.state,
+        queue=job.queue,
+        tenant=job.tenant,
+        priority=job.priority,
+        group=job.group,
+        args_preview=preview,
+        error=job.error and shorten(job.error, 2 * PREVIEW),
+        progress=job.progress,
+        wait_reason=job.wait_reason,
+        failures=job.failures,
+        retries=retries_of(client, job),
+        worker=job.attempts[-1].worker if job.attempts else None,
+        created_at=job.created_at,
+        run_at=job.run_at,
+        started_at=job.started_at,
+        finished_at=job.finished_at,
+    )

@@ -1,0 +1,63 @@
+"""JSON in and out. A body is read only once its sender is known, and only up to a limit."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from treadle import _checks
+from treadle._service import TooLarge
+from treadle._text import shorten
+from treadle.errors import InvalidOption
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+ENVELOPE = 64 * 2**10  # What a body may have beyond its payload.
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return msgspec.json.encode(content)
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Json:
+    return Json({"detail": shorten(detail, 2_000)}, status, headers)
+
+
+async def read(request: Request, shape: type[S], limit: int = ENVELOPE) -> S:
+    """Whatever its Content-Type, which `curl -d` gets wrong. The check of Origin is what stops other sites' forms."""
+    too_large = f"The body is over {limit:,} bytes, the limit for this route. Send less at a time."
+    if (declared := request.headers.get("content-length", "")).isdecimal() and int(declared) > limit:
+        raise TooLarge(too_large)
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise HTTPException(415, "The body has a Content-Encoding. Send it uncompressed.")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise TooLarge(too_large)
+    if not body:
+        raise HTTPException(400, "The body is empty. Send a JSON object.")
+    return parse(body.removeprefix(codecs.BOM_UTF8), shape)
+
+
+def parse(text: bytearray | msgspec.Raw, shape: type[S]) -> S:
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except msgspec.ValidationError as error:
+        unknown = re.fullmatch("Object contains unknown field `([^`]*)`", str(error))
+        hint = _checks.suggest(unknown[1], shape.__struct_fields__) if unknown else ""
+        raise InvalidOption(f"{error}. {hint}".strip()) from None
+    except UnicodeError:
+        raise HTTPException(400, "The body is not UTF-8. Send JSON in that encoding.") from None
+    except msgspec.DecodeError as error:
+        raise HTTPException(400, f"The body is not JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
+    except RecursionError:
+        raise InvalidOption("The body is nested too deeply. A payload may have about 200 levels.") from None

@@ -1,0 +1,47 @@
+"""The stream that keeps a dashboard current."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+import msgspec
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from treadle._service import explain
+from treadle._service.overview import overview
+from treadle._service.sharing import FRESH_SECONDS
+from treadle.errors import StoreError
+from treadle.server.http.visit import Visit
+
+# A caller is identified once for each stream, and a host application cannot stop until its streams have ended.
+LIFETIME = 10.0
+
+
+class Stream(StreamingResponse):
+    def __init__(self, visit: Visit) -> None:
+        # The header tells nginx to pass each event on at once.
+        super().__init__(_events(visit), headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")
+        self._visit = visit
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._visit.site.holding(self._visit.caller):
+            await super().__call__(scope, receive, send)
+
+
+async def _events(visit: Visit) -> AsyncIterator[bytes]:
+    deadline = time.monotonic() + LIFETIME
+    while not visit.site.stopping:
+        if time.monotonic() > deadline:
+            yield _event("again", {})
+            return
+        try:
+            event = _event("overview", await visit.service.share(overview, visit.client, visit.caller))
+        except StoreError as error:
+            event = _event("unavailable", {"detail": explain(visit.caller, error)})
+        yield event
+        await asyncio.sleep(FRESH_SECONDS)
+
+
+def _event(name: str, data: object) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), msgspec.json.encode(data))

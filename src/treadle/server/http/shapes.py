@@ -1,0 +1,147 @@
+"""The JSON of the tenant routes. Outside programs are written against these names."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct
+
+from treadle import _checks
+from treadle._client.client import Client
+from treadle._service import Order
+from treadle._service.rows import retries_of
+from treadle._store.records import State
+from treadle.errors import InvalidOption
+from treadle.info import Attempt, JobInfo, Progress
+
+MAX_BATCH = 1_000
+
+Name = Annotated[str, Meta(min_length=1, max_length=_checks.MAX_NAME)]
+
+
+class JobRequest(Struct, forbid_unknown_fields=True):
+    """An object as `payload` is the task's keyword arguments, and any other value is its first argument."""
+
+    job_type: Annotated[Name, Meta(description="The task's name.", examples=["echo"])]
+    payload: Annotated[Any, Meta(examples=[{"message": "Hello!"}])] = None
+    max_retries: Annotated[int, Meta(ge=0, le=_checks.MAX_COUNT)] | None = None
+    priority: Annotated[int | str | None, Meta(description="-100 to 100, high, normal or low.")] = None
+    idempotency_key: Annotated[str, Meta(min_length=1, max_length=_checks.MAX_KEY)] | None = None
+    queue: Name | None = None
+    delay: Annotated[float, Meta(ge=0, le=_checks.MAX_SECONDS, description="In seconds.")] | None = None
+    run_at: Annotated[datetime, Meta(tz=True)] | None = None
+
+    def order(self) -> Order:
+        if self.run_at is not None:
+            _checks.moment("run_at", self.run_at)
+            if self.delay is not None:
+                raise InvalidOption("The job has both delay and run_at. Keep one.")
+        return Order(
+            payload=self.payload,
+            priority=self.priority,
+            retries=self.max_retries,
+            queue=self.queue,
+            delay=self.delay,
+            at=self.run_at,
+            idempotency_key=self.idempotency_key,
+        )
+
+
+class BatchRequest(Struct, forbid_unknown_fields=True):
+    jobs: Annotated[list[JobRequest], Meta(min_length=1, max_length=MAX_BATCH)]
+
+
+class UnreadBatch(Struct, forbid_unknown_fields=True):
+    """A `BatchRequest` whose jobs can be counted before any is built."""
+
+    jobs: list[Raw]
+
+
+class Job(Struct):
+    """`payload` is the arguments by parameter name."""
+
+    id: str
+    tenant_id: str
+    job_type: str
+    queue: str
+    payload: Mapping[str, Any]
+    status: State
+    priority: int
+    retry_count: int
+    max_retries: int | None
+    result: Any
+    error: str | None
+    progress: Progress | None
+    wait_reason: str | None
+    attempts: tuple[Attempt, ...]
+    idempotency_key: str | None
+    created_at: datetime
+    run_at: datetime
+    started_at: datetime | None
+    completed_at: datetime | None
+
+
+class Batch(Struct):
+    jobs: list[Job]
+
+
+class Page(Struct):
+    jobs: list[Job]
+    total: int
+    page: int
+    page_size: int
+    has_next: bool
+
+
+class Concurrent(Struct):
+    limit: int | None
+    used: int
+
+
+class PerMinute(Concurrent):
+    reset_in: int
+
+
+class RateLimits(Struct):
+    concurrent: Concurrent
+    per_minute: PerMinute
+
+
+class Counts(Struct):
+    scheduled: int
+    blocked: int
+    pending: int
+    running: int
+    retry: int
+    completed: int
+    cancelled: int
+    dead: int
+    total: int
+
+
+class Stats(Counts):
+    queues: dict[str, Counts]
+
+
+def job_of(client: Client, job: JobInfo) -> Job:
+    return Job(
+        id=job.id,
+        tenant_id=job.tenant,
+        job_type=job.task,
+        queue=job.queue,
+        payload=job.args,
+        status=job.state,
+        priority=job.priority,
+        retry_count=max(0, job.failures - (job.state is State.DEAD)),  # No retry followed its last failure.
+        max_retries=retries_of(client, job),
+        result=job.result,
+        error=job.error,
+        progress=job.progress,
+        wait_reason=job.wait_reason,
+        attempts=job.attempts,
+        idempotency_key=job.idempotency_key,
+        created_at=job.created_at,
+        run_at=job.run_at,
+        started_at=job.started_at,
+        completed_at=job.finished_at,
+    )

@@ -1,0 +1,61 @@
+"""The routes about the server itself."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from msgspec import Struct
+
+from treadle._version import __version__
+from treadle.server.http import metrics
+from treadle.server.http.bodies import Json
+from treadle.server.http.openapi import described
+from treadle.server.http.site import Site, key_of
+from treadle.server.http.visit import Anyone, AsAdmin
+
+
+class Health(Struct):
+    status: Literal["healthy"]
+
+
+class Session(Struct):
+    """`api` is where the caller's dashboard routes are, from the server's root."""
+
+    admin: bool
+    tenant: str | None
+    sign_in: Literal["key", "host", "none"]
+    version: str
+    store: str | None
+    api: str
+
+
+router = APIRouter(tags=["Server"])
+
+
+@router.head("/health", include_in_schema=False)
+@router.get("/health", **described(Health, security=[]))
+async def check_health(request: Request) -> Response:
+    """200 if the store answers. It needs no key."""
+    site: Site = request.app.state.site
+    await site.service.share(site.service.app._client.store.paused)  # Unlike its clock, this needs its data.
+    return Json(Health("healthy"))
+
+
+@router.get("/metrics", **described("text/plain"))
+async def get_metrics(visit: AsAdmin) -> Response:
+    return Response(await visit.call(metrics.exposition, visit.client), media_type=metrics.MEDIA_TYPE)
+
+
+@router.get("/api/session", **described(Session))
+async def get_session(visit: Anyone) -> Response:
+    """Who the server takes the caller for."""
+    admin = visit.caller.admin
+    return Json(
+        Session(
+            admin=admin,
+            tenant=visit.caller.tenant,
+            sign_in="none" if not visit.service.auth else "key" if key_of(visit.request) else "host",
+            version=__version__,
+            store=visit.service.app.admin._location if admin else None,
+            api="api/admin/" if admin else "api/own/",
+        )
+    )

@@ -1,0 +1,117 @@
+"""The routes of the dashboard that an admin has under /api/admin/, and that a tenant has, for itself, under /api/own/.
+
+Reads are shared between everyone who asks the same, so the store's load does not grow with the open dashboards.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from msgspec import Struct
+
+from treadle._client.client import Client
+from treadle._service import Caller, bulk, catalogue, overview, reports, rows
+from treadle._service.callers import narrowed
+from treadle._store.records import State
+from treadle.server.http import bodies, events, tenant
+from treadle.server.http.bodies import ENVELOPE, Json
+from treadle.server.http.filters import Selection, Where
+from treadle.server.http.openapi import described
+from treadle.server.http.shapes import JobRequest, Name
+from treadle.server.http.visit import Anyone, Visit
+
+MAX_ROWS = 200
+
+
+class TenantsJobRequest(JobRequest):
+    tenant: Name | None = None
+
+
+class Tally(Struct):
+    total: int
+    counts: dict[State, int]
+
+
+class Changed(Struct):
+    changed: int
+
+
+router = APIRouter()
+
+
+@router.get("/overview", **described(overview.Overview))
+async def get_overview(visit: Anyone) -> Response:
+    return Json(await visit.share(overview.overview, visit.client, visit.caller))
+
+
+@router.get("/events", **described("text/event-stream", 429))
+async def follow_events(visit: Anyone) -> Response:
+    """Each second an `overview` event, or `unavailable` while the store is away. After `again`, connect again."""
+    return events.Stream(visit)
+
+
+@router.get("/jobs", **described(rows.JobRows))
+async def find_jobs(
+    visit: Anyone,
+    where: Where,
+    limit: Annotated[int, Query(ge=1, le=MAX_ROWS)] = 50,
+    cursor: Annotated[str, Query(pattern="^[0-9]{0,18}$", description="An earlier page's next_cursor.")] = "",
+) -> Response:
+    """Newest first."""
+    return Json(await visit.share(rows.page, visit.client, visit.caller, where, limit, int(cursor) if cursor else None))
+
+
+@router.get("/jobs/count", **described(Tally))
+async def count_jobs(visit: Anyone, where: Where) -> Response:
+    counts = await visit.share(visit.service.jobs.tally, visit.caller, where)
+    return Json(Tally(counts.total(), dict(counts)))
+
+
+@router.get("/jobs/{id}", **described(rows.JobDetail, 404))
+async def show_job(visit: Anyone, id: str) -> Response:
+    return Json(await visit.share(rows.detail, visit.client, visit.caller, id))
+
+
+@router.post("/jobs", **described(rows.JobDetail, 404, 429, body=TenantsJobRequest, statuses={201: "The job."}))
+async def add_job(visit: Anyone) -> Response:
+    asked = await bodies.read(visit.request, TenantsJobRequest, visit.client.settings.max_payload + ENVELOPE)
+    job, _ = await tenant.submit(replace(visit, caller=narrowed(visit.caller, asked.tenant)), asked)
+    return Json(await visit.change(rows.detail, visit.client, visit.caller, job.id), 201)
+
+
+@router.post("/jobs/retry", **described(Changed, 429, body=Selection))
+async def retry_jobs(visit: Anyone) -> Response:
+    """Runs dead and cancelled jobs again, and delayed ones now. Narrow that with the filter's `state`."""
+    return await _act(visit, bulk.retry)
+
+
+@router.post("/jobs/cancel", **described(Changed, body=Selection))
+async def cancel_jobs(visit: Anyone) -> Response:
+    """Running ones too."""
+    return await _act(visit, bulk.cancel)
+
+
+@router.post("/jobs/delete", **described(Changed, body=Selection))
+async def delete_jobs(visit: Anyone) -> Response:
+    return await _act(visit, bulk.delete)
+
+
+@router.get("/failures", **described(list[reports.Failure]))
+async def list_failures(visit: Anyone) -> Response:
+    return Json(await visit.share(reports.failures, visit.client, visit.caller))
+
+
+@router.get("/tenants", **described(list[reports.Tenant]))
+async def list_tenants(visit: Anyone) -> Response:
+    return Json(await visit.share(reports.tenants, visit.client, visit.caller))
+
+
+@router.get("/tasks", **described(list[catalogue.Task]))
+async def list_tasks(visit: Anyone) -> Response:
+    return Json(await visit.share(catalogue.tasks, visit.client, visit.caller))
+
+
+async def _act(visit: Visit, action: Callable[[Client, Caller, bulk.Selection], int]) -> Response:
+    jobs = (await bodies.read(visit.request, Selection)).checked()
+    return Json(Changed(await visit.change(action, visit.client, visit.caller, jobs)))

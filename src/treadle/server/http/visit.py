@@ -1,0 +1,86 @@
+"""One request by a known caller. A route names who may call it by taking `Anyone`, `AsTenant` or `AsAdmin`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, TypeVar, TypeVarTuple
+
+from fastapi import Depends, HTTPException, Request
+
+from treadle import _checks
+from treadle._client.client import Client
+from treadle._service import Caller, Service
+from treadle._service.callers import narrowed, require_admin
+from treadle.errors import InvalidOption
+from treadle.server.http.site import Site
+
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+CALLER = "treadle.caller"  # In the scope, for the wording of errors.
+
+
+@dataclass(slots=True)
+class Visit:
+    request: Request
+    site: Site
+    caller: Caller
+
+    @property
+    def service(self) -> Service:
+        return self.site.service
+
+    @property
+    def client(self) -> Client:
+        return self.service.app._client
+
+    def header(self, name: str) -> str | None:
+        try:
+            values = {value.encode("latin-1").decode().strip() for value in self.request.headers.getlist(name)} - {""}
+        except UnicodeError:
+            raise HTTPException(400, f"The header {name} is not UTF-8.") from None
+        if len(values) > 1:
+            raise HTTPException(400, f"The header {name} has several values. Send one.")
+        return values.pop() if values else None
+
+    async def call(self, blocking: Callable[[*Args], R], *args: *Args) -> R:
+        async with self.site.turn(self.caller):
+            return await self.service.call(blocking, *args)
+
+    async def share(self, read: Callable[[*Args], R], *args: *Args) -> R:
+        async with self.site.turn(self.caller):
+            return await self.service.share(read, *args)
+
+    async def change(self, write: Callable[[*Args], R], *args: *Args) -> R:
+        async with self.site.turn(self.caller):
+            return await self.service.change(write, *args)
+
+
+async def signed_in(request: Request) -> Visit:
+    site: Site = request.app.state.site
+    caller = request.scope[CALLER] = await site.identify(request)
+    return Visit(request, site, caller)
+
+
+async def as_tenant(request: Request) -> Visit:
+    # Not as dependencies of this one: each of those would cost as much as checking a job.
+    visit = await signed_in(request)
+    if tenant := visit.header("X-Tenant-ID"):
+        try:
+            visit.caller = narrowed(visit.caller, _checks.name("X-Tenant-ID", tenant))
+        except InvalidOption as error:
+            raise HTTPException(400, str(error)) from None
+    elif visit.caller.tenant is None:
+        raise HTTPException(400, "The header X-Tenant-ID is required. Name a tenant, such as 'default'.")
+    return visit
+
+
+Anyone = Annotated[Visit, Depends(signed_in)]
+
+
+async def as_admin(visit: Anyone) -> Visit:
+    require_admin(visit.caller)
+    return visit
+
+
+AsTenant = Annotated[Visit, Depends(as_tenant)]
+AsAdmin = Annotated[Visit, Depends(as_admin)]
