@@ -17,11 +17,11 @@ TURNS = 3
 THREADS = 4
 PROCESSES = 2
 MEMORY = """
-import resource, sys
+import re, sys
 from treadle import Pipeline, discard
 stages = Pipeline(range(int(sys.argv[1]))).map(str).map(len, workers=2).map(abs, workers=2, processes=True)
 stages.batch(500).sink(discard).run(progress=False)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
 """
 
 
@@ -71,9 +71,9 @@ def speeds(ours, our_count, theirs, their_count):
 
 
 def peak_megabytes(count):
-    """In a new process, since a peak never falls."""
+    """In a new process, since a peak never falls. Not by `getrusage`, whose peak is inherited from the parent."""
     done = subprocess.run([sys.executable, "-c", MEMORY, str(count)], capture_output=True, check=True)
-    return int(done.stdout) / (2**20 if sys.platform == "darwin" else 2**10)
+    return int(done.stdout) / 2**10
 
 
 def measure():

@@ -1,18 +1,21 @@
 """The queue as a `concurrent.futures.Executor`."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, InvalidStateError, wait
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, overload
 
 from treadle._client.bulk import Bulk
 from treadle._client.client import Client
+from treadle._client.describe import batches, surroundings
 from treadle._rules.transitions import CANCELLABLE
-from treadle._store.protocol import BATCH, Listener
+from treadle._rules.waiting import is_waiting
+from treadle._store.protocol import Listener
 from treadle._store.records import FINAL, JobRecord, NewJob, State, Topic
 from treadle.errors import InvalidOption, JobNotFound, StoreUnavailable
 from treadle.job import Deadline, Job, slot_lent
@@ -23,6 +26,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 TICK = 0.05
+PATIENCE = 3.0  # Seconds before it asks whether a job can run at all. A worker may be starting.
+
+log = logging.getLogger("treadle.executor")
 
 
 class JobFuture(PromptFuture[R]):
@@ -31,12 +37,13 @@ class JobFuture(PromptFuture[R]):
     def __init__(self, job: Job[R]) -> None:
         super().__init__()
         self.job = job
+        # A task that submits lends its slot from now on, since `wait` and `as_completed` do not say when they block.
+        loan = ExitStack()
+        loan.enter_context(slot_lent())
+        self.add_done_callback(lambda _: loan.close())
 
     def result(self, timeout: float | None = None) -> R:
-        if not self.done():
-            with slot_lent():
-                wait([self], timeout)
-        if not self.done():
+        if not self.done() and wait([self], timeout).not_done:
             raise self.job._timed_out(self.job._record(), Deadline(max(0, timeout or 0)))
         return super().result()
 
@@ -70,6 +77,7 @@ class TaskExecutor(Executor):
         self._lock = threading.Lock()
         self._collector: threading.Thread | None = None
         self._collecting = self._closed = False
+        self._obstacle: str | None = None
 
     @overload  # type: ignore[override]
     def submit(self, task: TaskRef[P, R], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[R]: ...
@@ -108,8 +116,7 @@ class TaskExecutor(Executor):
         if cancel_futures:
             self._cancel(ids, CANCELLABLE - {State.RUNNING})
         if wait and self._collector:
-            with slot_lent():
-                self._collector.join()
+            self._collector.join()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         """After Ctrl-C nobody will read the results, so the jobs are cancelled, as a pool's are."""
@@ -149,8 +156,8 @@ class TaskExecutor(Executor):
         return futures
 
     def _cancel(self, ids: list[str], states: frozenset[State]) -> None:
-        for start in range(0, len(ids), BATCH):
-            self._client.store.cancel(ids[start : start + BATCH], states)
+        for batch in batches(ids):
+            self._client.store.cancel(batch, states)
         self._look(ids)
 
     def _collect(self) -> None:
@@ -166,7 +173,7 @@ class TaskExecutor(Executor):
 
     def _watch(self, listener: Listener) -> None:
         """A new job is looked at once unasked, since it may have ended before it was on the list."""
-        polled = time.monotonic()
+        polled = asked = time.monotonic()
         while True:
             rung = listener.wait(TICK)
             began = time.monotonic()
@@ -174,17 +181,27 @@ class TaskExecutor(Executor):
                 if not self._pending:
                     self._collecting = False
                     return
-                ids, self._unseen = self._unseen, []
+                ids, self._unseen, oldest = self._unseen, [], next(iter(self._pending))
                 if rung or began - polled > self._client.settings.poll_interval:
                     ids, polled = list(self._pending), began
             with suppress(StoreUnavailable):  # The jobs are safe, and the next poll finds them.
                 self._look(ids)
+                if began - asked > PATIENCE:
+                    asked = began
+                    self._warn_if_stuck(oldest)
             time.sleep(min(time.monotonic() - began, 1))  # So that a long list does not keep the store busy.
+
+    def _warn_if_stuck(self, job_id: str) -> None:
+        for job in filter(is_waiting, self._client.store.get([job_id])):
+            obstacle = surroundings(self._client.store).obstacle(job.queue, job.task)
+            if obstacle and obstacle != self._obstacle:
+                log.warning("Jobs of %s are waiting: %s.", job.task, obstacle)
+            self._obstacle = obstacle
 
     def _look(self, ids: list[str]) -> None:
         store = self._client.store
-        for start in range(0, len(ids), BATCH):
-            states = store.states(batch := ids[start : start + BATCH])
+        for batch in batches(ids):
+            states = store.states(batch)
             ended = [job_id for job_id in batch if job_id not in states or states[job_id] in FINAL]
             records = {record.id: record for record in store.get(ended)} if ended else {}
             for job_id in ended:

@@ -15,8 +15,8 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from treadle._system import in_forked_child, inherit
-from treadle.local.packing import Packer, Resident, received
-from treadle.local.stages import Kind, prepared
+from treadle.local.packing import Packer, received
+from treadle.local.stages import Kind, function_of, prepared
 from treadle.local.wire import RECORD, Answer, Batch, Journal
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ class Terminated(BaseException):
 
 
 class Child:
+    stage: Callable[[Any], Any]
+
     def __init__(self) -> None:
         self.contexts = ExitStack()
         self._packer = Packer(received)
@@ -81,27 +83,22 @@ class Child:
 _child = Child()
 
 
-class StageInProcess(Resident):
-    """A stage's function, which travels once to each process. If it is a context manager, each enters its copy."""
-
-    def __init__(self, given: Any, kind: Kind) -> None:
-        self._given, self._kind = given, kind
-
-    def __call__(self, item: object) -> object:
-        return self._function(item)
-
-    @cached_property
-    def _function(self) -> Callable[[Any], Any]:
-        given, entered = self._given, None
-        if isinstance(given, AbstractAsyncContextManager):
-            entered = _child.wait(given.__aenter__())
-            _child.contexts.push(lambda *failure: _child.wait(given.__aexit__(*failure)))
-        elif isinstance(given, AbstractContextManager):
-            entered = _child.contexts.enter_context(given)
-        return prepared(entered if callable(entered) else given, self._kind)
+def enter_stage(given: Any, kind: Kind) -> None:
+    """The first call of a stage's process. So its function travels once, and each process enters its own copy."""
+    entered = None
+    if isinstance(given, AbstractAsyncContextManager):
+        entered = _child.wait(given.__aenter__())
+        _child.contexts.push(lambda *failure: _child.wait(given.__aexit__(*failure)))
+    elif isinstance(given, AbstractContextManager):
+        entered = _child.contexts.enter_context(given)
+    _child.stage = prepared(function_of(given, entered), kind)
 
 
-def leave_contexts() -> None:
+def run_stage(item: object) -> object:
+    return _child.stage(item)
+
+
+def leave_stage() -> None:
     """Sent as a last call, so that a failure to exit reaches the pipeline."""
     _child.contexts.close()
 

@@ -121,7 +121,7 @@ class Step:
         self._function = prepared(function, stage.kind) if stage.policy.retries else function
 
     def flow(self, items: Iterator[Any]) -> Flow:
-        """Written out, and counting only the exceptions: a call or a counter for each item costs a tenth of the speed."""
+        """Written out, and counting only the exceptions: a call or a counter for each item costs a tenth more."""
         function, stats, kind = self._function, self._stats, self._stage.kind
         maps, filters, expands = kind is Kind.MAP, kind is Kind.FILTER, kind is Kind.FLAT_MAP
         untimed = 0

@@ -188,8 +188,12 @@ class ExecutorLanes(Threaded):
     def _settle(self, call: Call, began: float, future: Future[Any]) -> None:
         self._flying.remove(future)
         call.seconds += perf_counter() - began
-        if (error := CancelledError() if future.cancelled() else future.exception()) is None:
-            call.set_result(future.result())
-        else:
+        if (error := CancelledError() if future.cancelled() else future.exception()) is not None:
             self.scheduler.fail(call, error)
+        elif type(result := future.result()) is CoroutineType:
+            result.close()
+            name = type(self._executor).__name__
+            self._on_refusal(TypeError(f"{name} cannot run async functions. Leave out executor=, or pass a Pool."))
+        else:
+            call.set_result(result)
         self.scheduler.release(self)

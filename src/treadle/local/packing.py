@@ -11,7 +11,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import _GeneratorContextManagerBase, suppress
 from functools import _lru_cache_wrapper, lru_cache
 from types import FunctionType
 from typing import Any
@@ -20,6 +20,7 @@ from weakref import WeakValueDictionary
 import cloudpickle  # type: ignore[import-untyped]
 
 from treadle.errors import WorkerError
+from treadle.local.stages import opener
 
 Key = tuple[int, int]
 Shared = dict[int, tuple[Key, object]]  # By the object's id, which holding the object keeps unique.
@@ -28,10 +29,6 @@ _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 _by_key: WeakValueDictionary[Key, object] = WeakValueDictionary()
 received: Shared = {}
 """In a child: what its parent has sent by value."""
-
-
-class Resident:
-    """The base of what stays in a process once it was sent there, as classes and named functions do."""
 
 
 class Packer(cloudpickle.Pickler):  # type: ignore[misc]
@@ -103,9 +100,9 @@ def _without_init(kind: type[BaseException], args: tuple[Any, ...], attributes: 
 
 
 def _recipe(value: Any) -> tuple[Any, ...] | None:
-    """For what cloudpickle would look up by name in a script that the process does not have."""
-    if isinstance(value, Resident):
-        return object.__new__, (type(value),), vars(value)
+    """For what cloudpickle refuses, or would look up by name in a script that the process does not have."""
+    if isinstance(value, _GeneratorContextManagerBase):
+        return opener(value), ()
     if type(value).__module__ in ("functools", "treadle.task") and getattr(value, "__module__", None) == "__main__":
         if isinstance(value, _lru_cache_wrapper):
             return _cached, (value.__wrapped__, value.cache_parameters())
@@ -120,7 +117,7 @@ def _stays(value: object, recipe: tuple[Any, ...]) -> bool:
         return len(recipe) > 2  # The others are built in.
     if isinstance(value, FunctionType):
         return "<" not in value.__code__.co_qualname or _is_global(value)
-    return isinstance(value, Resident | _lru_cache_wrapper)
+    return isinstance(value, _lru_cache_wrapper)
 
 
 def _is_global(function: FunctionType) -> bool:

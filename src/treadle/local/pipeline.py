@@ -15,9 +15,10 @@ from treadle.errors import InvalidOption
 from treadle.local.calls import RETRY_CHECKS, Policy, RetryOptions
 from treadle.local.inline import is_source
 from treadle.local.loops import see_through
+from treadle.local.processes import check_processes
 from treadle.local.report import Report
 from treadle.local.run import Run, Started
-from treadle.local.stages import Kind, Stage, is_task
+from treadle.local.stages import Kind, Stage, is_managed, is_task
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -108,7 +109,7 @@ class Pipeline(Runnable, Generic[T_co]):
     @overload
     def __init__(self, source: Managed[Callable[[], T_co | None]]) -> None: ...
     def __init__(self, source: Any) -> None:
-        if not (is_source(source) or _is_managed(source)):
+        if not (is_source(source) or is_managed(source)):
             wanted = "an iterable, an async iterable, or a function that returns None at the end"
             raise _checks.refuse("A pipeline's source", wanted, source)
         self._stages = (Stage(Kind.SOURCE, "source", source),)
@@ -193,7 +194,7 @@ class Pipeline(Runnable, Generic[T_co]):
 
     def _stage(self, kind: Kind, function: Any, options: Mapping[str, Any], checks: dict[str, _checks.Check]) -> Stage:
         checked = _checks.options(f"{kind.value}()", options, checks)
-        if not (callable(function) or _is_managed(function) or ("executor" in checked and is_task(function))):
+        if not (callable(function) or is_managed(function) or ("executor" in checked and is_task(function))):
             hint = "Add executor=app.executor()." if is_task(function) else "Pass the function without calling it."
             raise _checks.refuse(f"{kind.value}()'s argument", "a function that takes an item", function, hint)
         if "executor" in checked:
@@ -215,15 +216,11 @@ class Pipeline(Runnable, Generic[T_co]):
 
 
 def _default_name(kind: Kind, function: Any) -> str:
-    while isinstance(function, partial) or (_is_managed(function) and hasattr(function, "func")):
+    while isinstance(function, partial) or (is_managed(function) and hasattr(function, "func")):
         function = function.func  # The second is what a `@contextmanager` function returns.
     name = function.name.rpartition(".")[2] if is_task(function) else getattr(function, "__name__", None)
     name = name if isinstance(name, str) else type(function).__name__
     return name if name.isidentifier() and kind is not Kind.SINK else kind.value
-
-
-def _is_managed(value: object) -> bool:
-    return isinstance(value, AbstractContextManager | AbstractAsyncContextManager)
 
 
 def _executor(option: str, value: object) -> Executor:
@@ -244,7 +241,7 @@ _SINK_CHECKS: dict[str, _checks.Check] = RETRY_CHECKS | {
 }
 _STAGE_CHECKS: dict[str, _checks.Check] = _SINK_CHECKS | {
     "workers": partial(_checks.count, least=1),
-    "processes": _checks.flag,
+    "processes": check_processes,
     "executor": _executor,
 }
 _RUN_CHECKS: dict[str, _checks.Check] = {"on_error": _on_error, "ordered": _checks.flag, "progress": _checks.flag}

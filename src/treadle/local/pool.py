@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Coroutine, Generator, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
 from concurrent.futures._base import PENDING, RUNNING
 from contextlib import suppress
@@ -13,7 +13,7 @@ from contextvars import Context
 from dataclasses import replace
 from datetime import timedelta
 from types import TracebackType
-from typing import Any, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack, overload
 
 from treadle import _checks
 from treadle._system import cpu_count
@@ -22,7 +22,7 @@ from treadle.local.exits import unfinished
 from treadle.local.futures import PromptFuture
 from treadle.local.lanes import Lanes, LoopLanes, ThreadLanes
 from treadle.local.loops import Loop, see_through
-from treadle.local.processes import ProcessLanes
+from treadle.local.processes import ProcessLanes, check_processes
 from treadle.local.scheduler import Scheduler, log
 
 P = ParamSpec("P")
@@ -85,6 +85,21 @@ class PoolView(Executor):
         """`submit`, and keep the job for `wait` to collect."""
         return self._pool._put(fn, args, kwargs, self._policy, collected=True)
 
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def map(
+            self,
+            fn: Callable[..., Coroutine[Any, Any, R]],
+            *iterables: Iterable[Any],
+            timeout: float | None = None,
+            chunksize: int = 1,
+        ) -> Iterator[R]: ...
+        @overload
+        def map(
+            self, fn: Callable[..., R], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
+        ) -> Iterator[R]: ...
+
     @property
     def _pool(self) -> "Pool":
         return self._viewed
@@ -104,11 +119,12 @@ class Pool(PoolView):
         self._loop = Loop()
         self._plain: Lanes
         self._awaited: Lanes
-        if _checks.flag("processes", processes):
+        if check_processes("processes", processes):
             self._plain = self._awaited = ProcessLanes(scheduler)
         else:
             self._plain, self._awaited = ThreadLanes(scheduler, self._loop), _ClosingLoopLanes(scheduler, self._loop)
         self._added: list[PoolFuture] = []
+        self._joined = False
         self._lock = threading.RLock()
         unfinished[scheduler] = None
         weakref.finalize(self, scheduler.close).atexit = False
@@ -217,7 +233,8 @@ class Pool(PoolView):
             raise
         finally:
             self._loop.join()
-        if not self._scheduler.aborted:
+        if not (self._scheduler.aborted or self._joined):
+            self._joined = True
             self._log_unseen_failures()
 
     def _log_unseen_failures(self) -> None:

@@ -8,10 +8,10 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
+from treadle import _checks
 from treadle._system import ProcessTree, describe_exit
 from treadle.errors import WorkerError
 from treadle.local.calls import Call
@@ -26,6 +26,12 @@ BATCH_CALLS = 1_024
 BATCH_BYTES = 2**20
 START_WITHIN = 0.04  # Less than a tick, after which a lane takes back the calls that wait behind a long one.
 _BOOT = "import sys; sys.path[:] = sys.argv[1:-2]; from treadle.local.child import main; main()"
+
+
+def check_processes(option: str, value: object) -> bool:
+    if type(value) is int and value > 1:  # As `multiprocessing.Pool` takes it.
+        raise _checks.refuse(option, "True or False", value, f"Write workers={value}, processes=True.")
+    return _checks.flag(option, value)
 
 
 class Process:
@@ -81,11 +87,11 @@ class Process:
 
 
 class ProcessLanes(Threaded):
-    """`farewell` makes a call for each process to run before it exits."""
+    """Each process runs `greeting` before any other call, and `farewell` before it exits."""
 
-    def __init__(self, scheduler: Scheduler, farewell: Callable[[], Call] | None = None) -> None:
+    def __init__(self, scheduler: Scheduler, greeting: Call | None = None, farewell: Call | None = None) -> None:
         super().__init__(scheduler, scheduler.workers)
-        self.farewell = farewell
+        self.greeting, self.farewell = greeting, farewell
 
     def serve(self) -> None:
         with closing(Lane(self)) as lane:
@@ -111,34 +117,43 @@ class Lane:
             process = self._living_process()
         except OSError as error:
             return self._scheduler.fail(first, error)
-        if packed := self._pack(process, first):
-            self._ended, self._seconds = 0, 0.0
-            process.send(packed)
-            self._follow(process)
-            affordable = BATCH_SECONDS * self._ended / (self._seconds + 1e-9)
-            self._size = int(max(1, min(affordable, 4 * self._size, BATCH_CALLS)))
+        if process is None or self._scheduler.aborted:
+            self._calls.append(first)
+            return self._hand_back(keep=0)
+        self._exchange(process, first, min(self._size, self._scheduler.share))
+        affordable = BATCH_SECONDS * self._ended / (self._seconds + 1e-9)
+        self._size = int(max(1, min(affordable, 4 * self._size, BATCH_CALLS)))
 
     def close(self) -> None:
         if self._process and self._process.is_alive and self._lanes.farewell and not self._scheduler.aborted:
-            self.run(self._lanes.farewell())
+            self._exchange(self._process, self._lanes.farewell, most=1)
         if self._process:
             self._end(self._process, interrupt=self._scheduler.aborted)
 
-    def _living_process(self) -> Process:
+    def _living_process(self) -> Process | None:
+        """None if it did not outlive its greeting."""
         if self._process and not self._process.is_alive:
             self._end(self._process, interrupt=False)
-        self._process = self._process or Process()
+        if not self._process:
+            self._process = Process()
+            if self._lanes.greeting:
+                self._exchange(self._process, self._lanes.greeting, most=1)
         return self._process
+
+    def _exchange(self, process: Process, first: Call, most: int) -> None:
+        self._ended, self._seconds = 0, 0.0
+        if packed := self._pack(process, first, most):
+            process.send(packed)
+            self._follow(process)
 
     def _end(self, process: Process, *, interrupt: bool) -> str:
         self._process = None
         return process.end(interrupt=interrupt)
 
-    def _pack(self, process: Process, call: Call | None) -> list[tuple[bytes, bytes]]:
+    def _pack(self, process: Process, call: Call | None, most: int) -> list[tuple[bytes, bytes]]:
         """A call that brings new definitions ends the batch, since the next could not count on their arrival."""
         packed: list[tuple[bytes, bytes]] = []
         packer, function, code, length = process.packer, None, b"", 0
-        most = min(self._size, self._scheduler.share)
         process.offered.clear()
         while call:
             try:

@@ -4,6 +4,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from treadle.local.report import Report
@@ -21,8 +22,11 @@ class Display:
 
     def __init__(self, report: Callable[[], Report], source: object, wanted: bool | None) -> None:
         self._report, self._wanted = report, wanted
+        self._total = None
         # Any other `len` may read the whole source, as that of a Django queryset does.
-        self._total = len(source) if isinstance(source, list | tuple | set | dict) else None
+        if isinstance(source, list | tuple | set | dict | range):
+            with suppress(OverflowError):
+                self._total = len(source)
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 

@@ -68,7 +68,7 @@ NO_ITEM: Any = object()
 
 def failure(stage: str, cause: BaseException, item: object = NO_ITEM) -> PipelineError:
     where = "" if item is NO_ITEM else f" on {_brief(_repr.repr(item), 120)}"
-    why = _brief(traceback.format_exception_only(cause)[0].strip(), 500)
+    why = _brief(" ".join(line.strip() for line in traceback.format_exception_only(cause)), 500)
     error = PipelineError(f"Stage {stage!r} failed{where}: {why}")
     error.stage, error.item, error.__cause__ = stage, None if item is NO_ITEM else item, cause
     return error

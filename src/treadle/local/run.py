@@ -154,6 +154,9 @@ class Run:
             yield
         except Stopped:
             pass
+        except GeneratorExit as error:  # A loop was left. What failed after its last item is no concern of it.
+            self.stop(error)
+            raise
         except BaseException as error:
             self.stop(error)
 

@@ -3,12 +3,19 @@
 import threading
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    _GeneratorContextManagerBase,
+    contextmanager,
+)
 from typing import TYPE_CHECKING, Any
 
 from treadle.local.exits import GRACE
 from treadle.local.loops import Portal
 from treadle.local.report import failure, log
+from treadle.local.stages import function_of, opener
 
 if TYPE_CHECKING:
     from treadle.local.run import Run
@@ -40,6 +47,7 @@ class Segment:
     def enter(self, stage: str, given: Any) -> Any:
         """What entering gives, if `given` is a context manager."""
         with self.blaming(stage):
+            given = opener(given)() if isinstance(given, _GeneratorContextManagerBase) else given
             if isinstance(given, AbstractAsyncContextManager):
                 entered = self.portal.wait(given.__aenter__())
                 self._exits.append((stage, lambda *why: self.portal.wait(given.__aexit__(*why), shielded=True)))
@@ -51,8 +59,8 @@ class Segment:
         return None
 
     def function(self, stage: str, given: Any) -> Any:
-        entered = self.enter(stage, given)
-        return entered if callable(entered) else given
+        with self.blaming(stage):
+            return function_of(given, self.enter(stage, given))
 
     def iterate(self, items: Any) -> Iterator[Any]:
         if isinstance(items, AsyncIterable) and not hasattr(items, "__iter__"):

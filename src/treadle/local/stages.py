@@ -1,8 +1,10 @@
 """What a pipeline is made of."""
 
 import inspect
+import sys
 from collections.abc import AsyncIterable, Callable
 from concurrent.futures import Executor
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, _GeneratorContextManagerBase
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
@@ -35,6 +37,28 @@ class Stage:
 
 def is_task(function: Any) -> bool:
     return hasattr(function.func if isinstance(function, partial) else function, "_template")
+
+
+def is_managed(given: object) -> bool:
+    return isinstance(given, AbstractContextManager | AbstractAsyncContextManager)
+
+
+def opener(manager: Any) -> Callable[[], Any]:
+    """Makes another of what a `@contextmanager` function returned, which can be entered once and cannot be pickled."""
+    function = manager.func
+    named = getattr(sys.modules.get(function.__module__), function.__qualname__, function)
+    if getattr(named, "__wrapped__", None) is function:  # In a process it then has its module's globals, not copies.
+        return partial(named, *manager.args, **manager.kwds)
+    return partial(type(manager), function, manager.args, manager.kwds)
+
+
+def function_of(given: Any, entered: object) -> Any:
+    if callable(entered):
+        return entered
+    # What `@contextmanager` makes can be called, but as a decorator.
+    if is_managed(given) and (not callable(given) or isinstance(given, _GeneratorContextManagerBase)):
+        raise TypeError(f"its context manager must give a function that takes an item, not {type(entered).__name__}.")
+    return given
 
 
 def prepared(function: Callable[[Any], Any], kind: Kind) -> Callable[[Any], Any]:

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from treadle.local.calls import Call, Policy, is_async
-from treadle.local.child import StageInProcess, leave_contexts
+from treadle.local.child import enter_stage, leave_stage, run_stage
 from treadle.local.inline import Flow, Stopwatch, expanded, reporting
 from treadle.local.lanes import ExecutorLanes, Lanes, LoopLanes, ThreadLanes
 from treadle.local.processes import ProcessLanes
@@ -79,9 +79,11 @@ class Item(Call):
         self.station.fail(self)
 
 
-class Farewell(Call):
-    def __init__(self, on_error: Callable[[BaseException], None]) -> None:
-        self.function, self.args, self.kwargs, self.policy = leave_contexts, (), {}, Policy()
+class Errand(Call):
+    """A call that belongs to no item, so that its failure cannot be skipped."""
+
+    def __init__(self, on_error: Callable[[BaseException], None], function: Callable[..., None], *args: object) -> None:
+        self.function, self.args, self.kwargs, self.policy = function, args, {}, Policy()
         self._on_error = on_error
 
     def set_result(self, result: None) -> None:
@@ -138,7 +140,8 @@ class Station:
     def _equip(self, home: Segment) -> tuple[Any, Lanes]:
         stage, scheduler = self._stage, self.scheduler
         if stage.processes:
-            return StageInProcess(stage.given, stage.kind), ProcessLanes(scheduler, lambda: Farewell(self._break))
+            greeting = Errand(self._break, enter_stage, stage.given, stage.kind)
+            return run_stage, ProcessLanes(scheduler, greeting, Errand(self._break, leave_stage))
         function = home.function(stage.name, stage.given)
         if stage.executor:
             # A task goes as it is, for its executor to recognise. It cannot be a generator.
