@@ -136,6 +136,7 @@ def test_a_full_server_refuses_new_jobs_and_lets_workers_make_room(serve, connec
     assert worker.claim(20) == kept
     worker.finish(kept[2:])
     assert store.cancel(kept[:1], ANY_STATE) == store.delete(kept[1:2], ANY_STATE) == 1
+    worker.release(kept[0])
     store.sweep(0)
     assert [add(store)] == found(store)
 

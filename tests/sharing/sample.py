@@ -1,0 +1,64 @@
+"""The app that these tests' workers run. Its tasks write down when they start and end, and wait for files to appear."""
+
+import asyncio
+import itertools
+import os
+import signal
+import time
+
+from treadle import App, Limit, RetryLater, current_job
+
+app = App()
+_parts = itertools.count(1)
+
+
+def record(kind, label):
+    with open("events", "a") as events:
+        events.write(f"{kind}\t{label}\t{os.getppid()}\t{time.time()}\n")
+
+
+async def work(label: str, gate: str | None = None, seconds: float = 0.0, hold: float | None = None):
+    record("start", label)
+    try:
+        while gate and not os.path.exists(f"{gate}.gate"):
+            await asyncio.sleep(0.02)
+        await asyncio.sleep(seconds)
+    finally:
+        record("end", label)
+    if hold and current_job().attempt == 1:
+        raise RetryLater(hold, hold=True)
+
+
+shared = Limit(concurrency=2, name="shared")
+free = app.task(work, name="free")
+one = app.task(work, name="one", limit=Limit(concurrency=1))
+three = app.task(work, name="three", limit=Limit(concurrency=3))
+two_each = app.task(work, name="two_each", limit=Limit(concurrency=2, by="label"))
+pull = app.task(work, name="pull", limit=shared)
+push = app.task(work, name="push", limit=shared)
+secondly = app.task(work, name="secondly", limit=Limit(rate="5/s"))
+hourly = app.task(work, name="hourly", limit=Limit(rate="4/h", by="label"))
+
+
+@app.task(name="nest")
+def nest(depth: int) -> int:
+    return nest.enqueue(depth - 1).result() + 1 if depth else 0
+
+
+@app.task(name="tick")
+async def tick(label: str, gate: str | None = None):
+    await work(label, gate)
+    return current_job().scheduled_for.timestamp()
+
+
+@app.task(name="part")
+def part(number: int) -> int:
+    if str(next(_parts)) == os.environ.get("KILL_AT"):
+        os.kill(os.getppid(), signal.SIGKILL)
+    return number
+
+
+@app.task(name="merge")
+def merge() -> list[int]:
+    record("start", "merge")
+    return [job.result for job in current_job().upstream]
