@@ -1,6 +1,6 @@
 """Each page's examples run from top to bottom in a new folder.
 
-A `python` block that starts with `# name.py` is saved under that name. The others are joined into one script, which
+A block that starts with `# name.py` or `# name.toml` is saved under that name. The other `python` blocks are joined into one script, which
 runs last. In a `console` block every `$` line is run, and what stands below it must be in its output; a worker stays
 up until the page ends. `sh` blocks, which install things, are not run.
 """
@@ -21,7 +21,7 @@ PROGRAMS = {"treadle": TREADLE, "python": [sys.executable]}
 
 
 def blocks(page):
-    return re.findall(r"^```(python|console)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    return re.findall(r"^```(python|toml|console)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def is_shown(line, output):
@@ -58,9 +58,9 @@ def test_the_examples_run(page, project):
     for language, block in blocks(page):
         if language == "console":
             run_console(project, block, background)
-        elif saved := re.match(r"# (\S+\.py)\n", block):
+        elif saved := re.match(r"# (\S+\.(?:py|toml))\n", block):
             project.write(saved[1], block)
-        else:
+        elif language == "python":
             script += block
     done = project.run(sys.executable, project.write("example.py", script))
     assert done.returncode == 0, done.stderr

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from treadle._hooks import OutgoingJob
 from treadle._rules.backoff import Backoff
 from treadle._rules.history import Outcome
 from treadle._rules.limits import Limit
@@ -64,6 +65,7 @@ __all__ = [
     "JobPage",
     "Limit",
     "Outcome",
+    "OutgoingJob",
     "Pipeline",
     "PipelineError",
     "Pool",

@@ -3,11 +3,12 @@
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
 
+from treadle._hooks import AttemptHook, EnqueueHook, ProcessHook
+from treadle._importing import lazy_property
 from treadle._naming import importable_name
 from treadle._rules import limits
 from treadle._rules.backoff import Backoff
@@ -16,8 +17,6 @@ from treadle._store.records import DEFAULT, LimitRule, NewJob
 from treadle._values.argument import Argument
 from treadle._values.signature import Signature
 from treadle.errors import InvalidOption
-
-Hook = Callable[[], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +41,7 @@ class Definition:
     limit_by: Argument | None = None
     on_dead: Callable[[str], NewJob] | None = None
 
-    @cached_property
+    @lazy_property
     def signature(self) -> Signature:
         # Not at registration: an annotation may name a class that its module defines further down.
         return Signature(self.name, self.function)
@@ -70,8 +69,10 @@ class Registry:
         self.tasks: dict[str, Definition] = {}
         self.schedules: dict[str, Schedule] = {}
         self.include: tuple[str, ...] = ()
-        self.on_startup: list[Hook] = []
-        self.on_shutdown: list[Hook] = []
+        self.on_startup: list[ProcessHook] = []
+        self.on_shutdown: list[ProcessHook] = []
+        self.on_enqueue: list[EnqueueHook] = []
+        self.around_attempt: list[AttemptHook] = []
         self.on_change: list[Callable[[], None]] = []
 
     def add(self, task: Definition, replace: bool) -> None:

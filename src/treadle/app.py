@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
-from treadle import _checks
+from treadle import _checks, _hooks
 from treadle._client import drivers
 from treadle._client.bulk import Bulk
 from treadle._client.client import Client
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-HookT = TypeVar("HookT", bound=Callable[[], Any])
+HookT = TypeVar("HookT", bound=_hooks.ProcessHook)
+EnqueueHookT = TypeVar("EnqueueHookT", bound=_hooks.EnqueueHook)
+AttemptHookT = TypeVar("AttemptHookT", bound=_hooks.AttemptHook | _hooks.AttemptGenerator)
 
 _APP_CHECKS: dict[str, _checks.Check] = {**CHECKS, "include": _checks.names}
 
@@ -128,12 +130,22 @@ class App:
 
     def on_startup(self, hook: HookT) -> HookT:
         """Call `hook`, a `def` or `async def`, in each process that runs tasks, before its first job."""
-        self._client.registry.on_startup.append(_hook("on_startup", hook))
+        self._client.registry.on_startup.append(_hooks.check_process_hook("on_startup", hook))
         return hook
 
     def on_shutdown(self, hook: HookT) -> HookT:
         """Call `hook` in each process that runs tasks, after its last job. A process that is killed calls none."""
-        self._client.registry.on_shutdown.append(_hook("on_shutdown", hook))
+        self._client.registry.on_shutdown.append(_hooks.check_process_hook("on_shutdown", hook))
+        return hook
+
+    def on_enqueue(self, hook: EnqueueHookT) -> EnqueueHookT:
+        """Call `hook` with an `OutgoingJob` before each job is stored, where it is enqueued. It may add to `meta`."""
+        self._client.registry.on_enqueue.append(_hooks.check_enqueue_hook(hook))
+        return hook
+
+    def around_attempt(self, hook: AttemptHookT) -> AttemptHookT:
+        """Run each attempt inside `hook(current_job())`: a context manager, or a generator that yields once."""
+        self._client.registry.around_attempt.append(_hooks.check_attempt_hook(hook))
         return hook
 
     def worker(self, **options: Unpack[EmbeddedOptions]) -> "EmbeddedWorker":
@@ -168,9 +180,3 @@ class App:
             raise InvalidJob(f"enqueue_many takes a list or another iterable, not {type(jobs).__name__}.")
         checked = None if connection is None else drivers.check("connection", connection)
         return Bulk(self._client, map(unpack, jobs), checked)
-
-
-def _hook(name: str, hook: HookT) -> HookT:
-    if not callable(hook):
-        raise _checks.refuse(name, "given a function with no parameters", hook)
-    return hook

@@ -40,6 +40,7 @@ class Running(Protocol):
 class Facts(msgspec.Struct, array_like=True, gc=False):
     id: str
     task: str
+    queue: str
     attempt: int
     tenant: str
     meta: bytes | None
@@ -58,6 +59,15 @@ class CurrentJob:
     @property
     def id(self) -> str:
         return self._attempt.facts.id
+
+    @property
+    def task(self) -> str:
+        """The name that the job was enqueued under."""
+        return self._attempt.facts.task
+
+    @property
+    def queue(self) -> str:
+        return self._attempt.facts.queue
 
     @property
     def attempt(self) -> int:

@@ -72,7 +72,7 @@ def _setting(option: str, text: str) -> int | None:
 
 def _print(tenants: list[TenantInfo]) -> None:
     header = ("tenant", "running", "waiting", "weight", "max concurrent", "max per minute", "max pending")
-    rows = []
+    rows: list[tuple[str | int, ...]] = []
     for each in tenants:
         limits = each.max_concurrent, each.max_per_minute, each.max_pending
         rows.append((each.name, each.running, each.waiting, each.weight, *(f"{n:,}" if n else "-" for n in limits)))

@@ -1,7 +1,9 @@
 """An app's settings, tasks and store, in the one object that tasks, jobs, the admin and workers share."""
 
+import dataclasses
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -10,17 +12,20 @@ from uuid_utils import uuid7
 
 from treadle._client.batcher import Batcher
 from treadle._client.watcher import Watcher
+from treadle._hooks import OutgoingJob
 from treadle._registry import Registry
 from treadle._rules.limits import with_tenant
 from treadle._store.protocol import Store
 from treadle._store.records import DEFAULT, NewJob
 from treadle._store.urls import open_store
 from treadle._system import in_forked_child
+from treadle._values import meta
 from treadle.context import running
 from treadle.errors import InvalidOption
 from treadle.settings import Settings
 
 INHERIT = ""  # As a tenant: that of the job that enqueues, if any.
+_PLACE = ("url", "namespace", "wakeup_url")
 
 
 class Link(NamedTuple):
@@ -37,8 +42,13 @@ class Client:
         self._folder = Path.cwd()
         self._settings: Settings | None = None
         self._link: Link | None = None
+        self.is_isolated = False
 
     def configure(self, checked: Mapping[str, Any]) -> None:
+        if self.is_isolated:  # An app's factory may run within a test, and must not lead it to the real store.
+            own = {setting: value for setting, value in checked.items() if setting not in _PLACE}
+            self._settings = dataclasses.replace(self.settings, **own)
+            return
         if self._link and any(getattr(self.settings, setting) != value for setting, value in checked.items()):
             raise InvalidOption("This app has used its store already. Configure it before its first use.")
         if not self._link:
@@ -51,6 +61,18 @@ class Client:
             self._link.store.close()
             self._link = None
         self._settings = settings
+
+    @contextmanager
+    def isolated(self, url: str) -> Iterator[None]:
+        """Use another store for a while, and then go on as before."""
+        before = self._settings, self._link, self.is_isolated
+        self._settings = dataclasses.replace(self.settings, url=url, wakeup_url=None)
+        self._link, self.is_isolated = None, True
+        try:
+            yield
+        finally:
+            self.close()
+            self._settings, self._link, self.is_isolated = before
 
     @property
     def settings(self) -> Settings:
@@ -77,10 +99,17 @@ class Client:
             self._link.store.close()
 
     def stamp(self, job: NewJob) -> NewJob:
-        """A prepared job with its id, and its place under the job that is enqueueing it."""
+        """A prepared job with its id, its place under the job that is enqueueing it, and what the hooks add."""
         if (parent := running.get()) and parent.client is self:
-            return born(job, parent.facts.id, parent.facts.tenant)
-        return born(job)
+            job = born(job, parent.facts.id, parent.facts.tenant)
+        else:
+            job = born(job)
+        if hooks := self.registry.on_enqueue:
+            outgoing = OutgoingJob(job.id, job.task, job.queue, job.tenant, meta.decode(job.meta))
+            for hook in hooks:
+                hook(outgoing)
+            job = replace(job, meta=meta.encode("meta, after on_enqueue,", outgoing.meta) if outgoing.meta else None)
+        return job
 
     def __deepcopy__(self, memo: object) -> Self:
         """A copy of a job or a task belongs to the same app."""

@@ -27,6 +27,8 @@ def insert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
         raise InvalidOption(
             f"connection is an async {type(connection).__name__}. Await aenqueue or aenqueue_many instead."
         )
+    if client.is_isolated:
+        return _apart(client, chunks)
     driver = drivers.blocking(connection)
     return _run(_steps(client, driver, chunks), driver)
 
@@ -35,11 +37,18 @@ async def ainsert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
     """A blocking connection is used in place, as its owner uses it: another thread may not be allowed to."""
     if not drivers.is_async(connection):
         return insert(client, connection, chunks)
+    if client.is_isolated:
+        return _apart(client, chunks)
     if alchemy := drivers.async_alchemy(connection):
         ids: list[str] = await alchemy.run_sync(lambda blocking: insert(client, blocking, chunks))
         return ids
     driver = drivers.awaitable(connection)
     return await _arun(_steps(client, driver, chunks), driver)
+
+
+def _apart(client: Client, chunks: Chunks) -> list[str]:
+    """A test's throwaway store is not in the caller's database."""
+    return [job_id for chunk in chunks for job_id in client.store.insert(chunk)]
 
 
 def _steps(client: Client, driver: Transactional, chunks: Chunks) -> Steps:

@@ -134,7 +134,7 @@ def save(store: Store, name: str, schedule: Schedule) -> None:
 def remove(store: Store, name: str) -> bool:
     def change(document: Document | None, standing: Standing | None) -> Swap | None:
         _refuse_declared(store, name, standing, "Remove it there, and restart the workers")
-        return document and Swap(name, document.value, None)
+        return Swap(name, document.value, None) if document else None
 
     return _change(store, name, change) is not None
 

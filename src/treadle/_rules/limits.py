@@ -37,10 +37,12 @@ class Limit:
         self._rule("")
 
     def _rule(self, task: str) -> LimitRule:
+        rate, window = (None, 0.0) if self.rate is None else parse_rate(self.rate)
         return LimitRule(
             task if self.name is None else _checks.name("Limit's name", self.name),
             None if self.concurrency is None else _checks.count("Limit's concurrency", self.concurrency, 1),
-            *((None, 0.0) if self.rate is None else parse_rate(self.rate)),
+            rate,
+            window,
             None if self.by is None else _checks.name("Limit's by", self.by),
         )
 

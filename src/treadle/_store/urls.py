@@ -1,19 +1,17 @@
 """From a URL to a store. A URL can hold a password, so no message here repeats one."""
 
-import encodings.idna  # noqa: F401  # Host names need it, and it too must not be half imported at a fork.
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 from treadle import _checks
+from treadle._importing import late_imports
 from treadle._store.postgres import url as postgres_url
 from treadle._store.protocol import Store, Wakeups
 from treadle._store.redis import url as redis_url
 from treadle._store.sqlite.store import SqliteStore
 from treadle._store.sqlite.url import SqliteUrl
-from treadle._system import around_fork
 from treadle.errors import InvalidOption, StoreError
 
 Kind = Literal["sqlite", "postgres", "redis"]
@@ -25,10 +23,6 @@ SCHEMES: dict[str, Kind] = {
     "redis": "redis",
     "rediss": "redis",
 }
-
-# A fork waits for a driver's import on another thread, or its child would wait for ever for that module's lock.
-_importing = threading.Lock()
-around_fork(_importing.acquire, _importing.release)
 
 
 def kind_of(url: str) -> Kind:
@@ -80,7 +74,9 @@ def _open_wakeups(url: str, namespace: str) -> Wakeups:
 @contextmanager
 def _extra(extra: str, driver: str) -> Iterator[None]:
     try:
-        with _importing:
+        with late_imports:
+            import email.parser  # noqa: F401  # redis-py would load it at its first connection, to read its version.
+
             yield
     except ModuleNotFoundError as error:
         if str(error.name).partition(".")[0] != driver:

@@ -4,13 +4,13 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from inspect import Parameter
 from typing import Any
 
 import msgspec
 
 from treadle import _checks
+from treadle._importing import lazy_property
 from treadle._values.codec import Unfit, encode_unchecked
 from treadle.errors import InvalidOption
 
@@ -43,7 +43,7 @@ class Argument:
             return msgspec.json.decode(next((texts[key] for key in self._keys if key in texts), None) or self._default)
         return None
 
-    @cached_property
+    @lazy_property
     def _default(self) -> bytes:
         default = self._parameter.default
         return msgspec.json.encode(None if default is Parameter.empty else encode_unchecked(default))

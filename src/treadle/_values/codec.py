@@ -8,11 +8,12 @@ from collections.abc import Collection, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
-from functools import cached_property
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, get_args, get_origin
 
 import msgspec
+
+from treadle._importing import late_imports, lazy_property
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -65,7 +66,7 @@ class Codec:
 
             raise Unfit(f"does not fit {self._name}: {first_problem(error, adapter)}") from None
 
-    @cached_property
+    @lazy_property
     def _adapter(self) -> "TypeAdapter[list[Any]]":
         from pydantic import ConfigDict, TypeAdapter
 
@@ -95,7 +96,8 @@ def encode_unchecked(value: object) -> object:
     if type(value) in _SCALARS and _is_plain(value):
         return value
     _refuse_lazy(value)
-    from pydantic_core import from_json, to_json
+    with late_imports:
+        from pydantic_core import from_json, to_json
 
     try:
         text = to_json([value], bytes_mode="base64", inf_nan_mode="constants", round_trip=True)
@@ -129,7 +131,8 @@ def canonical(value: object) -> str:
         return f"[{','.join(sorted(map(canonical, value)))}]"
     if isinstance(value, dict):
         return f"{{{','.join(sorted(f'{canonical(key)}:{canonical(item)}' for key, item in value.items()))}}}"
-    from pydantic_core import SchemaSerializer, to_jsonable_python
+    with late_imports:
+        from pydantic_core import SchemaSerializer, to_jsonable_python
 
     parts = SchemaSerializer({"type": "any"}).to_python(value)  # Opens models and dataclasses, and keeps their sets.
     return canonical(parts if isinstance(parts, dict) else to_jsonable_python(value, bytes_mode="base64"))

@@ -7,9 +7,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -21,10 +21,9 @@ from treadle._rules.attempts import Ending
 from treadle._rules.history import Outcome
 from treadle._store.records import JSON
 from treadle._text import printable, shorten, storable
-from treadle._worker.frames import Assignment, Finished, Lent, Progressed
-from treadle._worker.reporter import Reporter
-from treadle.context import running
-from treadle.errors import GiveUp, InvalidJob, InvalidOption, RetryLater
+from treadle._worker.frames import Assignment, Finished, Lent, Progressed, Report
+from treadle.context import CurrentJob, running
+from treadle.errors import GiveUp, InvalidJob, InvalidOption, RetryLater, TreadleError
 from treadle.info import JobInfo
 
 log = logging.getLogger("treadle.job")
@@ -32,6 +31,16 @@ log = logging.getLogger("treadle.job")
 MAX_ERROR = 2_000
 MAX_TRACEBACK = 8_000
 MAX_LOG = 4_000
+_NO_HOOKS = nullcontext()
+_SWALLOWED = "An around_attempt hook failed as it began, and an earlier one swallowed the error."
+
+
+class Reports(Protocol):
+    @property
+    def send(self) -> Callable[[Report], None]: ...
+
+    @property
+    def send_throttled(self) -> Callable[[Callable[[], Report]], None]: ...
 
 
 class Attempt:
@@ -46,7 +55,7 @@ class Attempt:
     _over = False
     _lending = threading.RLock()
 
-    def __init__(self, job: Assignment, client: Client, reporter: Reporter, lend: Callable[[int], None]) -> None:
+    def __init__(self, job: Assignment, client: Client, reporter: Reports, lend: Callable[[int], None]) -> None:
         self.job, self.facts, self.client = job, job.facts, client
         self._reporter, self._lend = reporter, lend
 
@@ -61,8 +70,10 @@ class Attempt:
         started = time.monotonic()
         if isinstance(call := self._begin(task), Ending):
             return self._finish(started, call)
+        value = None  # A hook may swallow the exception.
         try:
-            value = task.function(*call[0], **call[1])
+            with self._hooks() if self.client.registry.around_attempt else _NO_HOOKS:
+                value = task.function(*call[0], **call[1])
         except BaseException as error:
             return self._finish(started, _raised(task, error))
         self._finish(started, self._returned(task, value))
@@ -72,8 +83,10 @@ class Attempt:
         self.coroutine = asyncio.current_task()
         if isinstance(call := self._begin(task), Ending):
             return self._finish(started, call)
+        value = None  # A hook may swallow the exception.
         try:
-            value = await task.function(*call[0], **call[1])
+            async with await self._ahooks() if self.client.registry.around_attempt else _NO_HOOKS:
+                value = await task.function(*call[0], **call[1])
         except BaseException as error:
             return self._finish(started, _raised(task, error))
         self._finish(started, self._returned(task, value))
@@ -128,6 +141,23 @@ class Attempt:
             return task.signature.decode(self.job.payload)
         except Exception as error:
             return Ending(Outcome.FAILED, error=describe(error), retryable=False)
+
+    def _hooks(self) -> ExitStack:
+        with ExitStack() as entered:
+            for hook in self.client.registry.around_attempt:
+                entered.enter_context(hook(CurrentJob(self)))
+            return entered.pop_all()
+        raise TreadleError(_SWALLOWED)
+
+    async def _ahooks(self) -> AsyncExitStack:
+        async with AsyncExitStack() as entered:
+            for hook in self.client.registry.around_attempt:
+                if isinstance(manager := hook(CurrentJob(self)), AbstractAsyncContextManager):
+                    await entered.enter_async_context(manager)
+                else:
+                    entered.enter_context(manager)
+            return entered.pop_all()
+        raise TreadleError(_SWALLOWED)
 
     def _returned(self, task: Definition, value: object) -> Ending:
         try:
@@ -205,7 +235,7 @@ def trace(error: BaseException) -> str:
 
 @cache
 def capture_logs() -> None:
-    """Keep what each task logs with its attempt.
+    """Keep what each task logs with its attempt, and mark its records with the job.
 
     A handler on the root logger would turn the app's own `basicConfig` into a no-op, and go with its `dictConfig`.
     """
@@ -215,6 +245,8 @@ def capture_logs() -> None:
     def make_and_keep(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make_record(*args, **kwargs)
         if isinstance(attempt := running.get(), Attempt) and record.name is not None:
+            facts = attempt.facts  # The names have a prefix, since `extra=` may not repeat a record's attribute.
+            vars(record).update(treadle_job=facts.id, treadle_task=facts.task, treadle_attempt=facts.attempt)
             with suppress(Exception):  # The app's own handlers report a record that cannot be formatted.
                 attempt.append_log(storable(formatter.format(record)[-MAX_LOG:]))
             record.exc_text = None  # Or their formatters would reuse ours.

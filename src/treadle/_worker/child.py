@@ -16,12 +16,11 @@ from treadle._rules.attempts import Blame, Ending
 from treadle._rules.history import Outcome
 from treadle._worker import frames
 from treadle._worker.flight import Flight
-from treadle._worker.frames import Assignment, Deframer, Finished, Order, Report
+from treadle._worker.frames import Deframer, Finished, Order, Report
 from treadle._worker.hosts import Launcher
 from treadle._worker.ledger import Ledger
 from treadle._worker.lookahead import SLOW, Lookahead
 from treadle._worker.threads import CallThread
-from treadle.context import Facts
 
 log = logging.getLogger("treadle.worker")
 
@@ -116,9 +115,7 @@ class Child(asyncio.Protocol):
         jobs = []
         for ticket, flight in enumerate(flights, self._tickets + 1):
             self.flights[ticket] = self._unseen[ticket] = flight
-            job = flight.job
-            facts = Facts(job.id, job.task, flight.attempt, job.tenant, job.meta, job.run_at)
-            jobs.append(Assignment(ticket, flight.start_by, facts, job.format, job.payload))
+            jobs.append(flight.assignment(ticket))
         self._tickets += len(jobs)
         self.room -= len(jobs)
         self._slots = slots

@@ -7,6 +7,8 @@ from msgspec import Struct
 from treadle._registry import Definition
 from treadle._rules.history import Outcome
 from treadle._store.records import Claimed
+from treadle._worker.frames import Assignment
+from treadle.context import Facts
 
 
 class Flight(Struct, eq=False, gc=False):
@@ -32,3 +34,8 @@ class Flight(Struct, eq=False, gc=False):
     @property
     def timeout(self) -> float | None:
         return self.job.timeout or self.task.timeout
+
+    def assignment(self, ticket: int) -> Assignment:
+        job = self.job
+        facts = Facts(job.id, job.task, job.queue, self.attempt, job.tenant, job.meta, job.run_at)
+        return Assignment(ticket, self.start_by, facts, job.format, job.payload)

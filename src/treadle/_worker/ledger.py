@@ -1,25 +1,25 @@
 """What the store has yet to hear from this worker. Nothing leaves the ledger until the store has confirmed it."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 
 from treadle._client.client import born
+from treadle._registry import Definition
 from treadle._rules import attempts
 from treadle._rules.attempts import Ending
 from treadle._rules.history import Entry, Outcome
 from treadle._store.protocol import BATCH
-from treadle._store.records import Exchange, Exchanged, Note, Settlement, State
+from treadle._store.records import Claimed, Exchange, Exchanged, Note, Settlement, State
 from treadle._text import printable
 from treadle._worker.flight import Flight
-from treadle._worker.meter import Meter
 
 log = logging.getLogger("treadle.job")
 
 
 class Ledger:
-    def __init__(self, worker: str, meter: Meter, changed: Callable[[], None]) -> None:
-        self._worker, self._meter, self._changed = worker, meter, changed
+    def __init__(self, worker: str, counted: Callable[[Claimed, Entry], None], changed: Callable[[], None]) -> None:
+        self._worker, self._counted, self._changed = worker, counted, changed
         self._settled: list[tuple[Settlement, Flight, Entry]] = []
         self._released: list[tuple[str, str]] = []
         self._keyed: list[tuple[str, str, str]] = []
@@ -44,16 +44,18 @@ class Ledger:
         if task.on_dead and settlement.state is State.DEAD:
             settlement.followup = born(task.on_dead(job.id), job.id, job.tenant)
         self._settled.append((settlement, flight, entry))
-        self._meter.count(job, entry)
+        self._counted(job, entry)
         self._changed()
 
     def release(self, claim: tuple[str, str]) -> None:
         self._released.append(claim)
         self._changed()
 
-    def release_with_key(self, claim: tuple[str, str], limit_key: str) -> None:
-        self._keyed.append((*claim, limit_key))
-        self._changed()
+    def key(self, jobs: Iterable[Claimed], token: str, tasks: Mapping[str, Definition]) -> None:
+        """Hand back jobs whose producer could not work out their limit keys."""
+        for job in jobs:
+            self._keyed.append((job.id, token, tasks[job.task].limit_key(job.tenant, job.payload) or ""))
+            self._changed()
 
     def note(self, flight: Flight, started: float, progress: bytes | None = None) -> None:
         flight.held = False

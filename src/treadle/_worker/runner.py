@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 
 from treadle._client.client import Client
-from treadle._registry import Hook
+from treadle._hooks import ProcessHook
 from treadle._worker.attempt import Attempt, capture_logs, describe
 from treadle._worker.frames import Assign, Broken, Deframer, Marks, Order, Quit, Ready, Recall, Stop
 from treadle._worker.lanes import Lanes
@@ -87,7 +87,7 @@ class Runner:
         for hook in self._client.registry.on_shutdown:
             self._call(hook)
 
-    def _call(self, hook: Hook) -> BaseException | None:
+    def _call(self, hook: ProcessHook) -> BaseException | None:
         """Await an async hook on the tasks' own loop, since what it opens is bound to one."""
         try:
             if inspect.isawaitable(result := hook()):
@@ -118,5 +118,5 @@ async def _as_coroutine(awaitable: Awaitable[object]) -> None:
     await awaitable
 
 
-def _name(hook: Hook) -> str:
+def _name(hook: ProcessHook) -> str:
     return getattr(hook, "__name__", repr(hook))

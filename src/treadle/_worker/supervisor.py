@@ -47,7 +47,7 @@ class Supervisor:
         self._meter = Meter(self._me.id, self._store, self._contact)
         self._stirred = asyncio.Event()  # Something has happened that may call for an exchange.
         self._progressed = asyncio.Event()  # The same, for `run`.
-        self._ledger = Ledger(self._me.id, self._meter, self._stirred.set)
+        self._ledger = Ledger(self._me.id, self._meter.count, self._stirred.set)
         self._crew = Crew(launcher, options, self._registry, self._ledger, self._stir, self._fail)
         self._may_have_jobs = True
         self._audit_due = False
@@ -193,8 +193,7 @@ class Supervisor:
             ]
         )
         self._ledger.confirm(exchange, answer)
-        for job in answer.unkeyed:
-            self._ledger.release_with_key((job.id, token), tasks[job.task].limit_key(job.tenant, job.payload) or "")
+        self._ledger.key(answer.unkeyed, token, tasks)
 
     async def _audit(self) -> None:
         """Compare what the store and this worker think it has. No exchange is under way, so both stand still."""

@@ -1,0 +1,1 @@
+"""Treadle beside other libraries. Each module needs the extra of its name."""

@@ -1,0 +1,83 @@
+"""OpenTelemetry spans for jobs, by the semantic conventions for messaging."""
+
+from collections.abc import Iterator
+from weakref import WeakSet
+
+from treadle import App, CurrentJob, OutgoingJob, RetryLater, __version__
+
+try:
+    from opentelemetry import context, propagate, trace
+except ModuleNotFoundError as error:
+    error.add_note("Install it: pip install 'treadle[otel]'")
+    raise
+
+__all__ = ["instrument"]
+
+CARRIER = "otel"  # The key in `meta`.
+
+_instrumented: WeakSet[App] = WeakSet()
+
+
+def instrument(app: App, *, tracer_provider: trace.TracerProvider | None = None) -> None:
+    """Trace the app's enqueues and attempts, and carry each trace into its job. A second call does nothing."""
+    if app in _instrumented:
+        return
+    _instrumented.add(app)
+    tracer = trace.get_tracer("treadle", __version__, tracer_provider)
+
+    @app.on_enqueue
+    def create(job: OutgoingJob) -> None:
+        attributes = _attributes("create", job)
+        with tracer.start_as_current_span(f"create {job.queue}", kind=trace.SpanKind.PRODUCER, attributes=attributes):
+            carrier: dict[str, str] = {}
+            propagate.inject(carrier)
+        if carrier:
+            job.meta[CARRIER] = carrier
+
+    @app.around_attempt
+    def process(job: CurrentJob) -> Iterator[None]:
+        origin = propagate.extract(_carrier(job))
+        creation = trace.get_current_span(origin).get_span_context()
+        token = context.attach(origin)  # For its baggage.
+        try:
+            with tracer.start_as_current_span(
+                f"process {job.queue}",
+                kind=trace.SpanKind.CONSUMER,
+                attributes=_attributes("process", job) | {"messaging.treadle.attempt": job.attempt},
+                links=[trace.Link(creation)] if creation.is_valid else [],
+                record_exception=False,
+                set_status_on_exception=False,
+            ) as span:
+                try:
+                    yield
+                except BaseException as error:
+                    if not isinstance(error, RetryLater):
+                        _record_failure(span, error)
+                    raise
+        finally:
+            context.detach(token)
+
+
+def _attributes(operation: str, job: OutgoingJob | CurrentJob) -> dict[str, str | int]:
+    return {
+        "messaging.system": "treadle",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": job.queue,
+        "messaging.message.id": job.id,
+        "messaging.treadle.task": job.task,
+        "messaging.treadle.tenant": job.tenant,
+    }
+
+
+def _carrier(job: CurrentJob) -> dict[str, str]:
+    """Any producer may write `meta`, and what it wrote must not fail the attempt."""
+    stored = job.meta.get(CARRIER)
+    return {key: value for key, value in stored.items() if isinstance(value, str)} if isinstance(stored, dict) else {}
+
+
+def _record_failure(span: trace.Span, error: BaseException) -> None:
+    kind = type(error)
+    span.set_attribute("error.type", f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins."))
+    span.set_status(trace.StatusCode.ERROR, kind.__name__)
+    span.record_exception(error)

@@ -1,0 +1,87 @@
+"""For your own tests: a throwaway store, jobs that run when you say, and a clock that you move."""
+
+import asyncio
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Unpack
+from urllib.parse import quote
+
+from treadle import _checks
+from treadle._worker.stepping import Step, Stepper
+from treadle.admin import MAX_PAGE, Filters
+from treadle.app import App
+from treadle.info import JobInfo
+
+__all__ = ["IsolatedQueue", "isolated"]
+
+
+@contextmanager
+def isolated(app: App) -> Iterator["IsolatedQueue"]:
+    """Give `app` a new SQLite store for the length of a `with` block. Its own store is not touched."""
+    if not isinstance(app, App):
+        raise _checks.refuse("isolated()'s argument", "an App", app)
+    with (
+        TemporaryDirectory(prefix="treadle-") as folder,
+        app._client.isolated(f"sqlite:///{quote(Path(folder, 'jobs.db').as_posix())}"),
+    ):
+        app._client.registry.import_included()
+        yield IsolatedQueue(app)
+
+
+class IsolatedQueue:
+    """What `isolated` gives."""
+
+    def __init__(self, app: App) -> None:
+        self._app, self._stepper = app, Stepper(app._client, meanwhile=self._drain)
+        self._stepper.keep_up()
+        self._stepper.fire_schedules()
+
+    def jobs(self, **filters: Unpack[Filters]) -> list[JobInfo]:
+        """The jobs that match the filters of `app.admin.jobs`, oldest first."""
+        return self._app.admin.jobs(limit=MAX_PAGE, **filters)[::-1]
+
+    def drain(self) -> int:
+        """Run what is due, and what that enqueues, one job at a time in this thread. Return the number of attempts."""
+        self._stepper.keep_up()
+        return self._drain()
+
+    async def adrain(self) -> int:
+        """`drain`, with `async def` tasks on the caller's event loop and the others on a thread."""
+        self._stepper.keep_up()
+        attempts = 0
+        while step := self._stepper.claim():
+            await asyncio.create_task(
+                step.arun(step.task) if step.task.is_async else asyncio.to_thread(step.run, step.task)
+            )
+            attempts += 1
+        return attempts
+
+    def advance(self, duration: float | timedelta) -> None:
+        """Move the store's clock. A schedule whose ticks that passes enqueues one job. Nothing runs until `drain`."""
+        seconds = _checks.duration("advance()'s duration", duration)
+        self._stepper.fire_schedules()  # Those that were declared within the block start from here.
+        self._app._client.store.advance_clock(seconds)
+        self._stepper.keep_up()
+        self._stepper.fire_schedules()
+
+    def _drain(self) -> int:
+        attempts = 0
+        while step := self._stepper.claim():
+            _run(step)
+            attempts += 1
+        return attempts
+
+
+def _run(step: Step) -> None:
+    if not step.task.is_async:
+        copy_context().run(step.run, step.task)
+    elif asyncio._get_running_loop() is None:
+        asyncio.run(step.arun(step.task))
+    else:  # This thread's loop is busy with our caller.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, step.arun(step.task)).result()
