@@ -18,7 +18,7 @@ from treadle.errors import StoreError
 # Between looks at `data_version`. Looking twenty times a second was most of an idle worker's CPU time.
 WATCH_INTERVAL = 0.25
 WATCH_INTERVAL_WITHOUT_PIPE = 0.05
-_LETTERS = {Topic.JOBS: "j", Topic.RESULTS: "r", Topic.REVOCATIONS: "v"}
+_LETTERS = {Topic.JOBS: "j", Topic.RESULTS: "r", Topic.REVOCATIONS: "v", Topic.SCHEDULES: "s"}
 
 
 class Ringer:

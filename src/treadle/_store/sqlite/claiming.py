@@ -1,52 +1,37 @@
 """Moving jobs into the ready index, and out of it to a worker."""
 
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from itertools import takewhile
+from collections import defaultdict
+from collections.abc import Iterator
 
 import msgspec
 
 from treadle._store.protocol import BATCH
-from treadle._store.records import EXPIRED, Claimed, Demand, Topic
+from treadle._store.records import DAMAGE, EXPIRED, Claimed, Demand, Exchanged, Topic
+from treadle._store.sqlite import aftermath, unknown
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.ring import Ring
-from treadle._store.sqlite.rows import as_list, names, seek
+from treadle._store.sqlite.lanes import Lanes
+from treadle._store.sqlite.limits import key_under
+from treadle._store.sqlite.ring import Ring, Row
+from treadle._store.sqlite.rows import LISTED, as_list
+from treadle._store.sqlite.tenants import Shares
 
 DAMAGED = "its row in the store is damaged"
 
-_FUTURE = "treadle_jobs INDEXED BY treadle_future WHERE state IN ('scheduled', 'retry')"
-_NEXT_DUE = f"SELECT run_at FROM {_FUTURE} AND run_at < 9e999 ORDER BY run_at LIMIT 1"
+FUTURE = "treadle_jobs INDEXED BY treadle_future WHERE state IN ('scheduled', 'retry')"
+_NEXT_DUE = f"SELECT run_at FROM {FUTURE} AND run_at < 9e999 ORDER BY run_at LIMIT 1"
 _PROMOTE = f"""
 UPDATE treadle_jobs SET state = 'pending'
-WHERE seq IN (SELECT seq FROM {_FUTURE} AND run_at <= ? ORDER BY run_at LIMIT {BATCH})
+WHERE seq IN (SELECT seq FROM {FUTURE} AND run_at <= ? ORDER BY run_at LIMIT {BATCH})
 """
-_PARKED = "treadle_jobs INDEXED BY treadle_parked WHERE"
-_NEXT_PARKED_KEY = seek("parked_on", f"{_PARKED} true")
-_NEXT_PARKED_QUEUE = seek("queue", f"{_PARKED} parked_on = ?")
-_UNPARK = f"""
-UPDATE treadle_jobs SET parked_on = NULL
-WHERE seq IN (SELECT seq FROM {_PARKED} parked_on = ? AND queue = ? ORDER BY priority DESC, run_at, seq LIMIT ?)
-"""
-_THESE = "WHERE seq IN (SELECT value FROM json_each(?))"
+_THESE = f"WHERE seq IN {LISTED}"
 _START = f"""
 UPDATE treadle_jobs SET state = 'running', worker = ?, token = ?, started_at = ?, unique_key = NULL, progress = NULL
 {_THESE}
 """
 _HOLD = f"UPDATE treadle_jobs SET worker = ?, token = ?, progress = NULL {_THESE}"
-_PARK = f"UPDATE treadle_jobs SET parked_on = 'task:' || task {_THESE}"
-_END = f"UPDATE treadle_jobs SET state = ?, error = ?, finished_at = ?, unique_key = NULL {_THESE}"
-
-
-@dataclass
-class Picked:
-    """The jobs to claim, and the row numbers of all that the walk met."""
-
-    jobs: list[Claimed] = field(default_factory=list)
-    claimed: list[int] = field(default_factory=list)
-    unknown: list[int] = field(default_factory=list)
-    expired: list[int] = field(default_factory=list)
-    damaged: list[int] = field(default_factory=list)
-    cut_short: bool = False
+_REKEY = f"UPDATE treadle_jobs SET limit_key = ? {_THESE}"
+_PARK = f"UPDATE treadle_jobs SET parked_on = ? {_THESE}"
+_END = f"UPDATE treadle_jobs SET state = ?, error = ?, cause = ?, finished_at = ?, unique_key = NULL {_THESE}"
 
 
 def promote(tx: Transaction) -> float | None:
@@ -59,64 +44,107 @@ def promote(tx: Transaction) -> float | None:
     return due
 
 
-def claim(tx: Transaction, demand: Demand, ring: Ring) -> Picked:
+def claim(tx: Transaction, demand: Demand, ring: Ring) -> Exchanged:
     if not tx.value("SELECT lease_ends_at > ? FROM treadle_workers WHERE id = ?", tx.now, demand.worker):
-        return Picked()
+        return Exchanged(tx.now)
     paused = {queue for (queue,) in tx.execute("SELECT queue FROM treadle_paused")}
-    more_parked = _unpark(tx, demand, paused)
-    picked = _pick(tx, demand, ring, paused)
-    if more_parked and (picked.expired or picked.damaged) and len(picked.jobs) < demand.slots + demand.ahead:
-        picked.cut_short = True
-    if started := picked.claimed[: demand.slots]:
-        tx.execute(_START, demand.worker, demand.token, tx.now, as_list(started))
-    if held := picked.claimed[demand.slots :]:
-        tx.execute(_HOLD, demand.worker, demand.token, as_list(held))
-    if picked.unknown:
-        tx.execute(_PARK, as_list(picked.unknown))
-        tx.topics.add(Topic.JOBS)
-    for state, error, rows in (("cancelled", EXPIRED, picked.expired), ("dead", DAMAGED, picked.damaged)):
-        if rows:
-            tx.execute(_END, state, error, tx.now, as_list(rows))
-            tx.topics.add(Topic.RESULTS)
-    return picked
+
+    def serves(queue: str) -> bool:
+        return queue not in paused and (demand.queues is None or queue in demand.queues)
+
+    shares = Shares(tx, demand.max_concurrent)
+    lanes = Lanes(tx, demand, serves, shares)
+    more_unknown = unknown.take_back(tx, demand, serves, ring, shares)
+    lanes.offer()
+    walk = Walk(tx, demand, shares, lanes)
+    walk.go(ring.rows(tx, demand, paused, shares))
+    walk.write()
+    for job in walk.jobs:
+        ring.served(job.queue, job.tenant)
+    if walk.ran_dry and any(share.room == 0 for share in shares.values()):
+        aftermath.skipped_a_tenant(tx)
+    next_look = lanes.conclude(walk.ran_dry, walk.met > 0)
+    ask_again = walk.cut_short or (walk.ran_dry and more_unknown)
+    if walk.expired or walk.damaged:  # That may unblock dependents.
+        ask_again |= aftermath.follow_up(tx) or (walk.ran_dry and Topic.JOBS in tx.topics)
+    return Exchanged(tx.now, walk.jobs, next_due=tx.now if ask_again else next_look, unkeyed=walk.unkeyed)
 
 
-def _unpark(tx: Transaction, demand: Demand, paused: set[str]) -> bool:
-    """Take back jobs that other workers did not know, before they can park them again. True if more may be left."""
-    wanted, more = demand.slots + demand.ahead, False
-    keys = takewhile(lambda key: key.startswith("task:"), names(tx, _NEXT_PARKED_KEY, after="task:"))
-    for key in [key for key in keys if key.removeprefix("task:") in demand.tasks]:
-        for queue in names(tx, _NEXT_PARKED_QUEUE, key):
-            if queue not in paused and (demand.queues is None or queue in demand.queues):
-                more |= tx.execute(_UNPARK, key, queue, wanted).rowcount == wanted
-    return more
+class Walk:
+    """Decides what becomes of each ready job that a claim meets, and then writes it all with a few statements."""
 
+    def __init__(self, tx: Transaction, demand: Demand, shares: Shares, lanes: Lanes) -> None:
+        self._tx, self._demand, self._shares, self._lanes = tx, demand, shares, lanes
+        self.jobs: list[Claimed] = []
+        self.unkeyed: list[Claimed] = []
+        self.met, self.ran_dry, self.cut_short = 0, False, False
+        # By row number.
+        self.expired: list[int] = []
+        self.damaged: list[int] = []
+        self._claimed: list[int] = []
+        self._unkeyed: list[int] = []
+        self._parked: defaultdict[str, list[int]] = defaultdict(list)
+        self._rekeyed: defaultdict[str | None, list[int]] = defaultdict(list)
 
-def _pick(tx: Transaction, demand: Demand, ring: Ring, paused: set[str]) -> Picked:
-    picked = Picked()
-    jobs, wanted = picked.jobs, demand.slots + demand.ahead
-    with ExitStack() as cursors:
-        for met, row in enumerate(ring.rows(tx, cursors, demand.queues, paused)):
-            if met - len(jobs) >= BATCH:
-                picked.cut_short = True
-                break
-            seq, holdable = row[-2:]
+    def go(self, rows: Iterator[Row]) -> None:
+        wanted = self._demand.slots + self._demand.ahead
+        for row in rows:
+            if self.met - len(self.jobs) >= BATCH:
+                self.cut_short = True
+                return
+            self.met += 1
+            seq, holdable, key = row[-3:]
             try:
                 job = msgspec.convert(row, Claimed)
             except msgspec.ValidationError:
-                picked.damaged.append(seq)
+                self.damaged.append(seq)
                 continue
-            if job.expires_at is not None and job.expires_at <= tx.now:
-                picked.expired.append(seq)
-            elif job.task not in demand.tasks:
-                picked.unknown.append(seq)
-            elif len(jobs) < demand.slots or (holdable and not job.interruptions and job.task in demand.quick):
-                jobs.append(job)
-                picked.claimed.append(seq)
-                if len(jobs) == wanted:
-                    break
-            else:
-                break
-    for job in jobs:
-        ring.served(job.queue, job.tenant)
-    return picked
+            if job.expires_at is not None and job.expires_at <= self._tx.now:
+                self.expired.append(seq)
+            elif job.task not in self._demand.tasks:
+                self._parked["task"].append(seq)
+            elif not self._meet(job, seq, holdable, key) or len(self.jobs) == wanted:
+                return
+        self.ran_dry = True
+
+    def write(self) -> None:
+        tx, demand = self._tx, self._demand
+        for key, rows in self._rekeyed.items():
+            tx.execute(_REKEY, key, as_list(rows))
+        if started := self._claimed[: demand.slots]:
+            tx.execute(_START, demand.worker, demand.token, tx.now, as_list(started))
+        if held := self._claimed[demand.slots :] + self._unkeyed:
+            tx.execute(_HOLD, demand.worker, demand.token, as_list(held))
+        for reason, rows in self._parked.items():
+            tx.execute(_PARK, reason, as_list(rows))
+        if "task" in self._parked:
+            tx.topics.add(Topic.JOBS)
+        for rows, *ending in ((self.expired, "cancelled", EXPIRED, None), (self.damaged, "dead", DAMAGED, DAMAGE)):
+            if rows:
+                tx.execute(_END, *ending, tx.now, as_list(rows))
+                tx.topics.add(Topic.RESULTS)
+
+    def _meet(self, job: Claimed, seq: int, holdable: bool, stored_key: str | None) -> bool:
+        """Take a job that the worker can run, or set it aside for its limit. False if the walk ends before it."""
+        demand, share = self._demand, self._shares[job.tenant]
+        rule = demand.limits.get(job.task)
+        key = key_under(rule, job.tenant, stored_key) if rule else None
+        if key != stored_key:
+            self._rekeyed[key].append(seq)
+        if rule and key is None:
+            self.unkeyed.append(job)
+            self._unkeyed.append(seq)
+        elif rule and key and not self._lanes.limit(key, rule).room:
+            self._parked["limit"].append(seq)
+        elif len(self.jobs) < demand.slots or (
+            holdable and not job.interruptions and job.task in demand.quick and not rule and share.room is None
+        ):
+            self.jobs.append(job)
+            self._claimed.append(seq)
+            if key:
+                self._lanes.served(key, job)
+            if share.room:
+                share.room -= 1
+        else:
+            return False
+        return True

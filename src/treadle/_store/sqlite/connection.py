@@ -22,7 +22,9 @@ class Connection:
         if os.path.isfile(path) and not os.access(path, os.W_OK):
             # SQLite would open it, and leave read-only files beside it that keep failing once this one is mended.
             raise _read_only(path)
-        self.raw = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
+        self.raw = sqlite3.connect(
+            path, timeout=timeout, isolation_level=None, check_same_thread=False, cached_statements=512
+        )
         # One damaged text would otherwise fail the whole statement that reads it.
         self.raw.text_factory = partial(str, encoding="utf-8", errors="replace")
         self.localize = cache(partial(localize, namespace=namespace))

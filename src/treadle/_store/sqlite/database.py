@@ -3,9 +3,10 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from treadle._store.records import Topic
@@ -16,6 +17,11 @@ from treadle._store.sqlite.turnstile import Turnstile
 from treadle._store.sqlite.url import SqliteUrl
 from treadle._system import around_fork
 
+T = TypeVar("T")
+Statement = tuple[str, Sequence[object]]
+Script = Generator[Statement, Sequence[Sequence[Any]], T]
+"""Yields statements and is sent their rows, so that it can run on a caller's connection too."""
+
 
 class Transaction:
     """A connection inside a transaction, the time that it began, and what to ring once it commits."""
@@ -24,6 +30,15 @@ class Transaction:
         self.execute, self.value = db.execute, db.value
         self.topics: set[Topic] = set()
         self.now = schema.check(db.execute(schema.META).fetchall(), location)
+
+    def run(self, script: Script[T]) -> T:
+        try:
+            sql, parameters = next(script)
+            while True:
+                sql, parameters = script.send(self.execute(sql, *parameters).fetchall())
+        except StopIteration as done:
+            result: T = done.value
+            return result
 
 
 class Database:

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from treadle._store.protocol import Steps
 from treadle._store.records import NewJob
-from treadle._store.sqlite import inserting, schema
+from treadle._store.sqlite import inserting, schema, tying
 from treadle._store.sqlite.connection import localize
+from treadle._store.sqlite.identity import standing_for
 from treadle.errors import InvalidOption
 
 # A transaction that has read cannot wait for the write lock: it fails at once if another writer is at work. So the
@@ -17,23 +19,27 @@ _TAKE_WRITE_LOCK = "PRAGMA main.incremental_vacuum(1)"
 
 
 def enlist(jobs: Sequence[NewJob], path: Path, namespace: str) -> Steps:
+    steps = _steps(jobs, path)
+    try:
+        sql, parameters = next(steps)
+        while True:
+            sql, parameters = steps.send((yield localize(sql, namespace), parameters))
+    except StopIteration as done:
+        return list(done.value)
+
+
+def _steps(jobs: Sequence[NewJob], path: Path) -> Steps:
     [(_, _, file), *_] = yield "PRAGMA database_list", ()
     _require_same_file(os.fsdecode(file), path)
     yield _TAKE_WRITE_LOCK, ()
-    if not (yield localize(schema.EXISTS, namespace), ()):
+    if not (yield schema.EXISTS, ()):
         for statement in schema.statements(after=0):
-            yield localize(statement, namespace), ()
-    now = schema.check((yield localize(schema.META, namespace), ()), str(path))
-    for sql, parameters in inserting.statements(jobs, now):
-        yield localize(sql, namespace), parameters
-    ids = []
-    for job in jobs:
-        if lookup := inserting.lookup(job):
-            [(job_id,)] = yield localize(inserting.STANDS_FOR, namespace), lookup
-            ids.append(os.fsdecode(job_id))  # The caller's connection may be set to give text as bytes.
-        else:
-            ids.append(job.id)
-    return ids
+            yield statement, ()
+    now = schema.check((yield schema.META, ()), str(path))
+    dependents = yield from tying.check(jobs)
+    for sql, parameters in chain(inserting.statements(jobs, now), inserting.placing(jobs, dependents)):
+        _ = yield sql, parameters  # `yield from` would send the rows on to an iterator, which takes none.
+    return (yield from standing_for(jobs))
 
 
 def _require_same_file(file: str, path: Path) -> None:

@@ -4,39 +4,45 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from treadle._store.records import NewJob, Topic
-from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rows import as_tables
+from treadle._store.records import Accepted, NewJob, Topic
+from treadle._store.sqlite import dependencies, lanes, tying
+from treadle._store.sqlite.database import Statement, Transaction
+from treadle._store.sqlite.identity import standing_for
+from treadle._store.sqlite.rows import as_list, as_tables
 
 _SHARED = attrgetter(*(field for field in NewJob.__struct_fields__ if field not in ("id", "payload")))
 # `WHERE true` tells the parser that the ON is not a join's.
 _INSERT = """
 INSERT INTO treadle_jobs (
-    state, queue, tenant, task, priority, created_at, run_at, expires_at, holdable,
-    retries, timeout, idempotency_key, unique_key, group_name, parent_id, format, meta, id, payload
+    state, queue, tenant, task, priority, created_at, run_at, expires_at, holdable, retries, timeout,
+    idempotency_key, unique_key, group_name, parent_id, limit_key, format, meta, submitted, id, payload
 )
-SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, column1, column2 FROM {rows} WHERE true
+SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, column1, column2 FROM {rows} WHERE true
 ON CONFLICT DO NOTHING
 """
-STANDS_FOR = """
-SELECT id FROM treadle_jobs WHERE id = ?
-UNION ALL SELECT id FROM treadle_jobs WHERE idempotency_key = ? AND tenant = ? AND task = ?
-UNION ALL SELECT id FROM treadle_jobs WHERE unique_key = ? AND tenant = ? AND task = ?
-LIMIT 1
-"""
+_NEWEST = "SELECT id FROM treadle_jobs ORDER BY seq DESC LIMIT ?"
 
 
-def insert(tx: Transaction, jobs: Sequence[NewJob]) -> list[str]:
+def insert(tx: Transaction, jobs: Sequence[NewJob], *, submitted: bool = False) -> Accepted:
     tx.topics.add(Topic.JOBS)
+    dependents = tx.run(tying.check(jobs)) if any(job.after for job in jobs) else []
     inserted = 0
-    for sql, parameters in statements(jobs, tx.now):
+    for sql, parameters in statements(jobs, tx.now, submitted):
         inserted += tx.execute(sql, *parameters).rowcount
+    for sql, parameters in placing(jobs, dependents):
+        tx.execute(sql, *parameters)
     if inserted == len(jobs):
-        return [job.id for job in jobs]
-    return [tx.value(STANDS_FOR, *keys) if (keys := lookup(job)) else job.id for job in jobs]
+        answer = Accepted([job.id for job in jobs], [True] * inserted)
+    else:
+        ids = tx.run(standing_for(jobs))
+        new = {job_id: True for (job_id,) in tx.execute(_NEWEST, inserted)}
+        answer = Accepted(ids, [new.pop(job_id, False) for job_id in ids])
+    if dependents:
+        dependencies.move_on(tx)
+    return answer
 
 
-def statements(jobs: Sequence[NewJob], now: float) -> Iterator[tuple[str, Sequence[object]]]:
+def statements(jobs: Sequence[NewJob], now: float, submitted: bool = False) -> Iterator[Statement]:
     """Neighbours that differ only in id and payload share a statement."""
     for alike in [jobs] if len(jobs) == 1 else (list(run) for _, run in groupby(jobs, _SHARED)):
         shared = _shared_columns(alike[0], now)
@@ -44,20 +50,21 @@ def statements(jobs: Sequence[NewJob], now: float) -> Iterator[tuple[str, Sequen
         for job in alike:
             values += job.id, job.payload
         for sql, rows in as_tables(_INSERT, 2, values):
-            yield sql, (*shared, *rows)
+            yield sql, (*shared, int(submitted), *rows)
 
 
-def lookup(job: NewJob) -> tuple[object, ...] | None:
-    """The parameters of `STANDS_FOR`, or None if the job has no key and so stands for itself."""
-    if job.idempotency_key is None and job.unique_key is None:
-        return None
-    return job.id, job.idempotency_key, job.tenant, job.task, job.unique_key, job.tenant, job.task
+def placing(jobs: Sequence[NewJob], dependents: Sequence[NewJob]) -> Iterator[Statement]:
+    """What follows `statements` for jobs with limit keys or upstream jobs."""
+    if keyed := [job.id for job in jobs if job.limit_key is not None]:
+        yield lanes.PARK_BEHIND, [as_list(keyed)]
+    for job in dependents:
+        yield from tying.statements(job)
 
 
 def _shared_columns(job: NewJob, now: float) -> tuple[object, ...]:
     run_at = max(now + job.delay, job.at or 0)
     return (
-        "scheduled" if run_at > now else "pending",
+        "blocked" if job.after else "scheduled" if run_at > now else "pending",
         job.queue,
         job.tenant,
         job.task,
@@ -72,6 +79,7 @@ def _shared_columns(job: NewJob, now: float) -> tuple[object, ...]:
         job.unique_key,
         job.group,
         job.parent_id,
+        job.limit_key,
         job.format,
         job.meta,
     )

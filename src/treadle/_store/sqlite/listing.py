@@ -1,42 +1,108 @@
 """Finding jobs without scanning them."""
 
 import heapq
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from treadle._store.records import DEFAULT, Filter
+from treadle._store.records import DEFAULT, Filter, State
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rows import as_list
+from treadle._store.sqlite.rows import LISTED, as_list, names, seek
 
-_PAGE = "SELECT seq, CAST(id AS TEXT) FROM treadle_jobs WHERE seq IN (SELECT value FROM json_each(?)) ORDER BY seq DESC"
+Match = dict[str, object]
+
+_OF_DEFAULT = "(tenant = 'default')"
+_PAGE = f"SELECT seq, CAST(id AS TEXT) FROM treadle_jobs WHERE seq IN {LISTED} ORDER BY seq DESC"
+
+
+class Index(NamedTuple):
+    """A way to jobs. Those that are equal in all of `columns` are a stretch, which is in order of `position`."""
+
+    source: str
+    columns: Sequence[str] = ()
+    position: str = "seq"
+
+
+_BY = "treadle_jobs INDEXED BY"
+_LISTING = Index(f"{_BY} treadle_listing WHERE true", ["state", "queue", "task", _OF_DEFAULT])
+_BY_TENANT = Index(f"{_BY} treadle_by_tenant WHERE tenant != 'default'", ["tenant", "state", "queue", "task"])
+_BY_GROUP = Index(f"{_BY} treadle_by_group WHERE true", ["group_name", "state", "queue", "task", "tenant"])
+_BY_CAUSE = Index(f"{_BY} treadle_by_cause WHERE true", ["cause", "queue", "task", "tenant"])
+_BY_KEY = Index(f"{_BY} treadle_idempotent WHERE true")
+_BY_UPSTREAM = Index("treadle_edges CROSS JOIN treadle_jobs ON seq = job WHERE true", position="job")
 
 
 def find(tx: Transaction, where: Filter, limit: int, before: int | None) -> list[tuple[int, str]]:
-    """Merge the newest jobs of each stretch of an index that is in order of insertion. The counts say which exist."""
-    given = {"queue": where.queue, "tenant": where.tenant, "task": where.task}
-    equal = {column: value for column, value in given.items() if value is not None}
-    stretch: tuple[str, ...] = ("state",)
-    if where.group is not None:
-        source = "treadle_by_group WHERE"
-    elif where.tenant not in (None, DEFAULT):
-        source = "treadle_by_tenant WHERE tenant != 'default' AND"
-    else:
-        source, stretch = "treadle_listing WHERE", ("state", "queue", "task")
-
-    stretches = tx.execute(
-        f"SELECT DISTINCT {', '.join(stretch)} FROM treadle_counts "
-        f"WHERE {_matching(equal)} jobs > 0 AND state IN (SELECT value FROM json_each(?))",
-        *equal.values(),
-        as_list(where.states),
-    ).fetchall()
-    if where.group is not None:
-        equal["group_name"] = where.group
+    """Merge the newest jobs of each stretch that can match."""
+    index, match, states = _plan(where)
+    in_span = f"{index.position} BETWEEN ? AND ? ORDER BY {index.position} DESC"
     newest: list[int] = []
-    for values in stretches:
-        match = equal | dict(zip(stretch, values, strict=True))
-        sql = f"SELECT seq FROM treadle_jobs INDEXED BY {source} {_matching(match)} seq < ? ORDER BY seq DESC LIMIT ?"
-        newest += (seq for (seq,) in tx.execute(sql, *match.values(), 2**63 - 1 if before is None else before, limit))
-    page = as_list(heapq.nlargest(limit, newest))
-    return tx.execute(_PAGE, page).fetchall()
+    for stretch in _stretches(tx, index, match, states, {}):
+        condition, values = _condition(match | stretch, states)
+        sql = f"SELECT seq FROM {index.source} {condition} AND {in_span} LIMIT ?"
+        span = newest[-1] if newest and len(newest) == limit else 0, 2**63 - 1 if before is None else before - 1
+        newest = heapq.nlargest(limit, newest + [seq for (seq,) in tx.execute(sql, *values, *span, limit)])
+    return tx.execute(_PAGE, as_list(newest)).fetchall()
 
 
-def _matching(columns: dict[str, str]) -> str:
-    return "".join(f"{column} = ? AND " for column in columns)
+def tally(tx: Transaction, where: Filter) -> dict[State, int]:
+    index, match, states = _plan(where)
+    if index in (_LISTING, _BY_TENANT):
+        if match.pop(_OF_DEFAULT, None):
+            match["tenant"] = DEFAULT
+        counting = "sum(jobs) FROM treadle_counts WHERE jobs > 0"
+    else:
+        counting = f"count(*) FROM {index.source}"
+    condition, values = _condition(match, states)
+    found = tx.execute(f"SELECT state, {counting} {condition} GROUP BY state", *values)
+    return {State(state): jobs for state, jobs in found}
+
+
+def _plan(where: Filter) -> tuple[Index, Match, list[str]]:
+    """The narrowest index, the values that columns must have, and the states that are possible."""
+    given: Match = {
+        "queue": where.queue,
+        "tenant": where.tenant,
+        "task": where.task,
+        "group_name": where.group,
+        "idempotency_key": where.idempotency_key,
+        "upstream": where.after,
+        "cause": where.cause,
+    }
+    match = {column: value for column, value in given.items() if value is not None}
+    states = [state.value for state in where.states if where.cause is None or state is State.DEAD]
+    ways = {"upstream": _BY_UPSTREAM, "idempotency_key": _BY_KEY, "group_name": _BY_GROUP, "cause": _BY_CAUSE}
+    for column, index in ways.items():
+        if column in match:
+            return index, match, states
+    if where.tenant == DEFAULT:
+        del match["tenant"]  # SQLite would put its value into the expression, and no longer see that in the index.
+        match[_OF_DEFAULT] = 1
+    return _LISTING if where.tenant in (None, DEFAULT) else _BY_TENANT, match, states
+
+
+def _stretches(tx: Transaction, index: Index, match: Match, states: list[str], start: Match) -> Iterator[Match]:
+    """Those that begin with `start`. A column that the filter leaves open costs a seek for each value that it has."""
+    if len(start) == len(index.columns):
+        yield start
+        return
+    column = index.columns[len(start)]
+    if column in match:
+        values: Sequence[object] = [match[column]]
+    elif column == "state":
+        values = states
+    elif column == _OF_DEFAULT:
+        values = 0, 1
+    else:
+        values = list(names(tx, seek(column, f"{index.source} {_equal(start)}"), *start.values()))
+    for value in values:
+        yield from _stretches(tx, index, match, states, start | {column: value})
+
+
+def _condition(match: Match, states: list[str]) -> tuple[str, list[object]]:
+    if "state" in match:
+        return _equal(match), [*match.values()]
+    return f"{_equal(match)} AND +state IN {LISTED}", [*match.values(), as_list(states)]
+
+
+def _equal(match: Match) -> str:
+    return " ".join(f"AND {column} = ?" for column in match)

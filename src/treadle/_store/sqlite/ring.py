@@ -1,46 +1,96 @@
-"""The order in which ready jobs are offered: queues take turns, and tenants take turns within each."""
+"""The order in which pending jobs are met: queues take turns, and tenants take turns within each."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
-from itertools import chain, takewhile
+from dataclasses import dataclass
+from itertools import chain, islice, takewhile
 from typing import Any
 
+from treadle._store.records import Demand
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.rows import CLAIMED, names, seek
+from treadle._store.sqlite.tenants import Share, Shares
 
 Row = tuple[Any, ...]
 
-_READY = "treadle_jobs INDEXED BY treadle_ready WHERE state = 'pending' AND worker IS NULL AND parked_on IS NULL"
-_NEXT_QUEUE = seek("queue", _READY)
-_NEXT_TENANT = seek("tenant", f"{_READY} AND queue = ?")
-_JOBS = (
-    f"SELECT {CLAIMED}, seq, holdable FROM {_READY} AND queue = ? AND tenant = ? ORDER BY priority DESC, run_at, seq"
-)
+READY = "treadle_jobs INDEXED BY treadle_ready WHERE state = 'pending' AND worker IS NULL AND parked_on IS NULL"
+IN_ORDER = "ORDER BY priority DESC, run_at, seq"
+
+
+@dataclass(slots=True)
+class Turn:
+    """The tenant that was served last, and how many jobs in a row it has had."""
+
+    tenant: str = ""
+    taken: int = 0
+
+    def serve(self, tenant: str) -> None:
+        if tenant != self.tenant:
+            self.tenant, self.taken = tenant, 0
+        self.taken += 1
+
+
+class Lines:
+    """A stretch of an index that holds a line of jobs for each tenant. Each step through it is one seek."""
+
+    def __init__(self, columns: str, source: str) -> None:
+        self.next_tenant = seek("tenant", source)
+        self.page = f"SELECT {columns} FROM {source} AND tenant = ? {IN_ORDER} LIMIT ? OFFSET ?"
+
+    def rows(
+        self, tx: Transaction, within: tuple[str, ...], turn: Turn, shares: Shares, wanted: int, stride: int = 1
+    ) -> Iterator[Row]:
+        """The rest of `turn` and then whole turns, but for tenants that are full. `wanted` is only a hint."""
+
+        def line(tenant: str) -> tuple[Iterator[Row], int]:
+            share = shares[tenant]
+            rows = self._line(tx, (*within, tenant), share.weight * stride, wanted)
+            return rows if share.room is None else _while_room(rows, share), share.weight * stride
+
+        current, length = line(turn.tenant) if turn.tenant else (iter(()), 0)
+        tenants = _around(tx, self.next_tenant, turn.tenant, *within)
+        lines = ((current, length) if tenant == turn.tenant else line(tenant) for tenant in tenants)
+        return chain(islice(current, max(length - turn.taken, 0)), _in_turns(lines))
+
+    def _line(self, tx: Transaction, within: tuple[str, ...], size: int, wanted: int) -> Iterator[Row]:
+        # In growing pages. A cursor that stayed open for each tenant would need its statement compiled anew.
+        start = 0
+        while True:
+            size = min(size, wanted - start if start < wanted else start)
+            page = tx.execute(self.page, *within, size, start).fetchall()
+            yield from page
+            if len(page) < size:
+                return
+            start, size = start + size, 2 * size
+
+
+_NEXT_QUEUE = seek("queue", READY)
+_READY_LINES = Lines(f"{CLAIMED}, seq, holdable, CAST(limit_key AS TEXT)", f"{READY} AND queue = ?")
 
 
 class Ring:
-    """Remembers whose turn it was. Each step is one seek in the ready index, and rows are read as they are used."""
+    """Remembers whose turn it is at the ready index."""
 
     def __init__(self) -> None:
         self._last_queue = ""
-        self._last_tenants: dict[str, str] = {}
+        self.turns: defaultdict[str, Turn] = defaultdict(Turn)
 
     def served(self, queue: str, tenant: str) -> None:
         self._last_queue = queue
-        self._last_tenants[queue] = tenant
+        self.turns[queue].serve(tenant)
 
-    def rows(self, tx: Transaction, cursors: ExitStack, only: Iterable[str] | None, paused: set[str]) -> Iterator[Row]:
-        """A `Claimed`'s fields, then `seq` and `holdable`. Close `cursors` before changing any of those rows."""
-        if only is None:
+    def rows(self, tx: Transaction, demand: Demand, paused: set[str], shares: Shares) -> Iterator[Row]:
+        """A `Claimed`'s fields, then `seq`, `holdable` and `limit_key`. No job may change while they are read."""
+        if demand.queues is None:
             queues: Iterable[str] = _around(tx, _NEXT_QUEUE, self._last_queue)
         else:
-            queues = sorted(set(only), key=lambda queue: (queue <= self._last_queue, queue))
-        return _in_turns(self._rows_of(tx, cursors, queue) for queue in queues if queue not in paused)
-
-    def _rows_of(self, tx: Transaction, cursors: ExitStack, queue: str) -> Iterator[Row]:
-        tenants = _around(tx, _NEXT_TENANT, self._last_tenants.get(queue, ""), queue)
-        return _in_turns(cursors.enter_context(closing(tx.execute(_JOBS, queue, tenant))) for tenant in tenants)
+            queues = sorted(set(demand.queues), key=lambda queue: (queue <= self._last_queue, queue))
+        wanted = demand.slots + demand.ahead
+        return _in_turns(
+            (_READY_LINES.rows(tx, (queue,), self.turns[queue], shares, wanted, demand.stride), 1)
+            for queue in queues
+            if queue not in paused
+        )
 
 
 def _around(tx: Transaction, next_sql: str, last: str, *within: str) -> Iterator[str]:
@@ -53,16 +103,25 @@ def _around(tx: Transaction, next_sql: str, last: str, *within: str) -> Iterator
             yield name
 
 
-def _in_turns(lines: Iterable[Iterator[Row]]) -> Iterator[Row]:
-    waiting: deque[Iterator[Row]] = deque()
-    for line in lines:
-        if row := next(line, None):
-            waiting.append(line)
+def _while_room(rows: Iterator[Row], share: Share) -> Iterator[Row]:
+    while share.room and (row := next(rows, None)):
+        yield row
+
+
+def _in_turns(lines: Iterable[tuple[Iterator[Row], int]]) -> Iterator[Row]:
+    """From lines with the length of their turns. None is opened before its first turn."""
+    waiting: deque[tuple[Iterator[Row], int]] = deque()
+
+    def again() -> Iterator[tuple[Iterator[Row], int]]:
+        while len(waiting) > 1:
+            yield waiting.popleft()
+
+    for line, length in chain(lines, again()):
+        taken = 0
+        for row in islice(line, length):
+            taken += 1
             yield row
-    while len(waiting) > 1:
-        line = waiting.popleft()
-        if row := next(line, None):
-            waiting.append(line)
-            yield row
-    for line in waiting:
+        if taken == length:
+            waiting.append((line, length))
+    for line, _ in waiting:
         yield from line

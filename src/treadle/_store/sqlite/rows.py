@@ -23,10 +23,11 @@ def _columns(record: type[msgspec.Struct]) -> str:
 
 CLAIMED = _columns(Claimed)
 RECORD = _columns(JobRecord)
+LISTED = "(SELECT value FROM json_each(?))"
 
 
 def as_list(values: Iterable[object]) -> str:
-    """One parameter for `IN (SELECT value FROM json_each(?))`, so that a statement's text never depends on a count."""
+    """One parameter for `IN {LISTED}`, so that a statement's text never depends on a count."""
     return msgspec.json.encode(list(values)).decode()
 
 
@@ -66,18 +67,19 @@ def worker(row: tuple[Any, ...]) -> WorkerRecord | None:
 
 
 def seek(column: str, source: str) -> str:
-    """A statement for `names`. `source` is an index, and a condition on what comes before `column` in it.
+    """A statement for `names`. `source` is a table's index, and a condition on what comes before `column` in it.
 
     It goes on from the row last found, not from its name: one that is not valid UTF-8 changes when it is read, and
     would be found again for ever. Blobs, which sort after all text, are left out.
     """
+    table = source.split()[0]
     return f"""
         SELECT seq, {column} FROM {source} AND {column} < x''
-        AND {column} > coalesce((SELECT {column} FROM treadle_jobs WHERE seq = ?), ?) ORDER BY {column} LIMIT 1
+        AND {column} > coalesce((SELECT {column} FROM {table} WHERE seq = ?), ?) ORDER BY {column} LIMIT 1
     """
 
 
-def names(tx: Transaction, sql: str, *within: str, after: str = "") -> Iterator[str]:
+def names(tx: Transaction, sql: str, *within: object, after: str = "") -> Iterator[str]:
     """The distinct values in an indexed column, in order, at one seek each. The column must not change meanwhile."""
     seq = 0  # No row has it.
     while found := tx.execute(sql, *within, seq, after).fetchall():

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from treadle._store.records import FINAL, Note, Settlement, Topic
+from treadle._store.sqlite import limits
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.inserting import insert
-from treadle._store.sqlite.rows import as_list, as_tables
+from treadle._store.sqlite.rows import LISTED, as_list, as_tables
 
-_SHARED = attrgetter("token", "state", "failures", "interruptions", "crashes", "error", "delay", "progress")
-_UNCLAIM = "worker = NULL, token = NULL, started_at = NULL, log = NULL, revoked = 0"
+_SHARED = attrgetter("token", "state", "failures", "interruptions", "crashes", "error", "delay", "progress", "cause")
+_UNCLAIM = "worker = NULL, token = NULL, started_at = NULL, log = NULL, revoked = 0, lent = 0"
 _NOTE = """
 UPDATE treadle_jobs
 SET state = iif(revoked, state, 'running'), started_at = coalesce(started_at, ?),
-    progress = coalesce(?, progress), log = coalesce(?, log)
+    progress = coalesce(?, progress), log = coalesce(?, log), lent = ?
 WHERE id = ? AND token = ?
 """
 _REFUSED = """
@@ -27,14 +28,17 @@ SET state = ?, failures = ?, interruptions = ?, crashes = ?, error = ?, finished
     progress = coalesce(?, progress), history = column2, result = column3, {_UNCLAIM}
 FROM {{rows}} WHERE id = column1
 """
+# Apart from the rest, so that other endings run neither its trigger nor its indexes.
+_BLAME = f"UPDATE treadle_jobs SET cause = ? WHERE id IN {LISTED}"
 _SETTLE_REVOKED = f"UPDATE treadle_jobs SET history = ?, {_UNCLAIM} WHERE id = ? AND token = ?"
 RELEASE = f"UPDATE treadle_jobs SET state = iif(revoked, state, 'pending'), {_UNCLAIM}"
 _RELEASE = f"{RELEASE} WHERE id = ? AND token = ?"
+_RELEASE_KEYED = f"{RELEASE}, limit_key = ? WHERE id = ? AND token = ?"
 
 
 def note(tx: Transaction, notes: Sequence[Note]) -> None:
     for news in notes:
-        tx.execute(_NOTE, news.started_at, news.progress, news.log, news.id, news.token)
+        tx.execute(_NOTE, news.started_at, news.progress, news.log, news.lent, news.id, news.token)
 
 
 def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
@@ -54,6 +58,8 @@ def _settle_alike(tx: Transaction, group: list[Settlement]) -> set[str]:
             values += each.id, each.history, each.result
             if each.followup:
                 insert(tx, [each.followup])
+            if each.hold is not None:
+                limits.hold(tx, each.id, each.hold)
         elif tx.execute(_SETTLE_REVOKED, each.history, each.id, each.token).rowcount:
             tx.topics.add(Topic.JOBS)  # It may have been retried meanwhile.
     final = first.state in FINAL
@@ -62,10 +68,18 @@ def _settle_alike(tx: Transaction, group: list[Settlement]) -> set[str]:
     for sql, rows in as_tables(_SETTLE, 3, values):
         tx.execute(sql, *shared, *rows)
         tx.topics.add(Topic.RESULTS if final else Topic.JOBS)
+    if first.cause is not None:
+        tx.execute(_BLAME, first.cause, as_list(values[::3]))
     return refused
 
 
 def release(tx: Transaction, releases: Sequence[tuple[str, str]]) -> None:
     for job_id, token in releases:
         tx.execute(_RELEASE, job_id, token)
+        tx.topics.add(Topic.JOBS)
+
+
+def release_keyed(tx: Transaction, keyed: Sequence[tuple[str, str, str]]) -> None:
+    for job_id, token, key in keyed:
+        tx.execute(_RELEASE_KEYED, key, job_id, token)
         tx.topics.add(Topic.JOBS)

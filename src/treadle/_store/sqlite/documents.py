@@ -1,0 +1,40 @@
+"""Schedules and keys."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from treadle._store.records import Document, Kind, Swap, Topic
+from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.inserting import insert
+from treadle._store.sqlite.rows import LISTED, as_list
+
+_ALL = "SELECT name, CAST(value AS BLOB), due_at FROM treadle_documents WHERE kind = ?"
+_VALUE = "SELECT CAST(value AS BLOB) FROM treadle_documents WHERE kind = ? AND name = ?"
+_SOONEST = f"{_ALL} AND due_at < 9e999 ORDER BY due_at LIMIT ?"
+
+
+def read(tx: Transaction, kind: Kind, names: Sequence[str] | None) -> list[Document]:
+    if names is None:
+        found = tx.execute(_ALL, kind.value)
+    else:
+        found = tx.execute(f"{_ALL} AND name IN {LISTED}", kind.value, as_list(names))
+    return sorted((Document(*row) for row in found), key=attrgetter("name"))
+
+
+def soonest(tx: Transaction, kind: Kind, limit: int) -> list[Document]:
+    return [Document(*row) for row in tx.execute(_SOONEST, kind.value, limit)]
+
+
+def swap(tx: Transaction, kind: Kind, change: Swap) -> bool:
+    which = kind.value, change.name
+    if tx.value(_VALUE, *which) != change.old:
+        return False
+    if change.new is None:
+        tx.execute("DELETE FROM treadle_documents WHERE kind = ? AND name = ?", *which)
+    else:
+        tx.execute("REPLACE INTO treadle_documents VALUES (?, ?, ?, ?)", *which, change.due_at, change.new)
+    if change.job:
+        insert(tx, [change.job])
+    elif kind is Kind.SCHEDULE:
+        tx.topics.add(Topic.SCHEDULES)
+    return True

@@ -1,0 +1,59 @@
+"""Workers, and the claims that their leases cover."""
+
+import msgspec
+
+from treadle._store.protocol import BATCH
+from treadle._store.records import Claim, JobRecord, Topic, WorkerProfile, WorkerRecord
+from treadle._store.sqlite import rows, settling
+from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.rows import LISTED, RECORD, as_list
+
+_RENEW = """
+INSERT INTO treadle_workers VALUES (?, ?, ?, ?, ?)
+ON CONFLICT (id) DO UPDATE
+SET seen_at = excluded.seen_at, lease_ends_at = excluded.lease_ends_at, profile = excluded.profile
+"""
+_CLAIMS = "SELECT id, token, queue, revoked FROM treadle_jobs INDEXED BY treadle_claimed WHERE worker"
+_LOST = "worker IS NOT NULL AND worker IN (SELECT id FROM treadle_workers WHERE lease_ends_at <= ?)"
+_ABANDONED = f"SELECT {RECORD}, seq FROM treadle_jobs INDEXED BY treadle_claimed WHERE {_LOST} LIMIT {BATCH}"
+_RELEASE_LOST = f"{settling.RELEASE} WHERE seq IN {LISTED} AND {_LOST}"
+_WORKERS = """
+SELECT id, profile, started_at, seen_at,
+    (SELECT count(*) FROM treadle_jobs WHERE worker = treadle_workers.id AND +state = 'running')
+FROM treadle_workers WHERE lease_ends_at > ? ORDER BY started_at
+"""
+_FORGET = """
+DELETE FROM treadle_workers
+WHERE lease_ends_at <= ? AND NOT EXISTS (SELECT 1 FROM treadle_jobs WHERE worker = treadle_workers.id)
+"""
+
+
+def renew(tx: Transaction, worker: WorkerProfile, lease: float) -> None:
+    tx.execute(_RENEW, worker.id, tx.now, tx.now, tx.now + lease, msgspec.json.encode(worker))
+
+
+def end(tx: Transaction, worker: str) -> None:
+    tx.execute("UPDATE treadle_workers SET lease_ends_at = 0 WHERE id = ?", worker)
+
+
+def forget_ended(tx: Transaction) -> None:
+    tx.execute(_FORGET, tx.now)
+
+
+def workers(tx: Transaction) -> list[WorkerRecord]:
+    return [worker for row in tx.execute(_WORKERS, tx.now) if (worker := rows.worker(row))]
+
+
+def claims(tx: Transaction, worker: str | None) -> list[Claim]:
+    found = tx.execute(f"{_CLAIMS} IS NOT NULL") if worker is None else tx.execute(f"{_CLAIMS} = ?", worker)
+    return [Claim(job_id, token, queue, bool(revoked)) for job_id, token, queue, revoked in found]
+
+
+def abandoned(tx: Transaction) -> dict[int, JobRecord | None]:
+    """By row number, with None for each that is unreadable."""
+    return {row[-1]: rows.record(row) for row in tx.execute(_ABANDONED, tx.now)}
+
+
+def release_abandoned(tx: Transaction, jobs: list[int]) -> None:
+    tx.execute(_RELEASE_LOST, as_list(jobs), tx.now)
+    tx.topics.add(Topic.JOBS)

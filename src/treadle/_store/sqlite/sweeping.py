@@ -1,0 +1,55 @@
+"""Expiring jobs, and dropping what is no longer needed."""
+
+from treadle._store.protocol import BATCH
+from treadle._store.records import EXPIRED, Topic
+from treadle._store.sqlite import aftermath, dependencies, figures, lanes, leases
+from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.operating import CANCELLED
+from treadle._store.sqlite.rows import LISTED, as_list
+
+_EXPIRE = f"""
+UPDATE treadle_jobs SET {CANCELLED} WHERE seq IN (
+    SELECT seq FROM treadle_jobs INDEXED BY treadle_expiring
+    WHERE expires_at <= ? AND finished_at IS NULL AND worker IS NULL LIMIT {BATCH}
+)
+"""
+_OLD = """
+SELECT seq FROM treadle_jobs INDEXED BY treadle_prunable
+WHERE state IN ('completed', 'cancelled') AND NOT pinned AND finished_at <= ? AND worker IS NULL LIMIT ?
+"""
+# A pinned job is out of the way of later sweeps. A trigger unpins it when one of its dependents ends.
+_PIN = f"""
+UPDATE treadle_jobs AS needed SET pinned = 1 WHERE seq IN {LISTED} AND tied AND (
+    SELECT 1 FROM treadle_edges CROSS JOIN treadle_jobs AS dependent ON dependent.seq = job
+    WHERE upstream = needed.id AND dependent.state NOT IN ('completed', 'cancelled') ORDER BY job DESC LIMIT 1
+)
+"""
+_PRUNE = f"DELETE FROM treadle_jobs WHERE seq IN {LISTED} AND NOT pinned"
+_OUTDATED = [
+    f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE ends_at < ? LIMIT {BATCH})"
+    for table in ("treadle_holds", "treadle_spent", "treadle_serials")
+]
+
+
+def sweep(tx: Transaction, retention: float) -> bool:
+    if expired := tx.execute(_EXPIRE, tx.now, EXPIRED, tx.now).rowcount:
+        tx.topics.add(Topic.RESULTS)
+    leases.forget_ended(tx)
+    more = [
+        expired == BATCH,
+        _prune(tx, tx.now - retention),
+        aftermath.follow_up(tx) if expired else dependencies.move_on(tx),
+        lanes.doubt(tx, lambda: [worker.profile for worker in leases.workers(tx)]),
+        figures.drop_old_minutes(tx),
+        *(tx.execute(sql, tx.now).rowcount == BATCH for sql in _OUTDATED),
+    ]
+    return any(more)
+
+
+def _prune(tx: Transaction, before: float) -> bool:
+    if not (old := [seq for (seq,) in tx.execute(_OLD, before, BATCH)]):
+        return False
+    tx.execute(_PIN, as_list(old))
+    tx.execute(_PRUNE, as_list(old))
+    tx.execute("DELETE FROM treadle_counts WHERE jobs = 0")
+    return tx.value(_OLD, before, 1) is not None
