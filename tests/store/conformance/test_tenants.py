@@ -65,6 +65,12 @@ def test_a_long_turn_is_cut_short_when_its_length_falls(store, worker, what):
     assert set(served(worker, 3, 1)) == {"a", "b"}
 
 
+def test_a_turn_that_is_over_does_not_resume_when_the_stride_grows(store, worker):
+    fill(store, 9, a=None, b=None)
+    [first], [second] = served(worker, 1, 1), served(worker, 1, 1, stride=8)
+    assert first != second
+
+
 def test_a_heavy_tenant_that_runs_out_wastes_no_slot(store, worker):
     fill(store, 2, a=1000)
     fill(store, 9, b=None)

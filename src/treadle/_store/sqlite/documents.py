@@ -15,18 +15,18 @@ _SOONEST = f"{_ALL} AND due_at < 9e999 ORDER BY due_at LIMIT ?"
 
 def read(tx: Transaction, kind: Kind, names: Sequence[str] | None) -> list[Document]:
     if names is None:
-        found = tx.execute(_ALL, kind.value)
+        found = tx.execute(_ALL, str(kind))
     else:
-        found = tx.execute(f"{_ALL} AND name IN {LISTED}", kind.value, as_list(names))
+        found = tx.execute(f"{_ALL} AND name IN {LISTED}", str(kind), as_list(names))
     return sorted((Document(*row) for row in found), key=attrgetter("name"))
 
 
 def soonest(tx: Transaction, kind: Kind, limit: int) -> list[Document]:
-    return [Document(*row) for row in tx.execute(_SOONEST, kind.value, limit)]
+    return [Document(*row) for row in tx.execute(_SOONEST, str(kind), limit)]
 
 
 def swap(tx: Transaction, kind: Kind, change: Swap) -> bool:
-    which = kind.value, change.name
+    which = str(kind), change.name
     if tx.value(_VALUE, *which) != change.old:
         return False
     if change.new is None:

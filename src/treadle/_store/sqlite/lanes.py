@@ -40,12 +40,12 @@ _BY_TASK = "treadle_lanes INDEXED BY treadle_lanes_by_task WHERE"
 _NEXT_TASK = seek("task", f"{_BY_TASK} true")
 _NEXT_QUEUE = seek("queue", f"{_BY_TASK} task = ?")
 _DUE = f"""
-SELECT seq, CAST(limit_key AS TEXT), turn_of, turn_taken FROM {_BY_TASK} task = ? AND queue = ? AND look_at <= ?
+SELECT seq, CAST(limit_key AS TEXT), turn_of, turn_left FROM {_BY_TASK} task = ? AND queue = ? AND look_at <= ?
 ORDER BY look_at LIMIT ?
 """
 _NEXT_LOOK = f"SELECT min(look_at) FROM {_BY_TASK} task = ? AND queue = ? AND look_at > ?"
 _FULL = f"UPDATE treadle_lanes SET look_at = ?, rule = ? WHERE limit_key = ? AND +task IN {LISTED}"
-_TURN = "UPDATE treadle_lanes SET turn_of = ?, turn_taken = ? WHERE limit_key = ? AND task = ? AND queue = ?"
+_TURN = "UPDATE treadle_lanes SET turn_of = ?, turn_left = ? WHERE limit_key = ? AND task = ? AND queue = ?"
 
 _BY_RULE = "treadle_lanes INDEXED BY treadle_lanes_by_rule WHERE task = ? AND queue = ?"
 _NEXT_RULE = seek("rule", _BY_RULE)
@@ -80,13 +80,13 @@ class Lanes:
     def served(self, key: str, job: Claimed) -> None:
         self._limits[key].take()
         if turn := self._turns.get((key, job.task, job.queue)):
-            turn.serve(job.tenant)
+            turn.serve(job.tenant, self._shares[job.tenant].weight)
 
     def conclude(self, came_short: bool, met_any: bool) -> float | None:
         """Once the claim's jobs are written. Return when the worker should ask again."""
         tx = self._tx
         for lane, turn in self._turns.items():
-            tx.execute(_TURN, turn.tenant, turn.taken, *lane)
+            tx.execute(_TURN, turn.tenant, turn.left, *lane)
         for key, limit in self._limits.items():
             if not limit.room:
                 tasks = (task for task, rule in self._demand.limits.items() if rule.name == limit.rule.name)
@@ -125,7 +125,7 @@ class Lanes:
         for job, tenant in rows[:1]:
             if self._tx.value(_FIRST_READY, lane[2], tenant) != job:
                 # It has other jobs to run first. This one stays on offer, and the key's room goes on to the next.
-                turn.tenant, turn.taken = tenant, self._shares[tenant].weight
+                turn.tenant, turn.left = tenant, 0
         return offered
 
 

@@ -19,15 +19,16 @@ IN_ORDER = "ORDER BY priority DESC, run_at, seq"
 
 @dataclass(slots=True)
 class Turn:
-    """The tenant that was served last, and how many jobs in a row it has had."""
+    """The tenant that was served last, and how many more jobs it may have. A turn that has begun never grows."""
 
     tenant: str = ""
-    taken: int = 0
+    left: int = 0
 
-    def serve(self, tenant: str) -> None:
+    def serve(self, tenant: str, length: int) -> None:
         if tenant != self.tenant:
-            self.tenant, self.taken = tenant, 0
-        self.taken += 1
+            self.tenant, self.left = tenant, length
+        if self.left:
+            self.left = min(self.left, length) - 1
 
 
 class Lines:
@@ -50,7 +51,7 @@ class Lines:
         current, length = line(turn.tenant) if turn.tenant else (iter(()), 0)
         tenants = _around(tx, self.next_tenant, turn.tenant, *within)
         lines = ((current, length) if tenant == turn.tenant else line(tenant) for tenant in tenants)
-        return chain(islice(current, max(length - turn.taken, 0)), _in_turns(lines))
+        return chain(islice(current, min(turn.left, length)), _in_turns(lines))
 
     def _line(self, tx: Transaction, within: tuple[str, ...], size: int, wanted: int) -> Iterator[Row]:
         # In growing pages. A cursor that stayed open for each tenant would need its statement compiled anew.
@@ -75,9 +76,9 @@ class Ring:
         self._last_queue = ""
         self.turns: defaultdict[str, Turn] = defaultdict(Turn)
 
-    def served(self, queue: str, tenant: str) -> None:
+    def served(self, queue: str, tenant: str, length: int) -> None:
         self._last_queue = queue
-        self.turns[queue].serve(tenant)
+        self.turns[queue].serve(tenant, length)
 
     def rows(self, tx: Transaction, demand: Demand, paused: set[str], shares: Shares) -> Iterator[Row]:
         """A `Claimed`'s fields, then `seq`, `holdable` and `limit_key`. No job may change while they are read."""

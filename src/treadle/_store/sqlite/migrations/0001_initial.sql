@@ -151,7 +151,7 @@ CREATE TABLE treadle_lanes (
     look_at REAL,  -- From when claims should look whether the key has room.
     rule TEXT,  -- The one under which it last had none.
     turn_of TEXT NOT NULL DEFAULT '',
-    turn_taken INTEGER NOT NULL DEFAULT 0,
+    turn_left INTEGER NOT NULL DEFAULT 0,
     UNIQUE (limit_key, task, queue)
 );
 CREATE INDEX treadle_lanes_by_task ON treadle_lanes (task, queue, look_at);
