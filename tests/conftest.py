@@ -11,11 +11,12 @@ from tests.support.project import Project
 from treadle import App
 
 KINDS = ("sqlite", "postgres", "redis")
-UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL")
+UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL", "MAX_CONCURRENT_JOBS", "MAX_JOBS_PER_MINUTE")
 
-pytest_plugins = ["tests.support.postgres", "tests.support.redis"]
+pytest_plugins = ["tests.support.line", "tests.support.postgres", "tests.support.redis"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("long", deadline=None, database=None, max_examples=3_000)
 settings.load_profile("seeded")
 
 

@@ -21,9 +21,16 @@ QPushButton:disabled, QPushButton#primary:disabled, QPushButton#danger:disabled 
     background: {BASE}; border-color: {SURFACE}; color: {FAINT};
 }}
 QFrame#card, QTableView, QPlainTextEdit {{ background: {BASE}; border: 1px solid {SURFACE}; border-radius: 8px; }}
+QTableView, QPlainTextEdit {{ padding: 4px; }}
 QHeaderView::section {{
-    background: {BASE}; color: {MUTED}; border: none; border-bottom: 1px solid {SURFACE}; padding: 7px 4px;
+    background: {BASE}; color: {MUTED}; border: none; border-bottom: 1px solid {SURFACE}; padding: 7px 3px;
 }}
+QScrollBar, QScrollBar::add-page, QScrollBar::sub-page, QAbstractScrollArea::corner {{ background: {BASE}; border: none; }}
+QScrollBar:vertical {{ width: 10px; }}
+QScrollBar:horizontal {{ height: 10px; }}
+QScrollBar::handle {{ background: {FAINT}; border-radius: 3px; margin: 2px; }}
+QScrollBar::handle:vertical {{ min-height: 24px; }}
+QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
 """
 
 

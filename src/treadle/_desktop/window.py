@@ -32,6 +32,7 @@ class Window(QWidget):
         self.indicator = plain_label()
         self.problem = plain_label(colour=RED)
         self.notice = plain_label(colour=MUTED)
+        self.extent = plain_label(colour=MUTED)
         self.counters = {name: plain_label("-", colour, "font-size: 24px;") for name, colour in COUNTERS.items()}
         self.table = JobTable()
         self.detail = QPlainTextEdit(readOnly=True, placeholderText="Select a job to see all of it.")
@@ -70,6 +71,7 @@ class Window(QWidget):
         question.setText(f"Shut down the server at {self._address}?")
         question.setInformativeText("Its jobs are kept. This window cannot start it again.")
         confirm = button("Shut down", lambda: self._link.ask("SHUTDOWN", self._stopped), "danger")
+        confirm.setParent(question)  # PySide's `addButton` leaves it to Python, which would collect it.
         question.addButton(confirm, question.ButtonRole.DestructiveRole)
         question.setDefaultButton(question.addButton("Keep it running", question.ButtonRole.RejectRole))
         return question
@@ -92,7 +94,7 @@ class Window(QWidget):
         page.addLayout(_row(title, self.indicator, self.reconnect, self.shut_down, wide=self.indicator))
         page.addWidget(self.problem)
         page.addLayout(_row(*cards))
-        page.addLayout(_row(self.submit, self.cancel, self.replay, self.notice, wide=self.notice))
+        page.addLayout(_row(self.submit, self.cancel, self.replay, self.notice, self.extent, wide=self.notice))
         page.addWidget(self.table, 1)
         page.addWidget(self.detail)
         self.table.setFocus()
@@ -116,6 +118,7 @@ class Window(QWidget):
             return self._link.ask(f"LIST {self._rows}", self._listed)
         if not reason:
             self.table.show_jobs(reply[::-1])
+            self.extent.setText(f"The newest {self._rows} jobs" if len(reply) == self._rows else "")
         self._refreshed(reason)
 
     def _refreshed(self, problem: str | None) -> None:

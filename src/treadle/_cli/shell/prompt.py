@@ -28,7 +28,8 @@ def converse(client: LineClient) -> None:
     except Unreachable as error:
         complain(f"{error} The next command tries again.")
     words = Words()
-    session: PromptSession[str] = PromptSession("treadle> ", history=_history(), completer=words)
+    # Only on Tab: one that comes while a completion is being worked out unasked would be lost.
+    session = PromptSession[str]("treadle> ", history=_history(), completer=words, complete_while_typing=False)
     with suppress(EOFError):
         while True:
             with suppress(KeyboardInterrupt):

@@ -50,15 +50,15 @@ def read_request(text: str) -> Request:
 
 
 def prepare(service: Service, caller: Caller, request: Request) -> NewJob:
-    """By the first reading of the type and the payload that suits a task. If none does, the first says why."""
-    refusals = []
+    """By the first reading of the type and the payload that suits a task."""
+    refusals: list[tuple[bool, InvalidJob]] = []
     for task in _tasks(service, caller, request):
         for payload in _payloads(request.payload, task):
             try:
                 return service.prepare(caller, home(caller.tenant), task, _order(caller, request, task, payload))
             except InvalidJob as refusal:
-                refusals.append(refusal)
-    raise refusals[0]
+                refusals.append((isinstance(payload, dict), refusal))
+    raise max(refusals, key=lambda each: each[0])[1]  # The first, unless text held an object: that is what was meant.
 
 
 def _tasks(service: Service, caller: Caller, request: Request) -> list[Definition]:
