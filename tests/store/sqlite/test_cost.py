@@ -2,12 +2,18 @@
 
 import pytest
 
-from tests.store.conformance.kit import ANY_STATE, HOUR, YEAR, Worker, add, add_many, new
-from treadle._store.records import Filter, State
+from tests.store.conformance.kit import ANY_STATE, HOUR, YEAR, Worker, add, add_many, key_of, new
+from treadle._store.records import Filter, LimitRule, State
 
 pytestmark = pytest.mark.stores("sqlite")
 
 CROWD = 1_000
+CROWDS = [
+    *("future", "paused", "parked", "other queue", "backlog", "full tenant", "one full key", "many full keys"),
+    *("blocked", "finished", "finished of mine", "dead", "dead of mine"),
+]
+LIMIT = LimitRule("limit", rate=1, window=YEAR, by="account")
+MINE = {"queue": "mine", "tenant": "mine", "group": "mine"}
 FILTERS = [
     Filter(),
     Filter(frozenset({State.RUNNING})),
@@ -17,11 +23,24 @@ FILTERS = [
     Filter(tenant="mine"),
     Filter(tenant="mine", queue="mine"),
     Filter(group="mine"),
-    Filter(queue="absent"),
+    Filter(cause="failed"),
+    *(
+        Filter(**scope, **rare)
+        for scope in ({}, {"tenant": "default"}, {"tenant": "mine"}, {"group": "mine"}, {"cause": "failed"})
+        for rare in ({"states": frozenset({State.RETRY, State.DEAD})}, {"task": "rare"}, {"queue": "rare"})
+    ),
+    Filter(group="mine", tenant="default"),
+    Filter(idempotency_key="i"),
 ]
 
 
+@pytest.fixture
+def worker(store):
+    return Worker(store, ["task", "limited"], limits={"limited": LIMIT})
+
+
 def steps(store, call):
+    store.now()
     count = 0
 
     def step():
@@ -37,7 +56,7 @@ def steps(store, call):
     return count
 
 
-def crowd(store, kind, count):
+def crowd(store, worker, kind, count):
     match kind:
         case "future":
             add_many(store, count, queue="mine", priority=9, delay=YEAR, expires_in=YEAR)
@@ -49,21 +68,34 @@ def crowd(store, kind, count):
             Worker(store, tasks=()).claim()
         case "other queue":
             add_many(store, count, queue="other", tenant="other", group="other")
-        case "finished":
-            add_many(store, count, queue="mine", priority=9)
-            worker = Worker(store)
-            worker.finish(worker.claim(count), State.COMPLETED)
         case "backlog":
-            add_many(store, count, queue="mine", tenant="mine", group="mine", priority=-9)
+            add_many(store, count, **MINE, priority=-9)
+        case "full tenant":
+            store.set_tenant("full", {"max_concurrent": 1})
+            add_many(store, count, queue="mine", tenant="full", priority=9)
+            worker.claim()
+        case "one full key" | "many full keys":
+            keys = [key_of(f"{count}-{n}" if kind == "many full keys" else 0, "mine") for n in range(count // 2)]
+            store.insert([new("limited", **MINE, priority=9, limit_key=key) for key in 2 * keys])
+            worker.finish(worker.claim(count))
+            assert not worker.claim(count)  # Each key is looked at once after its claim ends.
+        case "blocked":
+            add_many(store, count, **MINE, priority=9, after=(add(store, tenant="mine", delay=YEAR),))
+        case _:
+            add_many(store, count, **MINE if "mine" in kind else {"queue": "mine"})
+            worker.finish(worker.claim(count), State.DEAD if "dead" in kind else State.COMPLETED)
 
 
 def costs(store, worker, queues):
-    jobs = add_many(store, 10, queue="mine", tenant="mine", group="mine")
-    store.now()
+    jobs = add_many(store, 10, **MINE)
     calls = {f"find {where}": lambda where=where: store.find(where, 5) for where in FILTERS} | {
         "claim": lambda: worker.claim(5, ahead=5, queues=queues),
         "get": lambda: (store.get(jobs), store.states(jobs)),
-        "workers": lambda: (store.workers(), store.claims(), store.claims(worker.id), store.counts()),
+        "workers": lambda: (store.workers(), store.claims(), store.claims(worker.id)),
+        "counts": lambda: (store.counts(), store.counts("mine"), store.tally(Filter(tenant="default"))),
+        "backlog": store.backlog,
+        "causes": lambda: (store.causes(), store.causes("mine")),
+        "tenants": store.tenants,
         "upkeep": lambda: (store.heartbeat(worker.profile, YEAR), store.abandoned(), store.sweep(HOUR)),
         "settle": lambda: (worker.note(jobs[0]), worker.release(jobs[0]), worker.finish(jobs[1:])),
         "keys": lambda: jobs.extend(add(store, idempotency_key="i", unique_key="u") for _ in range(2)),
@@ -72,13 +104,13 @@ def costs(store, worker, queues):
     return {name: steps(store, call) for name, call in calls.items()}
 
 
-@pytest.mark.parametrize("others", ["future", "paused", "parked", "other queue", "finished", "backlog"])
+@pytest.mark.parametrize("others", CROWDS)
 def test_no_call_works_harder_behind_a_crowd(store, worker, others):
     queues = ("mine",) if others == "other queue" else None
-    crowd(store, others, 20)
+    crowd(store, worker, others, 20)
     costs(store, worker, queues)
     few = costs(store, worker, queues)
-    crowd(store, others, CROWD)
+    crowd(store, worker, others, CROWD)
     many = costs(store, worker, queues)
     assert {name: (few[name], many[name]) for name in few if not 0 < many[name] <= 1.5 * few[name]} == {}
 
@@ -86,8 +118,21 @@ def test_no_call_works_harder_behind_a_crowd(store, worker, others):
 def test_a_claim_works_no_harder_among_many_tenants(store, worker):
     def claim_among(tenants):
         store.insert([new(tenant=f"{tenants}-{n}") for n in range(tenants)])
-        store.now()
         return steps(store, lambda: worker.claim(10))
 
     few = claim_among(20)
     assert claim_among(1_000) <= 1.5 * few
+
+
+@pytest.mark.parametrize("order", [iter, reversed])
+@pytest.mark.parametrize("allow_failed", [False, True])
+def test_a_fan_in_costs_the_same_for_each_upstream_job_however_wide(store, worker, order, allow_failed):
+    def for_each_of(width):
+        parts = add_many(store, width)
+        worker.claim(width)
+        last = add(store, after=tuple(parts), allow_failed=allow_failed)
+        cost = steps(store, lambda: [worker.settle(part) for part in order(parts)])
+        assert worker.claim() == [last]
+        return cost / width
+
+    assert for_each_of(300) <= 1.2 * for_each_of(20)
