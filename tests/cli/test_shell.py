@@ -135,7 +135,7 @@ def test_a_script_that_cannot_start_is_told_why(line_server, project):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         failures = {
-            "Nothing answers": ["--port", str(unused.getsockname()[1])],
+            "No server answers": ["--port", str(unused.getsockname()[1])],
             "refused the key": ["--port", str(line_server.port), "--key", "wrong-key"],
             "does not speak the line protocol": ["--port", line_server.site.rpartition(":")[2]],
         }

@@ -25,7 +25,9 @@ QTableView, QPlainTextEdit {{ padding: 4px; }}
 QHeaderView::section {{
     background: {BASE}; color: {MUTED}; border: none; border-bottom: 1px solid {SURFACE}; padding: 7px 3px;
 }}
-QScrollBar, QScrollBar::add-page, QScrollBar::sub-page, QAbstractScrollArea::corner {{ background: {BASE}; border: none; }}
+QScrollBar, QScrollBar::add-page, QScrollBar::sub-page, QAbstractScrollArea::corner {{
+    background: {BASE}; border: none;
+}}
 QScrollBar:vertical {{ width: 10px; }}
 QScrollBar:horizontal {{ height: 10px; }}
 QScrollBar::handle {{ background: {FAINT}; border-radius: 3px; margin: 2px; }}

@@ -41,8 +41,8 @@ class LineClient:
             connection = socket.create_connection(self._target, CONNECT_SECONDS)
         except OSError as error:
             raise Unreachable(
-                f"Nothing answers at {self.address} ({error.strerror or error}). "
-                "Start a server with `treadle demo` or `treadle serve APP --line-port PORT`, or check --host and --port."
+                f"No server answers at {self.address} ({error.strerror or error}). "
+                "Start one with `treadle demo` or `treadle serve APP --line-port PORT`, or check --host and --port."
             ) from None
         self._link = connection, connection.makefile("rb")
         if self._key and (reply := self._exchange(f"AUTH {self._key}")) != {"status": "ok"}:

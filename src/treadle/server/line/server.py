@@ -44,7 +44,7 @@ class LineServer:
 
     def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(self._strangers) + len(self._regulars) >= self._room:
-            # Strangers go first, but keep a tenth of the room: or newcomers would push each other out before they spoke.
+            # Strangers go first, but keep a tenth of the room, or newcomers would push each other out unheard.
             crowd = self._strangers if len(self._strangers) * 10 > self._room else self._regulars
             self._forget(idlest := next(iter(crowd)))
             idlest.dismiss(_CROWDED)
