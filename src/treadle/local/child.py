@@ -60,7 +60,7 @@ class Child:
             try:
                 if code is not loaded:
                     function, loaded = pickle.loads(code), code
-                args, kwargs = pickle.loads(arguments)
+                args, kwargs = pickle.loads(arguments) if isinstance(arguments, bytes) else (arguments, {})
                 understood = count
                 result = function(*args, **kwargs)
                 returned, packed = True, self._pack(self.wait(result) if type(result) is CoroutineType else result)

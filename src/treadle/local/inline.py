@@ -28,7 +28,7 @@ class Stopwatch:
         """Add a call that stands for `weight` of them, and say how many may now go by untimed."""
         now, stats = perf_counter(), self._stats
         elapsed, seconds = now - self._began, now - began
-        stats.seconds += max(seconds, min(seconds * weight, elapsed - stats.seconds))
+        stats.seconds += seconds if weight == 1 else max(seconds, min(seconds * weight, elapsed - stats.seconds))
         return GAP if count > 2 * GAP and elapsed < count * QUICK and not self._exact else 0
 
 

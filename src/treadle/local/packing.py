@@ -51,9 +51,10 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             self._file.seek(0)
             self._file.truncate()
 
-    def pack_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
-        if len(args) == 1 and not kwargs and type(args[0]) in _ATOMS:
-            return pickle.dumps((args, kwargs))
+    def pack_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes | tuple[Any, ...]:
+        """One small atom is left for its batch to pickle, which cannot fail and takes a quarter of the time."""
+        if len(args) == 1 and not kwargs and type(args[0]) in _ATOMS and args[0].__sizeof__() < 1_000:
+            return args
         return self.pack((args, kwargs))
 
     def reducer_override(self, value: Any) -> Any:

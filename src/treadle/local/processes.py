@@ -19,7 +19,7 @@ from treadle.local.exits import GRACE
 from treadle.local.lanes import Threaded
 from treadle.local.packing import Packer, Shared, unpack_error
 from treadle.local.scheduler import TICK, Scheduler
-from treadle.local.wire import Answer, Batch, Journal, records
+from treadle.local.wire import Answer, Batch, Journal, Packed, records
 
 BATCH_SECONDS = 0.015
 BATCH_CALLS = 1_024
@@ -53,7 +53,7 @@ class Process:
     def is_alive(self) -> bool:
         return self._tree.process.poll() is None
 
-    def send(self, calls: list[tuple[bytes, bytes]]) -> None:
+    def send(self, calls: list[Packed]) -> None:
         self.journal.rewind()
         with suppress(ConnectionError):  # `listen` tells.
             self._connection.send_bytes(pickle.dumps(Batch(time.monotonic() + START_WITHIN, calls)))
@@ -150,9 +150,9 @@ class Lane:
         self._process = None
         return process.end(interrupt=interrupt)
 
-    def _pack(self, process: Process, call: Call | None, most: int) -> list[tuple[bytes, bytes]]:
+    def _pack(self, process: Process, call: Call | None, most: int) -> list[Packed]:
         """A call that brings new definitions ends the batch, since the next could not count on their arrival."""
-        packed: list[tuple[bytes, bytes]] = []
+        packed: list[Packed] = []
         packer, function, code, length = process.packer, None, b"", 0
         process.offered.clear()
         while call:

@@ -7,14 +7,17 @@ memory, which costs no system call, outlives a crash, and can be read while a lo
 import mmap
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 RECORD = struct.Struct("<?dQ")  # Whether the call returned, its seconds, and the length of the pickle that follows.
 
 
+Packed = tuple[bytes, bytes | tuple[Any, ...]]  # A function and its arguments.
+
+
 class Batch(NamedTuple):
     start_by: float  # By `time.monotonic`, which all processes of a host share. It does not bind the first call.
-    calls: list[tuple[bytes, bytes]]  # A function and its arguments. Calls in a row share one function's pickle.
+    calls: list[Packed]  # Calls in a row share one function's pickle.
 
 
 class Answer(NamedTuple):
