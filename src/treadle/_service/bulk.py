@@ -64,7 +64,7 @@ def _batches(
             if own := [job.id for job in store.get(ids[start : start + PART]) if caller.tenant in (None, job.tenant)]:
                 yield own, states
         return
-    where, before = replace(in_sight(caller, jobs), states=jobs.states & states), None
+    where, before = replace(in_sight(store, caller, jobs), states=jobs.states & states), None
     # The position only falls, so this ends even if jobs come to match again as fast as they are changed.
     while where.states and (found := store.find(where, size, before)):
         yield [job_id for _, job_id in found], where.states

@@ -1,6 +1,7 @@
 """Who is asking, and what they get to see."""
 
 import re
+import zlib
 from dataclasses import dataclass, replace
 
 from treadle import _checks
@@ -46,7 +47,15 @@ def visible(caller: Caller, job: JobInfo) -> JobInfo:
     if caller.admin:
         return job
     attempts = tuple(replace(attempt, traceback=None, log="") for attempt in job.attempts)
-    return replace(job, attempts=attempts, wait_reason=job.wait_reason and discreet(job.wait_reason))
+    reason = job.wait_reason and discreet(job.wait_reason)
+    return replace(job, attempts=attempts, wait_reason=reason) if attempts or reason != job.wait_reason else job
+
+
+def cause_for(caller: Caller, cause: str) -> str:
+    """A cause's file and line are a part of its traceback, so a tenant gets a number that tells causes apart."""
+    if caller.admin:
+        return cause
+    return re.sub(r" at .+:\d+$", lambda place: f" #{zlib.crc32(place[0].encode()):08x}", cause)
 
 
 def discreet(reason: str) -> str:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from treadle import _checks
 from treadle._client.describe import describe_jobs
 from treadle._rules.transitions import CANCELLABLE
-from treadle._service.callers import Caller, narrowed, visible
+from treadle._service.callers import Caller, cause_for, narrowed, visible
 from treadle._service.errors import Forbidden, OverQuota, WrongState
 from treadle._service.orders import reachable
 from treadle._service.submitting import submission
@@ -33,8 +33,8 @@ class Jobs:
 
     def page(self, caller: Caller, where: Filter, limit: int, before: int | None = None, skip: int = 0) -> JobPage:
         """Newest first, from a cursor's position or after a number of jobs."""
-        jobs, size = [], 0
-        records, cursor = find(self._client.store, in_sight(caller, where), limit, before, skip)
+        store, jobs, size = self._client.store, [], 0
+        records, cursor = find(store, in_sight(store, caller, where), limit, before, skip)
         for job in records:
             jobs.append(job)
             size += sum(len(part or b"") for part in (job.payload, job.result, job.history))
@@ -43,7 +43,7 @@ class Jobs:
         return JobPage(self._describe(caller, jobs), cursor)
 
     def tally(self, caller: Caller, where: Filter) -> Counter[State]:
-        return Counter(self._client.store.tally(in_sight(caller, where)))
+        return Counter(self._client.store.tally(in_sight(self._client.store, caller, where)))
 
     def stats(self, caller: Caller) -> Stats:
         """A tenant is not told of paused queues in which it has nothing."""
@@ -101,7 +101,10 @@ def find(
     return (job for job in jobs if job.state in where.states), cursor  # Some may have moved on.
 
 
-def in_sight(caller: Caller, where: Filter) -> Filter:
+def in_sight(store: Store, caller: Caller, where: Filter) -> Filter:
+    if where.cause and not caller.admin:
+        causes = {cause_for(caller, each.cause): each.cause for each in store.causes(caller.tenant)}
+        where = replace(where, cause=causes.get(where.cause, where.cause))
     return replace(where, tenant=narrowed(caller, where.tenant).tenant)
 
 

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
 from treadle._client.client import Client
+from treadle._client.describe import moment, surroundings
 from treadle._rules.waiting import Surroundings
 from treadle._service.callers import Caller, discreet
 from treadle._store.records import Backlog, Count, State
@@ -46,7 +47,7 @@ class Overview(Struct):
 
 def overview(client: Client, caller: Caller) -> Overview:
     store = client.store
-    around = Surroundings(store.location, store.now(), store.paused(), [each.profile for each in store.workers()])
+    around = surroundings(store)
     counts = store.counts(caller.tenant)
     by_queue = defaultdict[str, Counter[State]](Counter, {name: Counter() for name in around.paused if caller.admin})
     for count in counts:
@@ -73,10 +74,6 @@ def overview(client: Client, caller: Caller) -> Overview:
         queues=queues,
         warnings=[*_obstacles(caller, around, queues, counts)][:MAX_WARNINGS],
     )
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
 
 
 def _serving(around: Surroundings, queue: str) -> int:

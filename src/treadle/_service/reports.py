@@ -5,13 +5,12 @@ from datetime import datetime
 from itertools import islice
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from treadle._client.client import Client
-from treadle._client.describe import describe_worker
-from treadle._service.callers import Caller
+from treadle._client.describe import describe_worker, moment
+from treadle._service.callers import Caller, cause_for
 from treadle._service.jobs import find
-from treadle._service.overview import moment
 from treadle._service.rows import JobRow, rows
 from treadle._store.records import DEFAULT, Filter, State
 from treadle.admin import Admin
@@ -85,7 +84,7 @@ def failures(client: Client, caller: Caller) -> list[Failure]:
         alike = Filter(frozenset({State.DEAD}), tenant=caller.tenant, task=failure.task, cause=failure.cause)
         for job in find(store, alike, 1)[0]:
             failure.sample_id, failure.sample_error = job.id, job.error
-    return found
+    return [replace(each, cause=cause_for(caller, each.cause)) for each in found]
 
 
 def workers(client: Client, caller: Caller) -> list[Worker]:

@@ -68,7 +68,7 @@ class JobDetail(JobRow):
 
 
 def page(client: Client, caller: Caller, where: Filter, limit: int, before: int | None) -> JobRows:
-    jobs, cursor = find(client.store, in_sight(caller, where), limit, before)
+    jobs, cursor = find(client.store, in_sight(client.store, caller, where), limit, before)
     return JobRows(rows(client, caller, jobs), cursor)
 
 

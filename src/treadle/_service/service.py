@@ -78,9 +78,12 @@ class Service:
     async def share(self, read: Callable[[*Args], R], *args: *Args) -> R:
         """`call`, for a read whose answer may be a second old. The arguments must be hashable."""
         question: Hashable = (read, *args)
+        work = self._reads.join(question, lambda: self._threads.submit(read, *args))
+        if work.done():
+            return await _outcome(work)
         with suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE):  # Health checks and dashboards cannot wait out the store's timeouts.
-                return await _outcome(self._reads.join(question, lambda: self._threads.submit(read, *args)))
+                return await _outcome(work)
         raise StoreUnavailable(TOO_SLOW)
 
     async def change(self, write: Callable[[*Args], R], *args: *Args) -> R:

@@ -33,16 +33,15 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 
 async def read(request: Request, shape: type[S], limit: int = ENVELOPE) -> S:
     """Whatever its Content-Type, which `curl -d` gets wrong. The check of Origin is what stops other sites' forms."""
-    too_large = f"The body is over {limit:,} bytes, the limit for this route. Send less at a time."
     if (declared := request.headers.get("content-length", "")).isdecimal() and int(declared) > limit:
-        raise TooLarge(too_large)
+        raise _too_large(limit)
     if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise HTTPException(415, "The body has a Content-Encoding. Send it uncompressed.")
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > limit:
-            raise TooLarge(too_large)
+            raise _too_large(limit)
     if not body:
         raise HTTPException(400, "The body is empty. Send a JSON object.")
     return parse(body.removeprefix(codecs.BOM_UTF8), shape)
@@ -58,6 +57,11 @@ def parse(text: bytearray | msgspec.Raw, shape: type[S]) -> S:
     except UnicodeError:
         raise HTTPException(400, "The body is not UTF-8. Send JSON in that encoding.") from None
     except msgspec.DecodeError as error:
-        raise HTTPException(400, f"The body is not JSON: {str(error).removeprefix('JSON is malformed: ')}.") from None
+        fault = str(error).removeprefix("JSON is malformed: ")
+        raise HTTPException(400, f"The body is not JSON: {fault}. Send one JSON object, in UTF-8.") from None
     except RecursionError:
         raise InvalidOption("The body is nested too deeply. A payload may have about 200 levels.") from None
+
+
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(f"The body is over {limit:,} bytes, the limit for this route. Send less at a time.")

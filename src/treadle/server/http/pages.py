@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import FileResponse
 from starlette.routing import BaseRoute, Mount, Route
@@ -16,7 +17,7 @@ def routes() -> list[BaseRoute]:
     return [
         _file("/", _DASHBOARD / "index.html"),
         *(_file(f"/{file.name}", file) for file in _DASHBOARD.glob("*.*")),
-        Mount("/assets", StaticFiles(directory=_DASHBOARD / "assets", check_dir=False)),
+        Mount("/assets", GZipMiddleware(StaticFiles(directory=_DASHBOARD / "assets", check_dir=False))),
         _file("/docs", _SWAGGER / "index.html"),
         _file("/docs/start.js", _SWAGGER / "start.js"),
         Mount("/docs/assets", StaticFiles(packages=[("fastapi_offline", "static")])),

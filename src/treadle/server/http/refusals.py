@@ -24,7 +24,9 @@ async def _refusal(request: Request, error: Exception) -> Response:
         case HTTPException(status_code=404):
             return problem(404, "There is no such route. /docs lists them.")
         case HTTPException(status_code=405):
-            return problem(405, f"This route does not take {request.method}. See /docs.", error.headers)
+            return problem(
+                405, f"This route does not take {request.method}. See /docs.", _allowed(request) or error.headers
+            )
         case HTTPException():
             return problem(error.status_code, error.detail, error.headers)
         case RequestValidationError():
@@ -41,3 +43,11 @@ async def _refusal(request: Request, error: Exception) -> Response:
         if isinstance(error, kind):
             return problem(status, str(error))
     return problem(500, "The server failed. Its log says why.")  # Starlette raises it again, for the log.
+
+
+def _allowed(request: Request) -> dict[str, str] | None:
+    """Starlette names only the methods of the first route that matches the path."""
+    paths, path = request.app.openapi()["paths"], request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    path = path.replace("/api/own/", "/api/admin/")
+    methods = paths.get(path) or paths.get(path.rpartition("/")[0] + "/{id}")
+    return {"Allow": ", ".join(sorted(methods)).upper()} if methods else None

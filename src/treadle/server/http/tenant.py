@@ -8,6 +8,7 @@ from math import ceil
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from pydantic import BeforeValidator
 
 from treadle import _checks
 from treadle._service import TooLarge, reports
@@ -18,15 +19,17 @@ from treadle.server.http import bodies, openapi, shapes
 from treadle.server.http.bodies import ENVELOPE, Json
 from treadle.server.http.filters import states
 from treadle.server.http.shapes import MAX_BATCH, job_of
-from treadle.server.http.visit import AsTenant, Visit
+from treadle.server.http.visit import AsTenant, DirectRoute, Visit
 
 MAX_BATCH_BYTES = 16 * 2**20
+PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1_000
 MAX_DEPTH = 100_000  # The store has to pass every job before a page.
 MAX_WAIT = 300
 
-PageNumber = Annotated[int, Query(ge=1, le=MAX_DEPTH)]
-PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE)]
+# A parameter that is blank is one that was left out.
+PageNumber = Annotated[int, Query(ge=1, le=MAX_DEPTH), BeforeValidator(lambda text: text or 1)]
+PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE), BeforeValidator(lambda text: text or PAGE_SIZE)]
 
 _TENANT = openapi.header(
     "X-Tenant-ID", "Required, unless the key is a tenant's.", _checks.MAX_NAME, examples=["my-tenant"]
@@ -37,16 +40,6 @@ router = APIRouter(prefix="/api", tags=["Tenants"])
 described = partial(openapi.described, parameters=[_TENANT])
 
 
-@router.post(
-    "/jobs",
-    **described(
-        shapes.Job,
-        429,
-        body=shapes.JobRequest,
-        statuses={201: "The new job.", 200: "The job that has this idempotency key already."},
-        parameters=[_TENANT, _KEY],
-    ),
-)
 async def submit_job(visit: AsTenant) -> Response:
     asked = await bodies.read(visit.request, shapes.JobRequest, visit.client.settings.max_payload + ENVELOPE)
     if key := visit.header("Idempotency-Key"):
@@ -55,6 +48,21 @@ async def submit_job(visit: AsTenant) -> Response:
         asked.idempotency_key = key
     job, added = await submit(visit, asked)
     return Json(job_of(visit.client, job), 201 if added else 200)
+
+
+router.add_api_route(
+    "/jobs",
+    submit_job,
+    methods=["POST"],
+    route_class_override=DirectRoute,
+    **described(
+        shapes.Job,
+        429,
+        body=shapes.JobRequest,
+        statuses={201: "The new job.", 200: "The job that has this idempotency key already."},
+        parameters=[_TENANT, _KEY],
+    ),
+)
 
 
 @router.post("/jobs/batch", **described(shapes.Batch, 429, body=shapes.BatchRequest, statuses={201: "In order."}))
@@ -73,7 +81,7 @@ async def list_jobs(
     visit: AsTenant,
     status: Annotated[str, Query(description="A state in any case, or several with commas. dlq means dead.")] = "",
     page: PageNumber = 1,
-    page_size: PageSize = 50,
+    page_size: PageSize = PAGE_SIZE,
 ) -> Response:
     """Newest first."""
     return await visit.call(_page, visit, Filter(states("status", [status])), page, page_size)
@@ -100,7 +108,7 @@ async def cancel_job(
 
 
 @router.get("/dlq", **described(shapes.Page, 400))
-async def list_dead_jobs(visit: AsTenant, page: PageNumber = 1, page_size: PageSize = 50) -> Response:
+async def list_dead_jobs(visit: AsTenant, page: PageNumber = 1, page_size: PageSize = PAGE_SIZE) -> Response:
     return await visit.call(_page, visit, Filter(frozenset({State.DEAD})), page, page_size)
 
 

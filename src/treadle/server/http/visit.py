@@ -1,10 +1,11 @@
 """One request by a known caller. A route names who may call it by taking `Anyone`, `AsTenant` or `AsAdmin`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Annotated, TypeVar, TypeVarTuple
+from typing import Annotated, Any, TypeVar, TypeVarTuple
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.routing import APIRoute
 
 from treadle import _checks
 from treadle._client.client import Client
@@ -62,7 +63,6 @@ async def signed_in(request: Request) -> Visit:
 
 
 async def as_tenant(request: Request) -> Visit:
-    # Not as dependencies of this one: each of those would cost as much as checking a job.
     visit = await signed_in(request)
     if tenant := visit.header("X-Tenant-ID"):
         try:
@@ -80,6 +80,16 @@ Anyone = Annotated[Visit, Depends(signed_in)]
 async def as_admin(visit: Anyone) -> Visit:
     require_admin(visit.caller)
     return visit
+
+
+class DirectRoute(APIRoute):
+    """For a route that takes `AsTenant` and nothing else. Solving dependencies would cost it a fifth of its rate."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        async def handle(request: Request) -> Any:
+            return await self.endpoint(await as_tenant(request))
+
+        return handle
 
 
 AsTenant = Annotated[Visit, Depends(as_tenant)]

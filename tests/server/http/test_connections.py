@@ -1,0 +1,154 @@
+"""Clients that are idle, slow, very many or not quite speaking HTTP."""
+
+import json
+import select
+import signal
+import socket
+import sys
+from contextlib import ExitStack
+from http.client import HTTPResponse
+
+import pytest
+
+from tests.server.http.calls import LATER, answer, refusal, submit
+from tests.support.servers import Server
+from tests.support.waiting import PATIENCE, until
+
+pytestmark = [pytest.mark.slow, pytest.mark.stores("sqlite")]
+
+BODY = b'{"job_type": "echo"}'
+POST = b"POST /api/jobs HTTP/1.1\r\nHost: localhost\r\nX-Tenant-ID: a\r\nContent-Length: %d\r\n" % len(BODY)
+HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+
+@pytest.fixture
+def start(project):
+    """A server without keys or a worker. `setup` runs in it first, to shrink a limit."""
+    with ExitStack() as stack:
+
+        def start(setup=""):
+            imports = "from treadle.demo import app\nfrom treadle.server.http import connection, events, serving, site"
+            project.write("limited.py", f"{imports}\n{setup}")
+            server = Server(project, "serve", "limited:app", "--no-auth")
+            server.http = stack.enter_context(server.client("default"))
+            server.send = lambda data: stack.enter_context(send(server.port, data))
+            return server
+
+        yield start
+
+
+def send(port, data):
+    connection = socket.create_connection(("127.0.0.1", port), PATIENCE)
+    connection.sendall(data)
+    return connection
+
+
+def reply(connection):
+    with HTTPResponse(connection) as response:
+        response.begin()
+        return response.status, json.loads(response.read())
+
+
+def get(path, tenant="default"):
+    return f"GET {path} HTTP/1.1\r\nHost: localhost\r\nX-Tenant-ID: {tenant}\r\n\r\n".encode()
+
+
+def first_answered(connections):
+    return select.select(connections, [], [], PATIENCE)[0][0]
+
+
+def test_what_is_not_quite_http_gets_an_answer(start):
+    server = start()
+    for data, status, words in [
+        (b'SUBMIT {"type": "ECHO"}\n', 400, "line protocol"),
+        (b"\x16\x03\x01\x02\x00", 400, "not a valid HTTP"),
+        (POST + b"Content-Length: 1\r\n\r\n", 400, "not a valid HTTP"),
+        (get("/api/jobs?" + "x" * 40_000), 431, "32,768"),
+        (POST + b"X-Endless: " + b"x" * 2**21, 431, "32,768"),
+        (POST + b"A: b\r\n" * 10_000 + b"\r\n", 431, "32,768"),
+        (POST.replace(b": 20", b": 10000000000") + b"\r\n", 413, "limit"),
+    ]:
+        got, body = reply(server.send(data))
+        assert (got, words in body["detail"]) == (status, True), (data[:60], body)
+
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
+    assert reply(server.send(POST + offer + b"\r\n" + BODY))[0] == 201
+    server.send(POST + b"\r\n" + BODY[:5]).close()
+    with server.send(HEALTH * 3).makefile("rb") as replies:
+        assert all(any(b"200 OK" in line for line in replies) for _ in range(3))
+    assert answer(server.http.get("/api/admin/jobs/count"))["total"] == 1
+    assert "Traceback" not in server.process.output
+
+
+def test_a_slow_request_is_given_up_and_a_long_wait_is_not(start):
+    server = start("connection.SLOW_SECONDS = 1")
+    waiting = server.send(get(f"/api/jobs/{submit(server.http, **LATER)}?wait=2.5"))
+    silent, half_a_head, half_a_body = map(server.send, [b"", POST, POST + b"\r\n" + BODY[:5]])
+    dripping = server.send(POST + b"X-Drip: ")
+    until(lambda: select.select([dripping], [], [], 0.1)[0] or dripping.sendall(b"x"))
+    for connection in dripping, silent, half_a_head, half_a_body:
+        assert reply(connection) == (408, {"detail": "No whole request arrived within 1 s."})
+    assert reply(waiting)[0] == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the server's connections")
+def test_a_client_that_stops_reading_is_dropped(start):
+    server = start("connection.SLOW_SECONDS = 1")
+    job = submit(server.http, payload={"text": "x" * 10**6})
+    deaf = server.send(get(f"/api/jobs/{job}") * 50)
+    first_answered([deaf])
+    address = deaf.getsockname()
+    until(lambda: all(each.raddr != address for each in server.process.popen.net_connections()))
+    answer(server.http.get("/health"))
+
+
+def test_a_crowd_of_idle_and_slow_connections_makes_way(start):
+    server = start("serving.MAX_CONNECTIONS = 50")
+    job = submit(server.http, **LATER)
+    waiting = server.send(get(f"/api/jobs/{job}?wait=60"))
+    answer(server.http.get("/health"))
+    server.http.headers["Connection"] = "close"
+    answer(server.http.get("/health"))
+    crowd = [server.send(data) for _ in range(60) for data in (b"", POST, POST + b"\r\n{")]
+    assert reply(crowd[0]) == (503, {"detail": "The server has too many connections. Connect again."})
+    answer(server.http.delete(f"/api/jobs/{job}"))
+    assert reply(waiting)[1]["status"] == "cancelled"
+
+
+def test_one_tenants_waits_leave_room_for_others_and_end_with_their_connections(start):
+    server = start("site.MAX_HELD_BY_TENANT = 20")
+    job = submit(server.http, **LATER)
+    waits = [server.send(get(f"/api/jobs/{job}?wait=60")) for _ in range(21)]
+    status, body = reply(first_answered(waits))
+    assert (status, "20 for a tenant" in body["detail"]) == (429, True)
+    refusal(server.http.get(f"/api/jobs/{job}?wait=0.01"), 429)
+    with server.client("other") as other:
+        answer(other.get(f"/api/jobs/{submit(other)}?wait=0.01"))
+    for connection in waits:
+        connection.close()
+    until(lambda: server.http.get(f"/api/jobs/{job}?wait=0.01").status_code == 200)
+
+
+def test_the_first_event_waits_for_no_tick(start):
+    server = start("events.FRESH_SECONDS = 3600")
+    with server.http.stream("GET", "/api/admin/events") as response:
+        assert next(response.iter_lines()) == "event: overview"
+
+
+def test_a_stream_ends_by_asking_for_another(start):
+    lines = start("events.LIFETIME = 0.5").http.get("/api/admin/events").text.splitlines()
+    assert [line for line in lines if line.startswith("event")] == ["event: overview", "event: again"]
+
+
+def test_a_stop_answers_the_requests_that_are_held_open(start):
+    server = start()
+    waiting = server.send(get(f"/api/jobs/{submit(server.http, **LATER)}?wait=300"))
+    server.send(b"")
+    with server.http.stream("GET", "/api/admin/events") as response:
+        lines = response.iter_lines()
+        next(lines)
+        server.process.signal(signal.SIGTERM)
+        list(lines)  # It raises if the stream is cut.
+    assert reply(waiting)[1]["status"] == "scheduled"
+    assert server.process.wait() == 0
+    assert "Traceback" not in server.process.output
