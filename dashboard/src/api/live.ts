@@ -36,23 +36,24 @@ function onVisibilityChange(listener: () => void) {
 
 async function follow(path: string, client: QueryClient, stop: AbortSignal, report: (contact: Contact) => unknown) {
   while (!stop.aborted) {
-    let invited = false;
+    let pause: number | undefined;
     try {
       for await (const { name, data } of events(path, stop)) {
-        if (name === "again") invited = true;
+        // A server that cannot hold a stream open ends it at once, and says how long to stay away.
+        if (name === "again") pause = ((JSON.parse(data) as { after?: number }).after ?? 0) * 1000;
         if (name === "unavailable") report({ status: "no store", ...(JSON.parse(data) as { detail: string }) });
         if (name === "overview") {
           refresh(client, JSON.parse(data) as Overview);
           report(LIVE);
         }
       }
-      if (!invited) report({ status: "no server" });
+      if (pause === undefined) report({ status: "no server" });
     } catch (error) {
       if (hasStatus(error, 401)) void client.invalidateQueries({ queryKey: ["session"] });
       else if (error instanceof ApiError && error.status === 503) report({ status: "no store", detail: error.message });
       else report({ status: "no server" });
     }
-    if (!invited) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    await new Promise((resolve) => setTimeout(resolve, pause ?? RETRY_MS));
   }
 }
 

@@ -18,7 +18,10 @@ export const timeOfDay = (milliseconds: number) => timed.format(milliseconds);
 /** The start of a job's id is a timestamp, which its neighbours share. */
 export const shortId = (id: string) => id.slice(-8);
 
-export const secondsBetween = (from: string, to: string) => (Date.parse(to) - Date.parse(from)) / 1000;
+/** `Date` drops the microseconds, without which a quick job would take no time. */
+const epoch = (time: string) => Date.parse(time.replace(/\.\d+/, "")) / 1000 + Number(/\.\d+/.exec(time)?.[0] ?? 0);
+
+export const secondsBetween = (from: string, to: string) => epoch(to) - epoch(from);
 
 const UNITS = [
   ["d", 86_400],
@@ -39,10 +42,12 @@ export function duration(seconds: number): string {
 /** Coarser than `duration`, for a figure that is redrawn as time passes. */
 export function age(seconds: number): string {
   const [amount, unit] = inLargestUnit(Math.max(seconds, 0));
-  return `${number(Math.floor(amount))} ${unit}`;
+  // Whole hours or days alone would be out by up to a half: 1 h 59 min is not "1 h".
+  const fine = (unit === "h" || unit === "d") && amount < 10;
+  return `${number(fine ? amount : Math.floor(amount))} ${unit}`;
 }
 
 export function relative(secondsAgo: number): string {
-  if (Math.abs(secondsAgo) < 2) return "now";
+  if (Math.abs(secondsAgo) < 2) return "just now";
   return secondsAgo > 0 ? `${age(secondsAgo)} ago` : `in ${age(-secondsAgo)}`;
 }

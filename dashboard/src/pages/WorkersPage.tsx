@@ -27,11 +27,7 @@ const COLUMNS: Column<Worker>[] = [
   {
     title: "Queues",
     needs: "medium",
-    cell: ({ queues }) => (
-      <span className="clip" title={queues?.join(", ")}>
-        {queues?.join(", ") ?? "All"}
-      </span>
-    ),
+    cell: ({ queues }) => <div className="details wrap">{queues?.join(", ") ?? "All"}</div>,
   },
   { title: "Tasks", needs: "wide", cell: ({ tasks }) => <Tasks tasks={tasks} /> },
   { title: "Running", cell: ({ running, concurrency }) => <Usage used={running} limit={concurrency} /> },

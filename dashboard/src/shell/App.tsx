@@ -1,4 +1,4 @@
-import { QueryClient, QueryClientProvider, useQuery } from "@tanstack/react-query";
+import { QueryCache, QueryClient, QueryClientProvider, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { get, hasStatus } from "../api/client";
 import { key } from "../api/key";
@@ -15,17 +15,26 @@ export function App() {
   return <Cache key={useSignal(key)} />;
 }
 
+function newClient() {
+  const client: QueryClient = new QueryClient({
+    // The stream paces every refresh and retry. A server on loopback answers even when the browser says it is offline.
+    defaultOptions: {
+      queries: { staleTime: 1500, gcTime: 60_000, retry: false, networkMode: "always" },
+      mutations: { networkMode: "always" },
+    },
+    // An open stream outlasts a revoked key by some seconds, so a page's own request may be the first to be refused.
+    queryCache: new QueryCache({
+      onError: (error, { queryKey }) => {
+        if (hasStatus(error, 401) && queryKey[0] !== "session")
+          void client.invalidateQueries({ queryKey: ["session"] });
+      },
+    }),
+  });
+  return client;
+}
+
 function Cache() {
-  // The stream paces every refresh and retry. A server on loopback answers even when the browser says it is offline.
-  const [client] = useState(
-    () =>
-      new QueryClient({
-        defaultOptions: {
-          queries: { staleTime: 1500, gcTime: 60_000, retry: false, networkMode: "always" },
-          mutations: { networkMode: "always" },
-        },
-      }),
-  );
+  const [client] = useState(newClient);
   return (
     <QueryClientProvider client={client}>
       <Gate />

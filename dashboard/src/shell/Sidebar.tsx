@@ -42,8 +42,8 @@ export function Sidebar({ contact }: { contact: Contact }) {
 
 function badge(path: string, overview: Overview) {
   const { counts, workers } = overview;
-  const warnings = obstaclesIn(overview);
-  if (path === "/" && warnings.length) return <Badge tone="warning">{warnings.length}</Badge>;
+  const warnings = obstaclesIn(overview).length + Math.sign(counts.dead) + Math.sign(counts.retry);
+  if (path === "/" && warnings) return <Badge tone="warning">{warnings}</Badge>;
   if (path === "/failures" && counts.dead) return <Badge tone="error">{compact(counts.dead)}</Badge>;
   if (path === "/workers") return <Badge tone={workers ? "plain" : "error"}>{workers}</Badge>;
   return null;

@@ -14,7 +14,8 @@ export function Facts({ job }: { job: Job }) {
     Tenant: alike("tenant"),
     Group: alike("group"),
     Priority: job.priority,
-    Failures: job.retries === null ? job.failures : `${job.failures} of ${job.retries + 1} allowed`,
+    Failures: job.failures,
+    "Retry limit": job.retries,
     Parent: job.parent_id && (
       <a className="mono" href={jobHref(job.parent_id)}>
         {shortId(job.parent_id)}

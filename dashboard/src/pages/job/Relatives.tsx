@@ -29,7 +29,7 @@ interface Props {
 export function Relatives({ title, jobs, total, all }: Props) {
   if (!total) return null;
   const count = total > jobs.length ? `${number(jobs.length)} of ${number(total)}` : number(total);
-  const aside = all ? <a href={all}>See all {number(total)}</a> : count;
+  const aside = all && total > 1 ? <a href={all}>See all {number(total)}</a> : count;
   return (
     <Card title={title} aside={<span className="muted">{aside}</span>}>
       <Table label={title} columns={COLUMNS} rows={jobs} rowKey={(job) => job.id} />

@@ -1,5 +1,5 @@
 import type { JobRow, Progress } from "../../api/models";
-import { capital, duration, number, secondsBetween, shortId } from "../../lib/format";
+import { capital, duration, moment, number, secondsBetween, shortId } from "../../lib/format";
 import { jobHref } from "../../lib/route";
 import { StateBadge } from "../../ui/Badge";
 import { Meter } from "../../ui/Meter";
@@ -52,6 +52,11 @@ export function JobName({ job }: { job: JobRow }) {
         {job.task} <span className="sub mono">{shortId(job.id)}</span>
       </span>
       <span className="clip sub mono">{job.args_preview}</span>
+      {(job.state === "dead" || job.state === "retry") && (
+        <span className="clip sub toned narrow" data-tone={job.state}>
+          {job.error}
+        </span>
+      )}
     </a>
   );
 }
@@ -78,6 +83,7 @@ function details(job: JobRow) {
     );
   }
   if (job.error && (job.state === "dead" || job.state === "retry")) return note(job.error, job.state);
+  if (job.state === "scheduled") return note(`due ${moment(job.run_at)}`);
   return note(job.wait_reason ?? job.error);
 }
 

@@ -67,6 +67,7 @@ export function Chart({ title, unit, kind, times, lines, format }: Props) {
               <strong>{typeof value === "number" ? format(value) : "–"}</strong>
               <span className="sub">
                 <span className="dot" style={{ background: `var(--${color})` }} /> {label}
+                {kind === "counts" && pointed === null && " in all"}
               </span>
             </div>
           );

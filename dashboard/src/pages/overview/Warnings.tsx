@@ -48,6 +48,7 @@ export function Warnings({ overview }: { overview: Overview }) {
 
 function Stuck({ warning: { kind, message, queue, task, jobs } }: { warning: Obstacle }) {
   const { admin } = useSession();
+  const [, fact = message, remedy = ""] = /^(.*\.) (.*)$/.exec(message) ?? [];
   const actions = (
     <>
       {jobs > 0 && (
@@ -60,7 +61,8 @@ function Stuck({ warning: { kind, message, queue, task, jobs } }: { warning: Obs
   );
   return (
     <Notice tone={kind === "no_worker" ? "error" : "warning"} actions={actions}>
-      {message}
+      <strong>{fact}</strong>{" "}
+      {remedy.split(/`(treadle .*)`/).map((part, n) => (n % 2 ? <code key={n}>{part}</code> : part))}
     </Notice>
   );
 }
@@ -105,7 +107,7 @@ function RetryingJobs({ jobs }: { jobs: number }) {
 
 function Sample({ task, error }: { task: string; error: string }) {
   return (
-    <span className="clip mono muted" title={error}>
+    <span className="excerpt mono muted" title={error}>
       {task}: {error}
     </span>
   );
