@@ -1,0 +1,102 @@
+"""A shop on a bad night. `python -m tests.dashboard.scene` serves it until Ctrl-C."""
+
+import math
+import random
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+from uuid_utils import uuid7
+
+from tests.dashboard.site import Site, reach
+from treadle._rules import history, totals
+from treadle._rules.history import Entry, Outcome
+from treadle._store.records import Demand, Exchange, NewJob, Settlement, State, WorkerProfile
+
+TENANTS = ("acme", "globex", "initech")
+RECEIPT = "shop.send_receipt"
+MINUTES, TROUBLE = 60, 12
+
+
+def stage(site, busy=140):
+    """Fill the site's store, at about `busy` jobs a minute, and start its workers. Returns jobs worth a look."""
+    _past_hour(site.app._client.store, busy)
+    site.admin.set_tenant("acme", weight=3, max_concurrent=4, max_per_minute=600, max_pending=10_000)
+    site.admin.set_tenant("globex", max_concurrent=20, max_per_minute=120)
+    site.admin.schedule("weekly-us", site.task("build_report", tenant="acme").prepare(region="us"), cron="@weekly")
+    site.admin.schedule("refresh-eu", site.task("build_report").prepare(region="eu", days=1), every=900)
+    site.work("--queues", "default,emails,payments,images,reports", "--concurrency", "8")
+    site.admin.run_schedule("refresh-eu")
+    return _present(site)
+
+
+def _past_hour(store, busy):
+    """Workers cannot run in the past, so this does what they would have, with the store's clock set back."""
+    chance, name = random.Random(1), "shop-2-4117"
+    store.advance_clock(-60 * MINUTES)
+    store.heartbeat(WorkerProfile(name, "shop-2", 4117, "0", 16, None, (RECEIPT,)), lease=7200)
+    for minute in range(MINUTES):
+        trouble = max(0, minute - MINUTES + TROUBLE + 1)
+        count = round(busy * (1 + 0.25 * math.sin(minute / 6) + chance.uniform(-0.1, 0.1) - 0.03 * trouble))
+        store.insert([_receipt(chance) for _ in range(count)])
+        token = str(uuid7())
+        claimed = store.exchange(Exchange(demand=Demand(name, token, frozenset({RECEIPT}), count)))
+        runs = [chance.lognormvariate(-1.8 + trouble / 20, 0.5) for _ in claimed.jobs]
+        waits = [chance.lognormvariate(-3 + trouble / 6, 0.7) for _ in claimed.jobs]
+        attempts = [
+            history.append(None, Entry(1, name, claimed.now - run, claimed.now, Outcome.COMPLETED)) for run in runs
+        ]
+        ended = zip(claimed.jobs, attempts, strict=True)
+        store.exchange(
+            Exchange([Settlement(job.id, token, State.COMPLETED, past, result=b'"sent"') for job, past in ended])
+        )
+        failed = chance.randint(1, 4) + trouble // 2 if trouble else chance.random() < 0.2
+        samples = {(RECEIPT, "emails", Outcome.COMPLETED): (runs, waits)}
+        samples["shop.charge_card", "payments", Outcome.FAILED] = runs[:failed], waits[:failed]
+        store.add_totals(totals.of_attempts(samples))
+        store.add_totals(totals.of_backlog(chance.randint(0, 6) + 3 * trouble))
+        store.advance_clock(60)
+    store.sign_off(name)
+
+
+def _receipt(chance):
+    order = chance.randint(10_000, 99_999)
+    payload = msgspec.json.encode({"order_id": order, "email": f"customer{order}@example.com"})
+    return NewJob(str(uuid7()), RECEIPT, payload, queue="emails", tenant=chance.choice(TENANTS))
+
+
+def _present(site):
+    def some(count, task, arguments, **options):
+        tenants = (TENANTS[n % 3] for n in range(count))
+        prepared = (
+            site.task(task, tenant=tenant, **options).prepare(**arguments(n)) for n, tenant in enumerate(tenants)
+        )
+        return site.app.enqueue_many(prepared)
+
+    def payment(n):
+        return {"order_id": 48_210 + n, "cents": 1_999 + 750 * n}
+
+    site.admin.pause("images")
+    some(38, "resize_image", lambda n: {"path": f"products/{7_100 + n}.jpg"}, queue="images")
+    some(4, "build_report", lambda n: {"region": "us", "days": 30 + n}, queue="exports")
+    dead = some(3, "resize_image", lambda n: {"path": f"uploads/IMG_{2_040 + n}.heic"})
+    dead += some(14, "charge_card", payment, queue="payments")
+    retrying = some(6, "charge_card", lambda n: payment(n + 20), queue="payments", retries=5)
+    running = some(3, "import_products", lambda n: {"feed": f"catalogue-{n + 1}.csv", "done": 800 + 1_450 * n})
+    later = some(3, "build_report", lambda n: {"region": "eu", "days": n + 1}, queue="reports", delay=7_200)
+    later[0].cancel()
+    receipt = site.task("send_receipt", queue="emails", tenant="acme", after=dead[3], group="order-48210")
+    blocked = receipt.enqueue(order_id=48_210, email="customer48210@example.com")
+    completed = site.task("build_report", queue="reports").enqueue(region="eu", columns=["orders", "refunds"])
+    for state, jobs in {"dead": dead, "retry": retrying, "running": running, "completed": [completed]}.items():
+        reach(state, *jobs)
+    return {"dead": dead[3], "running": running[1], "blocked": blocked, "completed": completed}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, closing(Site(Path(folder))) as site, suppress(KeyboardInterrupt):
+        stage(site)
+        site.serve("--no-auth", port=8000)
+        print(site.url, flush=True)
+        site.server.process.popen.wait()

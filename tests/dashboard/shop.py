@@ -1,0 +1,68 @@
+"""A small shop's tasks. Workers and servers run a copy, in the folder of their site."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import Literal
+
+from treadle import App, current_job
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
+app = App()
+log = logging.getLogger("shop")
+
+
+@app.task(public=True)
+def send_receipt(order_id: int, email: str) -> str:
+    """Email the receipt of an order."""
+    return f"sent to {email}"
+
+
+@app.task(public=True, retries=0, backoff=1800)
+def charge_card(order_id: int, cents: int) -> dict[str, int]:
+    """Take the payment for an order."""
+    log.warning("Asking the gateway for %d cents", cents)
+    if not Path("gateway-is-up").exists():
+        raise ConnectionError("the payment gateway answered 503 Service Unavailable")
+    return {"charged": cents}
+
+
+@app.task(retries=0)
+def resize_image(path: str, width: int = 800) -> str:
+    if not path.endswith(".jpg"):
+        raise ValueError(f"cannot identify image file {path!r}")
+    return f"{width}/{path}"
+
+
+@app.task
+async def import_products(feed: str, done: int = 0) -> None:
+    """Runs until it is cancelled."""
+    current_job().progress(done, 5_000, f"reading {feed}")
+    await asyncio.Event().wait()
+
+
+@app.task
+def build_report(
+    region: Literal["eu", "us"], days: int = 7, draft: bool = False, columns: list[str] | None = None
+) -> dict[str, object]:
+    """Sum up a region's orders."""
+    return {"region": region, "days": days, "draft": draft, "columns": columns}
+
+
+@app.task
+def close_order(order_id: int) -> str:
+    return send_receipt.enqueue(order_id, "ada@example.com").id
+
+
+@app.task(name=MARKUP, retries=0)
+def repeat(text: str = MARKUP, fail: bool = False) -> str:
+    """<img src=x onerror=alert(1)><b>bold</b>"""
+    current_job().progress(1, 2, text)
+    log.warning(text)
+    if fail:
+        raise type(text, (Exception,), {})(text)
+    return text
+
+
+app.schedule("nightly-report", build_report.prepare("eu"), cron="0 3 * * *", tz="Europe/Berlin")

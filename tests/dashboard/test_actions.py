@@ -1,0 +1,297 @@
+"""What an operator does, page by page."""
+
+import re
+import uuid
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.site import reach
+from tests.support.waiting import until
+from treadle._service.history import history
+
+pytestmark = pytest.mark.slow
+
+
+def waiting(site, count, **options):
+    task = site.task("send_receipt", delay=3600, **options)
+    return site.app.enqueue_many(task.prepare(order_id=n, email="ada@example.com") for n in range(count))
+
+
+def states(jobs):
+    return [job.info().state for job in jobs]
+
+
+@pytest.fixture
+def gateway(site):
+    """Payments fail until this file is made."""
+    path = site.folder / "gateway-is-up"
+    yield path
+    path.unlink(missing_ok=True)
+
+
+def test_the_overview_follows_the_store_and_leads_to_the_jobs(site, tab, own):
+    tab.go("")
+    before = site.admin.stats().counts["completed"]
+
+    reach("completed", site.task("build_report", tenant=own).enqueue(region="eu"))
+    until(lambda: any(point.completed for point in history(site.app._client, 15).points), "the worker's figures")
+    tab.button("15m").click()
+
+    expect(tab.page.get_by_role("figure", name="Throughput")).to_contain_text(re.compile(r"[1-9]\d*\s*completed"))
+    for title in ("Failures", "Backlog", "Wait time", "Run time"):
+        expect(tab.page.get_by_role("figure", name=title).locator("canvas")).to_be_visible()
+    tab.link(f"Completed {before + 1}").click()
+    expect(tab.rows("Jobs", own)).to_contain_text("completed")
+
+
+def test_filters_are_kept_in_the_address(site, tab, own):
+    wanted = {"queue": own, "tenant": own, "group": own}
+    [job] = waiting(site, 1, **wanted)
+    for name in wanted:
+        waiting(site, 1, **wanted | {name: "another"})
+    site.task("build_report", delay=3600, **wanted).enqueue(region="eu")
+    waiting(site, 1, **wanted)[0].cancel()
+    tab.go("jobs")
+
+    for left, (label, text) in zip(
+        (5, 4, 3, 2),
+        {"Queue": own, "Tenant": f" {own} ", "Group": own, "Task": "shop.send_receipt"}.items(),
+        strict=True,
+    ):
+        tab.field(label).fill(text)
+        tab.field(label).press("Enter")
+        tab.shows(f"{left} jobs, newest first")
+        expect(tab.rows("Jobs")).to_have_count(left)
+    tab.link("Scheduled 1").click()
+    tab.page.reload()
+
+    expect(tab.rows("Jobs")).to_have_text([re.compile(job.id[-8:])])
+    expect(tab.field("Tenant")).to_have_value(own)
+    tab.page.go_back()
+    expect(tab.rows("Jobs")).to_have_count(2)
+
+
+def test_a_job_is_found_by_its_id_or_its_idempotency_key(site, tab):
+    key = str(uuid.uuid4())
+    [job] = waiting(site, 1, idempotency_key=key)
+    tab.go("jobs")
+    finder = tab.field("Find by id or idempotency key")
+
+    finder.fill(key)
+    finder.press("Enter")
+    tab.shows("1 job, newest first")
+    expect(tab.rows("Jobs")).to_have_text([re.compile(job.id[-8:])])
+
+    finder.fill(f" {job.id.upper()} ")
+    finder.press("Enter")
+    expect(tab.region("Details")).to_contain_text(key)
+
+
+def test_a_selection_is_cancelled_retried_and_deleted(site, tab, own):
+    spared, *chosen = waiting(site, 3, tenant=own)
+    tab.go(f"jobs?tenant={own}")
+
+    def act(verb, state):
+        expect(tab.rows("Jobs", chosen[0].id[-8:])).to_contain_text(state)
+        expect(tab.rows("Jobs", chosen[1].id[-8:])).to_contain_text(state)
+        for job in chosen:
+            tab.rows("Jobs", job.id[-8:]).get_by_role("checkbox").check()
+        tab.button(verb).click()
+        tab.confirm(f"{verb} 2 jobs")
+
+    act("Cancel", "scheduled")
+    act("Retry", "cancelled")
+    act("Delete", "completed")
+
+    expect(tab.rows("Jobs")).to_have_count(1)
+    assert [(job.id, job.state) for job in site.admin.jobs(tenant=own)] == [(spared.id, "scheduled")]
+
+
+def test_all_that_match_are_changed_beyond_the_first_page(site, tab, own):
+    jobs, others = waiting(site, 60, tenant=own), waiting(site, 1, tenant="another")
+    tab.go(f"jobs?tenant={own}")
+    expect(tab.rows("Jobs")).to_have_count(50)
+    tab.link("Older").click()
+    expect(tab.rows("Jobs")).to_have_count(10)
+    tab.link("Newest").click()
+
+    tab.button("Delete all").click()
+    expect(tab.dialog.get_by_role("heading")).to_have_text("Delete 60 jobs?")
+    tab.confirm("Go back")
+    tab.button("Cancel all").click()
+    tab.confirm("Cancel 60 jobs")
+    assert set(states(jobs)) == {"cancelled"}
+
+    tab.button("Retry all").click()
+    tab.confirm("Retry 60 jobs")
+    reach("completed", *jobs)
+
+    tab.button("Delete all").click()
+    tab.confirm("Delete 60 jobs")
+    tab.shows("No job matches")
+    assert not site.admin.jobs(tenant=own)
+    assert states(others) == ["scheduled"]
+
+
+def test_a_jobs_page_has_its_attempts_and_retries_it(site, tab, gateway):
+    job = site.task("charge_card").enqueue(order_id=2**63 - 1, cents=1999)
+    tab.go(f"jobs/{job.id}")
+
+    expect(tab.region("Arguments")).to_contain_text(f'"order_id": {2**63 - 1}')
+    for text in ("Attempt 1", "raise ConnectionError(", "Asking the gateway for 1999 cents"):
+        expect(tab.region("Attempts")).to_contain_text(text)
+
+    gateway.touch()
+    tab.button("Retry").click()
+    tab.confirm("Retry 1 job")
+    expect(tab.region("Result")).to_contain_text('"charged": 1999')
+    expect(tab.region("Attempts").get_by_role("heading", level=3)).to_have_text(["Attempt 2", "Attempt 1"])
+
+    tab.tolerate("404")
+    tab.button("Delete").click()
+    tab.confirm("Delete 1 job")
+    expect(tab.page).to_have_title("Jobs · Treadle")
+    tab.go(f"jobs/{job.id}")
+    tab.shows("No job has this id")
+
+
+def test_a_running_job_shows_on_its_worker_and_can_be_cancelled(site, tab):
+    job = site.task("import_products").enqueue(feed="spring.csv", done=1_200)
+    [worker] = site.admin.workers()
+    tab.go("workers")
+
+    expect(tab.rows("Workers", worker.id)).to_contain_text("1 of 16")
+    tab.rows(f"Jobs on {worker.id}").get_by_role("link").click()
+    expect(tab.region("Progress")).to_contain_text("1,200 of 5,000 reading spring.csv")
+    tab.button("Cancel").click()
+    tab.confirm("Cancel 1 job")
+
+    assert states([job]) == ["cancelled"]
+
+
+def test_a_job_links_to_its_relatives_and_says_why_it_waits(site, tab):
+    [upstream] = waiting(site, 1)
+    dependent = site.task("close_order", after=upstream).enqueue(order_id=7)
+    tab.go(f"jobs/{dependent.id}")
+
+    tab.shows(f"Why it waits: Waiting for upstream job {upstream.id}")
+    tab.rows("Upstream jobs").get_by_role("link").click()
+    tab.shows("Why it waits: Scheduled for")
+    tab.rows("Dependent jobs").get_by_role("link").click()
+    expect(tab.page).to_have_url(re.compile(dependent.id))
+
+    upstream.retry()
+    reach("completed", dependent)
+    tab.go(f"jobs/{dependent.info().result}")
+    tab.region("Details").get_by_role("link", name=dependent.id[-8:]).click()
+    expect(tab.page).to_have_title("shop.close_order · Treadle")
+
+
+def test_failures_are_grouped_by_cause_and_retried_together(site, tab, gateway):
+    site.admin.delete(state="dead")
+    payments = [site.task("charge_card").enqueue(order_id=n, cents=100) for n in range(3)]
+    images = [site.task("resize_image").enqueue(path=f"{n}.heic") for n in range(2)]
+    reach("dead", *payments, *images)
+    tab.go("")
+    expect(tab.region("Warnings")).to_contain_text("5 jobs are dead")
+    tab.link("See failures").click()
+
+    expect(tab.rows("Failures")).to_have_count(2)
+    group = tab.rows("Failures", re.compile("shop.charge_card.*ConnectionError.*shop.py"))
+    expect(group.locator("time")).to_have_count(2)
+    gateway.touch()
+    group.get_by_role("button", name="Retry").click()
+    tab.confirm("Retry 3 jobs")
+
+    reach("completed", *payments)
+    expect(tab.rows("Failures")).to_have_count(1)
+    assert [len(job.info().attempts) for job in images] == [1, 1]
+    tab.rows("Failures").get_by_role("link", name="2", exact=True).click()
+    expect(tab.rows("Jobs")).to_have_count(2)
+
+
+def test_a_queue_is_paused_and_resumed_from_its_warning(site, tab, own):
+    waiting(site, 1, queue=own)
+    tab.go("queues")
+
+    tab.button(f"Pause {own}").click()
+    expect(tab.button(f"Resume {own}")).to_be_visible()
+    job = site.task("build_report", queue=own).enqueue(region="eu")
+    assert "is paused" in job.info().wait_reason
+
+    tab.go("")
+    tab.region("Warnings").get_by_role("button", name=f"Resume {own}").click()
+    reach("completed", job)
+
+
+def test_a_schedule_is_run_now(site, tab):
+    tab.go("schedules")
+    row = tab.rows("Schedules", "nightly-report")
+    expect(row).to_contain_text(re.compile(r"0 3 \* \* \*.*Europe/Berlin.*in \d"))
+
+    tab.button("Run now: nightly-report").click()
+    tab.link("See the job").click()
+
+    expect(tab.region("Result")).to_contain_text('"region": "eu"')
+
+
+def test_a_tenants_limits_are_edited_and_shown_against_its_usage(site, tab, own):
+    job = site.task("import_products", tenant=own).enqueue(feed="spring.csv")
+    tab.go("tenants")
+
+    def settings():
+        [tenant] = [each for each in site.admin.tenants() if each.name == own]
+        return tenant.weight, tenant.max_concurrent, tenant.max_per_minute, tenant.max_pending
+
+    tab.button(f"Edit {own}").click()
+    for field, value in zip(tab.dialog.get_by_role("spinbutton").all(), ("5000", "2", "60", "500"), strict=True):
+        field.fill(value)
+    tab.tolerate("422")
+    tab.button("Save").click()
+    expect(tab.dialog.get_by_role("alert")).to_contain_text("weight")
+    tab.field("Weight").fill("3")
+    tab.confirm("Save")
+    assert settings() == (3, 2, 60, 500)
+    expect(tab.rows("Tenants", own)).to_contain_text("1 of 2")
+
+    tab.button(f"Edit {own}").click()
+    tab.field("Most running at once").clear()
+    tab.confirm("Save")
+    assert settings() == (3, None, 60, 500)
+    job.cancel()
+
+
+def test_a_job_is_submitted_from_a_form(site, tab, own):
+    tab.go("submit")
+    tab.field("Task").select_option("shop.build_report")
+
+    tab.field("region").select_option(label="us")
+    tab.field("draft").select_option(label="true")
+    tab.field("columns").fill('["orders"]')
+    for label, text in {"Priority": " High ", "Delay": "3600", "Tenant": own}.items():
+        tab.field(label).fill(text)
+    tab.button("Submit job").click()
+
+    [job] = until(lambda: site.admin.jobs(tenant=own))
+    expect(tab.page).to_have_url(re.compile(job.id))
+    assert job.args == {"region": "us", "draft": True, "columns": ["orders"]}
+    assert (job.priority, round((job.run_at - job.created_at).total_seconds())) == (50, 3600)
+
+
+def test_raw_json_is_submitted_once_it_fits(site, tab):
+    tab.go("submit?task=shop.send_receipt")
+    tab.button("JSON").click()
+    text = tab.field("Arguments as JSON")
+
+    text.fill("{order_id: 1")
+    assert "not JSON" in text.evaluate("field => field.validationMessage")
+    text.fill('{"order_id": "one", "email": "ada@example.com"}')
+    tab.tolerate("422")
+    tab.button("Submit job").click()
+    expect(tab.main.get_by_role("alert")).to_contain_text("order_id")
+
+    text.fill(f'{{"order_id": {2**53 + 1}, "email": "ada@example.com"}}')
+    tab.button("Submit job").click()
+    expect(tab.region("Result")).to_contain_text("sent to ada@example.com")
+    expect(tab.region("Arguments")).to_contain_text(str(2**53 + 1))

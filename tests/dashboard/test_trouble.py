@@ -1,0 +1,129 @@
+"""What it says when there is nothing to show, or something is wrong."""
+
+from contextlib import closing
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.site import Site, reach
+from tests.support.place import Place
+from tests.support.proxy import Proxy
+from tests.support.redis import RedisServer
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def site(tmp_path):
+    with closing(Site(tmp_path)) as site:
+        site.serve()
+        yield site
+
+
+def test_empty_pages_say_what_to_do(tab):
+    advice = {
+        "": "No jobs yet. Enqueue one",
+        "jobs": "task.enqueue()",
+        "failures": "No dead jobs",
+        "queues": "A queue appears with its first job",
+        "workers": "treadle worker APP",
+        "schedules": "app.schedule()",
+        "tenants": "A tenant appears with its first job",
+        "nowhere": "There is no such page",
+    }
+    for address, text in advice.items():
+        tab.go(address)
+        tab.shows(text)
+
+
+def test_warnings_name_what_keeps_jobs_waiting_and_go_when_it_is_mended(site, tab):
+    warnings = tab.region("Warnings")
+    site.task("build_report", queue="exports").enqueue(region="eu")
+    tab.go("")
+    expect(warnings).to_contain_text("No worker")
+
+    site.work("--queues", "default", "--concurrency", "1")
+    site.task("send_reciept").enqueue()
+    reach("retry", site.task("charge_card", retries=1).enqueue(order_id=1, cents=100))
+    for text in ("'exports'", "shop.send_reciept", "1 job failed and will retry", "the payment gateway answered 503"):
+        expect(warnings).to_contain_text(text)
+    site.admin.cancel(state=["pending", "retry"])
+    expect(warnings).to_contain_text("Nothing needs attention")
+
+
+def test_a_queue_that_is_far_behind_is_a_warning(site, tab):
+    store = site.app._client.store
+    store.advance_clock(-7_200)
+    site.app.enqueue_many(site.task("import_products").prepare(feed="spring.csv") for _ in range(3))
+    store.advance_clock(7_200)
+    site.work("--concurrency", "1")
+
+    tab.go("")
+
+    expect(tab.region("Warnings")).to_contain_text("Queue 'default' is behind: a job has been due for 2 h")
+
+
+def test_it_says_when_it_has_lost_the_server_and_catches_up(site, tab):
+    site.task("build_report").enqueue(region="eu")
+    tab.go("jobs")
+    tab.tolerate("ERR_")
+
+    site.server.process.destroy()
+    tab.shows("Lost the server.", "shop.build_report")
+    tab.button("Cancel all").click()
+    expect(tab.dialog.get_by_role("alert")).to_contain_text("The server does not answer")
+    tab.confirm("Go back")
+    site.task("resize_image").enqueue(path="a.jpg")
+    site.serve(port=site.server.port)
+
+    tab.shows("shop.resize_image")
+    expect(tab.main).not_to_contain_text("Lost the server.")
+
+
+def test_a_server_that_ends_each_stream_is_asked_again_when_it_says(site, open_tab):
+    """Django's view does so. Django needs a later Python than these tests, so the tab is handed such a stream."""
+    overview = httpx.get(f"{site.url}api/admin/overview", headers={"Authorization": f"Bearer {site.key}"}).text
+    body, asked = f'event: overview\ndata: {overview}\n\nevent: again\ndata: {{"after":600}}\n\n', []
+    tab = open_tab(site.url)
+    tab.page.route("**/events", lambda route: (asked.append(route), route.fulfill(body=body)))
+    tab.page.clock.install()
+    tab.page.goto(f"{site.url}#key={site.key}")
+    expect(tab.page.get_by_role("banner")).to_contain_text("Live")
+
+    tab.page.clock.fast_forward(300_000)
+    tab.go("queues")
+    assert len(asked) == 1
+    assert "Live" in tab.page.get_by_role("banner").inner_text()
+    with tab.page.expect_request("**/events"):
+        tab.page.clock.fast_forward(300_000)
+
+
+def test_a_network_that_falls_silent_counts_as_a_lost_server(site, open_tab):
+    with Proxy(site.server.port) as proxy:
+        tab = open_tab(f"http://127.0.0.1:{proxy.port}/")
+        tab.tolerate("ERR_")
+        tab.page.clock.install()
+        tab.page.goto(f"{tab.url}#key={site.key}")
+        expect(tab.page.get_by_role("banner")).to_contain_text("Live")
+
+        proxy.stall()
+        tab.page.clock.fast_forward(10_000)
+        tab.shows("Lost the server.")
+        proxy.resume()
+
+        expect(tab.page.get_by_role("banner")).to_contain_text("Live")
+
+
+def test_it_says_when_the_server_has_lost_its_store(tmp_path, open_tab):
+    with RedisServer(tmp_path / "redis") as redis, closing(Site(tmp_path, Place("redis", redis.url))) as site:
+        site.serve("--no-auth")
+        tab = open_tab(site.url)
+        tab.tolerate("503|ERR_")
+        tab.go("queues")
+
+        redis.kill()
+        tab.shows("The server has lost its store.")
+        redis.start()
+
+        expect(tab.page.get_by_role("banner")).to_contain_text("Live")

@@ -1,0 +1,23 @@
+"""The Chromium on PATH, driven by Playwright."""
+
+from contextlib import closing, contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from tests.support.programs import require
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+
+
+@contextmanager
+def chromium():
+    """While it is open, this thread has a running event loop."""
+    program = require("chromium", "apt install chromium")
+    with sync_playwright() as driver, closing(driver.chromium.launch(executable_path=program, args=QUIET)) as browser:
+        yield browser
