@@ -15,7 +15,7 @@ class Forbidden(TreadleError):
 
 
 class TooLarge(InvalidJob):
-    """A payload or a batch is over its limit."""
+    """A payload or a body is over its limit."""
 
 
 class WrongState(TreadleError):

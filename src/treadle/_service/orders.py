@@ -80,8 +80,10 @@ def _arguments(task: Definition, payload: Any, max_payload: int) -> tuple[list[A
     signature = task.signature
     if payload is None or isinstance(payload, dict):
         named = signature.name_arguments((), payload or {})
-    else:
+    elif signature._positional or signature._rest:
         named = signature.name_arguments((payload,), {})
+    else:
+        raise InvalidJob(f"{task.name} has no first argument to take this payload. Send a JSON object, or no payload.")
     try:
         text = msgspec.json.encode(named)
     except (ValueError, OverflowError, RecursionError):

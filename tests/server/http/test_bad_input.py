@@ -23,7 +23,7 @@ BODIES = [
     (b'{"job_type": "echo"} {}', 400, "not JSON"),
     ('{"job_type": "echo"}'.encode("utf-16"), 400, "in UTF-8"),
     (echo("payload", b'{"a": "\xff"}'), 400, "UTF-8"),
-    (echo("payload", b'{"a": "\\ud800 "}'), 400, "surrogate"),
+    (echo("payload", b'{"a": "\\ud800 and no more"}'), 400, "surrogate"),
     (echo("payload", b'{"a": NaN}'), 400, "not JSON"),
     (echo("payload", b'{"a": 1e999}'), 422, "out of range"),
     (echo("payload", b'{"a": %b}' % (b"9" * 5_000)), 422, "out of range"),

@@ -80,7 +80,7 @@ def test_twenty_race_with_one_key_through_two_servers(api, tenant):
 def test_a_batch_is_added_whole_and_in_order_or_not_at_all(tenant):
     jobs = [{"job_type": "add", "payload": number, **LATER} for number in range(1_000)]
     assert "jobs[999]" in refusal(tenant.post("/api/jobs/batch", json={"jobs": [*jobs[1:], {"job_type": "add"}]}), 422)
-    assert "1,000" in refusal(tenant.post("/api/jobs/batch", json={"jobs": [*jobs, jobs[0]]}), 413)
+    assert "1,000" in refusal(tenant.post("/api/jobs/batch", json={"jobs": [*jobs, jobs[0]]}), 422)
     assert answer(tenant.get("/api/jobs"))["total"] == 0
     added = answer(tenant.post("/api/jobs/batch", json={"jobs": jobs}), 201)["jobs"]
     assert [job["payload"]["a"] for job in added] == list(range(1_000))

@@ -13,7 +13,7 @@ _REFUSALS = {
     403: "The caller may not do this, or the request is from another Origin or for another Host.",
     404: "There is no such job, or it is another tenant's.",
     409: "The job's state does not allow this.",
-    413: "The body, the payload or the batch is too large.",
+    413: "The body or the payload is too large.",
     415: "The body is compressed.",
     422: "A field or a parameter is wrong, the task is unknown, or the payload does not suit it.",
     429: "A limit has been reached. Retry-After says when to try again.",

@@ -11,9 +11,9 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator
 
 from treadle import _checks
-from treadle._service import TooLarge, reports
+from treadle._service import reports
 from treadle._store.records import DEFAULT, FINAL, Filter, NewJob, State
-from treadle.errors import InvalidOption, TreadleError
+from treadle.errors import InvalidJob, InvalidOption, TreadleError
 from treadle.info import JobInfo
 from treadle.server.http import bodies, openapi, shapes
 from treadle.server.http.bodies import ENVELOPE, Json
@@ -149,7 +149,7 @@ def _prepare(visit: Visit, asked: shapes.JobRequest) -> NewJob:
 
 def _prepare_batch(visit: Visit, batch: shapes.UnreadBatch) -> list[NewJob]:
     if len(batch.jobs) > MAX_BATCH:
-        raise TooLarge(f"The batch has {len(batch.jobs):,} jobs, and the limit is {MAX_BATCH:,}. Split it.")
+        raise InvalidJob(f"The batch has {len(batch.jobs):,} jobs, and the limit is {MAX_BATCH:,}. Split it.")
     jobs = []
     for index, text in enumerate(batch.jobs):
         try:
