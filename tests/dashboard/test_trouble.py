@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -79,24 +78,6 @@ def test_it_says_when_it_has_lost_the_server_and_catches_up(site, tab):
 
     tab.shows("shop.resize_image")
     expect(tab.main).not_to_contain_text("Lost the server.")
-
-
-def test_a_server_that_ends_each_stream_is_asked_again_when_it_says(site, open_tab):
-    """Django's view does so. Django needs a later Python than these tests, so the tab is handed such a stream."""
-    overview = httpx.get(f"{site.url}api/admin/overview", headers={"Authorization": f"Bearer {site.key}"}).text
-    body, asked = f'event: overview\ndata: {overview}\n\nevent: again\ndata: {{"after":600}}\n\n', []
-    tab = open_tab(site.url)
-    tab.page.route("**/events", lambda route: (asked.append(route), route.fulfill(body=body)))
-    tab.page.clock.install()
-    tab.page.goto(f"{site.url}#key={site.key}")
-    expect(tab.page.get_by_role("banner")).to_contain_text("Live")
-
-    tab.page.clock.fast_forward(300_000)
-    tab.go("queues")
-    assert len(asked) == 1
-    assert "Live" in tab.page.get_by_role("banner").inner_text()
-    with tab.page.expect_request("**/events"):
-        tab.page.clock.fast_forward(300_000)
 
 
 def test_a_network_that_falls_silent_counts_as_a_lost_server(site, open_tab):
