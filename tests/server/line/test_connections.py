@@ -34,6 +34,15 @@ def test_replies_come_in_the_order_of_their_commands(tenant):
     ]
 
 
+def test_a_client_that_leaves_without_its_replies_has_its_jobs_stored(tenant, line_server):
+    hasty = line_server.connect(tenant.key)
+
+    hasty.socket.sendall(b'SUBMIT {"type":"ECHO"}\nLIST\n' * 20)
+    hasty.close()
+
+    until(lambda: tenant.ask("STATS")["total"] == 20)
+
+
 def test_an_error_leaves_the_connection_open(tenant):
     refusals = {
         b"SUBMIT \xff\xfe": "not UTF-8",

@@ -280,6 +280,7 @@ def test_a_bad_submit_is_refused_by_name_and_adds_nothing(tenant):
         '{"type":"ECHO","maxRetries":-1}': "maxRetries must",
         '{"type":"ECHO","maxRetries":"3"}': "maxRetries must",
         '{"type":"ECHO","taskId":[]}': "taskId must",
+        '{"type":"send_email","payload":"ada"}': "Send a JSON object",
         '{"type":"add","payload":{"a":1}}': "'b'",
         '{"type":"add","payload":{"a":1,"b":"two"}}': "'b'",
         '{"type":"add","payload":"{\\"a\\":1,\\"b\\":\\"two\\"}"}': "argument 'b' ",

@@ -14,6 +14,7 @@ _READ = 2**16
 # Any web page can make a browser post to this port, with commands in the body. A request line or a Host header comes
 # before that body even if the request line is too long to be read whole, and a TLS handshake can carry chosen bytes.
 _WEB = re.compile(rb"[A-Z-]+ \S+ HTTP/\d|(?i:host):|\x16\x03")
+_QUESTION = re.compile(rb"(?i)\s*(LIST|STAT)")
 _NOT_HTTP = refusal("This port speaks the line protocol, not HTTP. Use `treadle shell`, or the server's --port.")
 
 
@@ -48,14 +49,17 @@ class Connection:
                 return
             if _WEB.match(line):
                 return await self._turn_away()
+            if self._writer.is_closing() and _QUESTION.match(line):
+                continue  # The client has left. Its changes are still made, but nobody would read this answer.
             self._answering = True
             reply = await self._answer(line)
             self._answering = False
             if reply and not self._writer.is_closing():
                 spoke()
                 self._writer.write(reply + b"\n")
-                async with asyncio.timeout(WRITE_SECONDS):
-                    await self._writer.drain()
+                with suppress(ConnectionError):  # The lines that have been read still count.
+                    async with asyncio.timeout(WRITE_SECONDS):
+                        await self._writer.drain()
             if self._dismissed:
                 return
             await asyncio.sleep(0)  # A flood of lines that need no store would otherwise keep the loop to itself.
