@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import Future
+from itertools import groupby
 from operator import attrgetter
 
 import msgspec
@@ -11,7 +12,7 @@ from treadle._store.postgres import wire
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.inserting import encode
 from treadle._store.postgres.wire import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT
-from treadle._store.records import Claimed, Demand, Exchange, Exchanged, State, Topic
+from treadle._store.records import Claimed, Demand, Exchange, Exchanged, Settlement, State, Topic
 
 LARGE = 100  # From so many settlements and claims, a second connection is worth its thread and its commit.
 _CALL = "CALL treadle.exchange($1, $2, $3, $4, $5, $6, $7, $8)"
@@ -28,8 +29,15 @@ _SETTLEMENT = {
     "result": BYTES,
     "error": TEXT,
     "progress": BYTES,
+    "cause": TEXT,
 }
 _settlement_row = attrgetter(*_SETTLEMENT)
+
+
+class Turn(msgspec.Struct, frozen=True):
+    tenant: str
+    taken: int
+    stride: int
 
 
 class Exchanger:
@@ -40,7 +48,7 @@ class Exchanger:
         self._bookmark: bytes | None = None
         self._bookmark_failures = 0
         self._last_queue = ""
-        self._last_tenants: dict[str, str] = {}
+        self._turns: dict[str, Turn] = {}
 
     def exchange(self, exchange: Exchange) -> tuple[Exchanged, set[Topic]]:
         """The answer, and the topics to ring."""
@@ -62,14 +70,16 @@ class Exchanger:
         finally:
             ends, more_topics = settled.result()
         answer.refused = ends.refused
-        if Topic.JOBS in more_topics:  # It made jobs pending, perhaps too late for the claim.
+        if Topic.JOBS in more_topics:  # It made jobs claimable, perhaps too late for the claim.
             answer.next_due = answer.now
+        elif ends.next_due is not None and ends.next_due > ends.now:
+            answer.next_due = min(ends.next_due, answer.next_due or ends.next_due)
         return answer, topics | more_topics
 
     def _call(self, exchange: Exchange, keep_bookmark: bool = True) -> tuple[Exchanged, set[Topic]]:
         ends = sorted(exchange.settlements, key=attrgetter("id"))  # The order in which their rows are locked.
         settlements = wire.columns([*_SETTLEMENT.values()], list(map(_settlement_row, ends)))
-        followups = {each.id: [each.followup] for each in ends if each.followup}
+        sequels = [{"id": end.id, "hold": end.hold, "followup": end.followup} for end in ends if _has_sequel(end)]
         failures, demand = self._db.failures, exchange.demand
         call = self._db.statement(
             _CALL,
@@ -77,15 +87,17 @@ class Exchanger:
             self._notify,
             wire.columns(_NOTE, list(map(astuple, exchange.notes))),
             settlements,
-            encode(followups) if followups else None,
-            wire.columns((TEXT, TEXT), exchange.releases),
+            encode(sequels) if sequels else None,
+            wire.columns((TEXT, TEXT, TEXT), [(*claim, None) for claim in exchange.releases] + exchange.keyed),
             self._wanted(demand) if demand and demand.slots + demand.ahead else None,
             self._bookmark if failures == self._bookmark_failures else None,
         )
-        [[(bookmark, now, claimed, refused, next_due, topics)]] = self._db.send([call])
+        [[(bookmark, now, claimed, unkeyed, refused, next_due, topics)]] = self._db.send([call])
         if keep_bookmark:
             self._bookmark, self._bookmark_failures = bookmark.encode(), failures
-        answer = Exchanged(now, self._jobs(claimed) if claimed else [], refused or [], next_due)
+        answer = Exchanged(now, self._jobs(claimed, demand) if claimed and demand else [], refused or [], next_due)
+        if unkeyed:
+            answer.unkeyed = list(map(Claimed, *wire.read_columns(unkeyed)))
         return answer, set(map(Topic, topics))
 
     def _wanted(self, demand: Demand) -> bytes:
@@ -95,21 +107,31 @@ class Exchanger:
                 "tasks": {task: task in demand.quick for task in demand.tasks},
                 "quick": None,
                 "last_queue": self._last_queue,
-                "last_tenants": self._last_tenants,
+                "turns": self._turns,
+                "spare": 0,
             }
         )
 
-    def _jobs(self, claimed: bytes) -> list[Claimed]:
+    def _jobs(self, claimed: bytes, demand: Demand) -> list[Claimed]:
         columns = list(wire.read_columns(claimed))
         queues, tenants = columns[2:4]
         self._last_queue = queues[-1]
-        self._last_tenants = self._last_tenants | dict(zip(queues, tenants, strict=True))
+        turns = dict(self._turns)
+        for (queue, tenant), jobs in groupby(zip(queues, tenants, strict=True)):
+            if (turn := turns.get(queue)) is None or turn.tenant != tenant:
+                turn = Turn(tenant, 0, demand.stride)
+            turns[queue] = replace(turn, taken=turn.taken + len(list(jobs)))
+        self._turns = turns
         return list(map(Claimed, *columns))
 
 
 def _is_a_drain(exchange: Exchange) -> bool:
     """Whether both halves are large, and the claim gains nothing by coming after the rest."""
     demand, ends = exchange.demand, exchange.settlements
-    if not demand or min(len(ends), demand.slots + demand.ahead) < LARGE or exchange.releases:
+    if not demand or min(len(ends), demand.slots + demand.ahead) < LARGE or exchange.releases or exchange.keyed:
         return False
-    return all(each.state is State.COMPLETED for each in ends)
+    return all(end.state is State.COMPLETED and end.hold is None for end in ends)
+
+
+def _has_sequel(end: Settlement) -> bool:
+    return end.followup is not None or end.hold is not None

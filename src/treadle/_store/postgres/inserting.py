@@ -1,14 +1,16 @@
 """New jobs, on the store's own connection or on a caller's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from treadle._store.parts import parts_of
+from treadle._store.postgres.connection import Statement
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.wire import BOOLEAN, FLOAT, INTEGER
 from treadle._store.protocol import Steps
 from treadle._store.records import NewJob
+from treadle._store.upstream import missing_upstream
 from treadle.errors import InvalidOption
 
 _INSERT = "SELECT treadle.insert_jobs($1, $2, $3, $4)"
@@ -31,6 +33,13 @@ _ENLIST = """
 SELECT to_json(treadle.insert_jobs(%s::text::json, %s::text::integer, true, NULL, enlisted => true))::text
 WHERE NOT EXISTS (SELECT FROM treadle.meta WHERE id::text <> %s::text)
 """
+_INSERT_DEPENDENTS = "SELECT * FROM treadle.insert_dependents($1, $2, $3, false, false)"
+_ENLIST_DEPENDENTS = """
+SELECT to_json(ids)::text, missing FROM (
+    SELECT (treadle.insert_dependents(%s::text::json, %s::text::integer, %s::text::json, true, true)) AS answer
+    WHERE NOT EXISTS (SELECT FROM treadle.meta WHERE id::text <> %s::text) OFFSET 0
+) AS inserted, LATERAL (SELECT (answer).*) AS fields
+"""
 
 encode = msgspec.json.Encoder().encode
 
@@ -41,27 +50,47 @@ def insert(db: Database, jobs: Sequence[NewJob], *, notify: bool) -> list[str]:
         return [job.id]
     parts, how = parts_of(jobs), (BOOLEAN.encode(notify), db.lock_timeout)
     answers = db.send([db.statement(_INSERT, encode(part), INTEGER.encode(len(part)), *how) for part in parts])
-    ids: list[str] = []
-    for part, [(stand_ins,)] in zip(parts, answers, strict=True):
-        ids += stand_ins or [job.id for job in part]
-    return ids
+    return [job_id for part, [answer] in zip(parts, answers, strict=True) for job_id in stand_ins(part, *answer)]
+
+
+def dependents(db: Database, jobs: Sequence[NewJob]) -> Statement:
+    """Inserts a part in which some jobs have upstream jobs. `stand_ins` reads its answer."""
+    return db.statement(_INSERT_DEPENDENTS, encode(jobs), INTEGER.encode(len(jobs)), encode(list(_outside(jobs))))
+
+
+def stand_ins(jobs: Sequence[NewJob], ids: list[str] | None, missing: str | None = None) -> list[str]:
+    if missing is not None:
+        raise missing_upstream(missing)
+    return ids or [job.id for job in jobs]
 
 
 def enlist(db: Database, jobs: Sequence[NewJob]) -> Steps:
     store_id = db.store_id()
-    present, enlist = (db.statement(sql)[0].decode() for sql in (_PRESENT, _ENLIST))
-    if not (yield present, ())[0][0]:
+    if not (yield db.statement(_PRESENT)[0].decode(), ())[0][0]:
         raise _elsewhere(db)
     ids: list[str] = []
     for part in parts_of(jobs):
-        if not (rows := (yield enlist, (encode(part).decode(), str(len(part)), store_id))):
+        sql, values = _ENLIST, [encode(part).decode(), str(len(part))]
+        if any(job.after for job in part):
+            sql, values = _ENLIST_DEPENDENTS, [*values, encode(list(_outside(part))).decode()]
+        if not (rows := (yield db.statement(sql)[0].decode(), (*values, store_id))):
             raise _elsewhere(db)
-        ids += msgspec.json.decode(rows[0][0]) if rows[0][0] else [job.id for job in part]
+        kept, *missing = rows[0]
+        ids += stand_ins(part, kept and msgspec.json.decode(kept), *missing)
     return ids
 
 
+def _outside(jobs: Sequence[NewJob]) -> Iterator[dict[str, object]]:
+    """The upstream jobs that only the store can vouch for."""
+    earlier: dict[str, str] = {}
+    for number, job in enumerate(jobs, 1):
+        if after := [upstream for upstream in job.after if earlier.get(upstream) != job.tenant]:
+            yield {"number": number, "tenant": job.tenant, "after": after}
+        earlier.setdefault(job.id, job.tenant)
+
+
 def _is_plain(job: NewJob) -> bool:
-    keyless = job.idempotency_key is None and job.unique_key is None
+    keyless = job.idempotency_key is None and job.unique_key is None and job.limit_key is None
     return keyless and not job.delay and job.at is None and job.expires_in is None and job.expires_at is None
 
 

@@ -1,30 +1,43 @@
 """The store protocol on PostgreSQL. `Store` has each method's contract."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from treadle._store.parts import exchange_in_parts
-from treadle._store.postgres import doctor, inserting, listing
+from treadle._store.parts import exchange_in_parts, parts_of
+from treadle._store.postgres import doctor, figures, inserting, listing, quotas
 from treadle._store.postgres.auditing import Auditor
 from treadle._store.postgres.connection import Statement
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.exchanging import Exchanger
 from treadle._store.postgres.listening import Merged, Notifications
 from treadle._store.postgres.url import PostgresUrl
-from treadle._store.postgres.wire import BOOLEAN, FLOAT, TEXT, Row, array
+from treadle._store.postgres.wire import BIGINT, BOOLEAN, FLOAT, TEXT, Row, array
 from treadle._store.protocol import BATCH, Listener, Steps, Wakeups
 from treadle._store.records import (
+    Accepted,
+    Backlog,
+    Blocker,
+    Cause,
     Claim,
     Count,
+    Document,
     Exchange,
     Exchanged,
     Filter,
     Finding,
     JobRecord,
+    Kind,
+    LimitRule,
+    LimitUse,
     NewJob,
+    Refused,
     State,
+    Submission,
+    Swap,
+    TenantRecord,
     Topic,
+    Totals,
     WorkerProfile,
     WorkerRecord,
 )
@@ -32,19 +45,7 @@ from treadle._store.records import (
 _COLUMNS = {"state": "state::text", "group": "group_name", "revoked": "revoked AND worker IS NOT NULL"}
 _RECORD = ", ".join(_COLUMNS.get(field, field) for field in JobRecord.__struct_fields__)
 _NOW = "(SELECT treadle.now())"
-_CHOSEN = "id = ANY ($1) AND state::text = ANY ($2)"
-_CANCEL = f"""
-UPDATE treadle.jobs SET state = 'cancelled', finished_at = {_NOW}, error = NULL, unique_digest = NULL, parked_on = NULL,
-    revoked = worker IS NOT NULL
-"""
-_RETRY = f"""
-UPDATE treadle.jobs SET state = 'pending', run_at = {_NOW}, finished_at = NULL, moved_by = DEFAULT,
-    failures = CASE WHEN finished_at IS NULL THEN failures ELSE 0 END,
-    interruptions = CASE WHEN finished_at IS NULL THEN interruptions ELSE 0 END,
-    crashes = CASE WHEN finished_at IS NULL THEN crashes ELSE 0 END,
-    error = CASE WHEN finished_at IS NULL THEN error END,
-    expires_at = CASE WHEN finished_at IS NULL THEN expires_at END
-"""
+_FOLLOW_UP = "SELECT more FROM treadle.follow_up(treadle.now(), '{}')"
 _HEARTBEAT = """
 INSERT INTO treadle.workers SELECT $1, now, now, now + $2, $3 FROM treadle.now()
 ON CONFLICT (id) DO UPDATE
@@ -56,10 +57,7 @@ _ABANDONED = f"""
 SELECT {_RECORD} FROM treadle.jobs
 WHERE worker = ANY (ARRAY(SELECT id FROM treadle.workers WHERE lease_ends_at <= {_NOW})) LIMIT {BATCH}
 """
-_COUNTS = """
-SELECT queue, task, state::text, sum(jobs)::bigint FROM treadle.counts {}
-GROUP BY queue, task, state HAVING sum(jobs) > 0
-"""
+_DOCUMENTS = "SELECT name, value, due_at FROM treadle.documents WHERE kind = $1"
 _WORKERS = f"""
 SELECT profile, started_at, seen_at,
     (SELECT count(*) FROM treadle.jobs WHERE worker = workers.id AND state = 'running')
@@ -77,9 +75,16 @@ class PostgresStore:
         self.location = self._db.location
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
+        if any(job.after for job in jobs):
+            return [job_id for part in parts_of(jobs) for job_id in self._insert_dependents(part)]
         ids = inserting.insert(self._db, jobs, notify=not self._wakeups)
         self._ring({Topic.JOBS})
         return ids
+
+    def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
+        answers = quotas.submit(self._db, submissions, notify=not self._wakeups)
+        self._ring({Topic.JOBS})
+        return answers
 
     def enlist(self, jobs: Sequence[NewJob]) -> Steps:
         return inserting.enlist(self._db, jobs)
@@ -106,6 +111,9 @@ class PostgresStore:
         self._ring(set(map(Topic, topics)))
         return bool(more)
 
+    def add_totals(self, totals: Totals) -> None:
+        self._db.query("SELECT treadle.add_totals($1)::text", inserting.encode(totals))
+
     def get(self, ids: Sequence[str]) -> list[JobRecord]:
         rows = self._db.query(f"SELECT {_RECORD} FROM treadle.jobs WHERE id = ANY ($1)", array(TEXT, ids))
         by_id = {job.id: job for job in msgspec.convert(rows, list[JobRecord])}
@@ -119,11 +127,7 @@ class PostgresStore:
         return listing.find(self._db, where, limit, before)
 
     def counts(self, tenant: str | None = None) -> list[Count]:
-        if tenant is None:
-            rows = self._db.query(_COUNTS.format(""))
-        else:
-            rows = self._db.query(_COUNTS.format("WHERE tenant = $1"), tenant.encode())
-        return [Count(queue, task, State(state), jobs) for queue, task, state, jobs in rows]
+        return figures.counts(self._db, tenant)
 
     def workers(self) -> list[WorkerRecord]:
         rows = self._db.query(_WORKERS)
@@ -132,20 +136,69 @@ class PostgresStore:
     def paused(self) -> set[str]:
         return {queue for (queue,) in self._db.query("SELECT queue FROM treadle.paused")}
 
+    def tally(self, where: Filter) -> dict[State, int]:
+        return listing.tally(self._db, where)
+
+    def upstream(self, id: str) -> list[str]:
+        sql = "SELECT ARRAY(SELECT upstream FROM treadle.edges WHERE dependent = $1 ORDER BY position)"
+        return list(self._db.query(sql, id.encode())[0][0])
+
+    def blockers(self, ids: Sequence[str]) -> dict[str, Blocker]:
+        return figures.blockers(self._db, ids)
+
+    def limit_use(self, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
+        return figures.limit_use(self._db, rules)
+
+    def tenants(self, names: Sequence[str] | None = None) -> list[TenantRecord]:
+        return quotas.tenants(self._db, names)
+
+    def backlog(self) -> list[Backlog]:
+        return [Backlog(*row) for row in self._db.query("SELECT * FROM treadle.backlog()")]
+
+    def causes(self, tenant: str | None = None) -> list[Cause]:
+        return figures.causes(self._db, tenant)
+
+    def lasting_totals(self) -> dict[str, float]:
+        return dict(self._db.query("SELECT name, value FROM treadle.figures WHERE minute = 'infinity'"))
+
+    def minutes(self, since: float) -> dict[float, dict[str, float]]:
+        return figures.minutes(self._db, since)
+
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate(_CANCEL, ids, states, {Topic.RESULTS, Topic.REVOCATIONS})
+        return self._operate("cancel", ids, states, {Topic.JOBS, Topic.RESULTS, Topic.REVOCATIONS})
 
     def retry(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate(_RETRY, ids, states, {Topic.JOBS})
+        return self._operate("retry", ids, states, {Topic.JOBS, Topic.RESULTS})
 
     def delete(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate("DELETE FROM treadle.jobs", ids, states, {Topic.RESULTS, Topic.REVOCATIONS})
+        return self._operate("delete", ids, states, {Topic.JOBS, Topic.RESULTS, Topic.REVOCATIONS})
 
     def set_paused(self, queue: str, paused: bool) -> None:
         if paused:
             self._db.query("INSERT INTO treadle.paused VALUES ($1) ON CONFLICT DO NOTHING", queue.encode())
         else:
             self._write({Topic.JOBS}, self._db.statement("DELETE FROM treadle.paused WHERE queue = $1", queue.encode()))
+
+    def set_tenant(self, name: str, settings: Mapping[str, int | None]) -> None:
+        sql = "SELECT treadle.set_tenant($1, $2::json::jsonb)::text"
+        self._write({Topic.JOBS}, self._db.statement(sql, name.encode(), inserting.encode(dict(settings))))
+
+    def documents(self, kind: Kind, names: Sequence[str] | None = None) -> list[Document]:
+        if names is None:
+            rows = self._db.query(f"{_DOCUMENTS} ORDER BY name", kind.encode())
+        else:
+            rows = self._db.query(f"{_DOCUMENTS} AND name = ANY ($2) ORDER BY name", kind.encode(), array(TEXT, names))
+        return [Document(*row) for row in rows]
+
+    def soonest(self, kind: Kind, limit: int) -> list[Document]:
+        sql = f"{_DOCUMENTS} AND due_at IS NOT NULL ORDER BY due_at LIMIT $2"
+        return [Document(*row) for row in self._db.query(sql, kind.encode(), BIGINT.encode(limit))]
+
+    def swap(self, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
+        topics = {Topic.JOBS if swap.job else Topic.SCHEDULES for swap in swaps if swap.job or kind is Kind.SCHEDULE}
+        change = self._db.statement("SELECT treadle.swap($1, $2)", kind.encode(), inserting.encode(swaps))
+        changed = {name for (name,) in self._write(topics, change)[0]}
+        return [swap.name in changed for swap in swaps]
 
     def listen(self, topics: Collection[Topic]) -> Listener:
         if not self._wakeups:
@@ -160,7 +213,7 @@ class PostgresStore:
 
     def advance_clock(self, seconds: float) -> None:
         sql = "UPDATE treadle.meta SET clock_shift = clock_shift + $1"
-        self._write({Topic.JOBS}, self._db.statement(sql, FLOAT.encode(seconds)))
+        self._write(set(Topic), self._db.statement(sql, FLOAT.encode(seconds)))
 
     def migrate(self) -> tuple[int, int]:
         return self._db.migrate()
@@ -179,11 +232,13 @@ class PostgresStore:
         self._ring(topics)
         return answer
 
-    def _operate(self, change: str, ids: Sequence[str], states: Collection[State], topics: set[Topic]) -> int:
-        chosen = array(TEXT, ids)
-        sql = f"WITH changed AS ({change} WHERE {_CHOSEN} RETURNING 1) SELECT count(*) FROM changed"
-        lock = self._db.statement("SELECT treadle.lock_jobs($1)", chosen)
-        return int(self._write(topics, lock, self._db.statement(sql, chosen, array(TEXT, states)))[1][0][0])
+    def _insert_dependents(self, jobs: Sequence[NewJob]) -> list[str]:
+        statements = inserting.dependents(self._db, jobs), self._db.statement(_FOLLOW_UP)
+        return inserting.stand_ins(jobs, *self._write({Topic.JOBS, Topic.RESULTS}, *statements)[0][0])
+
+    def _operate(self, verb: str, ids: Sequence[str], states: Collection[State], topics: set[Topic]) -> int:
+        change = self._db.statement(f"SELECT treadle.{verb}($1, $2)", array(TEXT, ids), array(TEXT, states))
+        return int(self._write(topics, change, self._db.statement(_FOLLOW_UP))[0][0][0])
 
     def _write(self, topics: set[Topic], *statements: Statement) -> list[list[Row]]:
         notify = [] if self._wakeups else [self._db.statement("SELECT treadle.ring($1)", array(TEXT, topics))]

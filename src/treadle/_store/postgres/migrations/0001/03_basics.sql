@@ -33,3 +33,9 @@ CREATE FUNCTION treadle.lock_jobs(ids text[]) RETURNS void LANGUAGE plpgsql AS $
 BEGIN
     PERFORM FROM treadle.jobs WHERE id = ANY (ids) ORDER BY id FOR UPDATE;
 END $$;
+
+-- Names share locks, since the server has room for only some thousands.
+CREATE FUNCTION treadle.stripe(name text) RETURNS integer LANGUAGE sql IMMUTABLE RETURN hashtext(name) & 511;
+
+CREATE FUNCTION treadle.try_lock(scope text, name text) RETURNS boolean LANGUAGE sql
+RETURN pg_try_advisory_xact_lock(hashtext(scope), treadle.stripe(name));

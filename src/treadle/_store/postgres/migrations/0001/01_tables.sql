@@ -12,16 +12,28 @@ CREATE TYPE treadle.state AS ENUM (
     'scheduled', 'blocked', 'pending', 'running', 'retry', 'completed', 'cancelled', 'dead'
 );
 
--- Where a job waits, as a path. The last part of a ready or parked lane sorts the highest priority first. Written out
--- in the column, it would be parsed anew by every statement that writes a job.
-CREATE FUNCTION treadle.lane(state treadle.state, parked_on text, queue text, tenant text, priority integer)
-RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+-- A key with a queue, a task and a tenant would not fit in an index entry.
+CREATE FUNCTION treadle.key_path(limit_key text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    IF state = 'pending' THEN
-        RETURN coalesce(E'parked\1' || parked_on || E'\1' || queue, E'ready\1' || queue || E'\1' || tenant)
-            || E'\1' || (200 - priority)::text;
+    RETURN E'limited\1' || left(encode(sha256(convert_to(limit_key, 'UTF8')), 'base64'), 22);
+END $$;
+
+CREATE FUNCTION treadle.line(limit_key text, queue text, task text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN treadle.key_path(limit_key) || E'\1' || queue || E'\1' || task;
+
+-- Where a job waits, as a path. The last part of a pending job's lane sorts the highest priority first. Written out in
+-- the column, it would be parsed anew by every statement that writes a job.
+CREATE FUNCTION treadle.lane(
+    state treadle.state, parked_on text, limit_key text, queue text, task text, tenant text, priority integer
+) RETURNS text LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF state <> 'pending' THEN
+        RETURN CASE WHEN state IN ('scheduled', 'retry') THEN 'future' END;
+    ELSIF parked_on IS NULL THEN
+        RETURN E'ready\1' || queue || E'\1' || tenant || E'\1' || (200 - priority)::text;
     END IF;
-    RETURN CASE WHEN state IN ('scheduled', 'retry') THEN 'future' END;
+    RETURN CASE parked_on WHEN 'limit' THEN treadle.line(limit_key, queue, task)
+        ELSE E'unknown\1' || task || E'\1' || queue END || E'\1' || tenant || E'\1' || (200 - priority)::text;
 END $$;
 
 CREATE TABLE treadle.jobs (
@@ -29,29 +41,37 @@ CREATE TABLE treadle.jobs (
     moved_by xid8 NOT NULL DEFAULT pg_current_xact_id(),  -- What put the job in its lane, or claimed it.
     created_at float8 NOT NULL,
     run_at float8 NOT NULL,
+    cause_hash bigint NOT NULL DEFAULT 0,  -- Stands for the cause in indexes, since that can be long.
     state treadle.state NOT NULL,
     priority integer NOT NULL,
     failures integer NOT NULL DEFAULT 0,
     interruptions integer NOT NULL DEFAULT 0,
     crashes integer NOT NULL DEFAULT 0,
     holdable boolean NOT NULL,
-    revoked boolean NOT NULL DEFAULT false,  -- Of the latest claim. It outlasts the claim, for RETURNING to see.
+    submitted boolean NOT NULL DEFAULT false,  -- It came through a server, and so counts against `max_pending`.
+    -- Of the latest claim. They outlast it, for RETURNING to see.
+    revoked boolean NOT NULL DEFAULT false,
+    lent boolean NOT NULL DEFAULT false,
+    capped boolean NOT NULL DEFAULT false,  -- By its worker's limit for all tenants.
 
     id text COLLATE "C" PRIMARY KEY WITH (fillfactor = 33),  -- With room for a job's claimed and settled rows.
     queue text COLLATE "C" NOT NULL,
     tenant text COLLATE "C" NOT NULL,
     task text COLLATE "C" NOT NULL,
-    parked_on text COLLATE "C",  -- What a pending job waits for outside the ready lanes: 'task:' and a task's name.
+    parked_on text COLLATE "C",  -- Why a pending job is outside the ready lanes: its 'task' or its 'limit'.
 
     worker text COLLATE "C",
     token text COLLATE "C",
     started_at float8,
     finished_at float8,
     expires_at float8,
+    spared_at float8,  -- Stands for `finished_at` in pruning, once a dependent has needed the job.
+    allow_failed boolean,  -- NULL if it has no upstream jobs.
+    waits_at integer,  -- The position of an upstream job that it waits for. NULL once it is unblocked.
 
     lane text COLLATE "C" GENERATED ALWAYS AS (
         CASE WHEN worker IS NULL AND finished_at IS NULL
-        THEN treadle.lane(state, parked_on, queue, tenant, priority) END
+        THEN treadle.lane(state, parked_on, limit_key, queue, task, tenant, priority) END
     ) STORED,
 
     retries integer,
@@ -69,6 +89,7 @@ CREATE TABLE treadle.jobs (
     history bytea,
     result bytea,
     error text,
+    cause text,
     progress bytea,
     log bytea
 ) WITH (
@@ -84,10 +105,15 @@ CREATE INDEX jobs_moved ON treadle.jobs (moved_by) WHERE lane IS NOT NULL;
 CREATE INDEX jobs_claimed ON treadle.jobs (worker, moved_by) WHERE worker IS NOT NULL;
 CREATE INDEX jobs_expiring ON treadle.jobs (expires_at)
     WHERE expires_at IS NOT NULL AND finished_at IS NULL AND worker IS NULL;
-CREATE INDEX jobs_prunable ON treadle.jobs (finished_at) WHERE state IN ('completed', 'cancelled');
-CREATE INDEX jobs_listing ON treadle.jobs (state, queue, task, seq) WHERE worker IS NULL;
+CREATE INDEX jobs_prunable ON treadle.jobs (coalesce(spared_at, finished_at)) WHERE state IN ('completed', 'cancelled');
+CREATE INDEX jobs_listing ON treadle.jobs (state, queue, task, cause_hash, seq) WHERE worker IS NULL;
 CREATE INDEX jobs_by_tenant ON treadle.jobs (tenant, state, seq) WHERE tenant <> 'default' AND worker IS NULL;
 CREATE INDEX jobs_by_group ON treadle.jobs (group_name, state, seq) WHERE group_name IS NOT NULL AND worker IS NULL;
+CREATE INDEX jobs_by_cause ON treadle.jobs (cause_hash, task, tenant, finished_at) WHERE cause IS NOT NULL;
+-- These two say `token` where others say `worker`, so that no plan can take one index for another.
+CREATE INDEX jobs_running ON treadle.jobs (tenant, token) WHERE tenant <> 'default' AND token IS NOT NULL;
+CREATE INDEX jobs_keyed ON treadle.jobs (limit_key, token)
+    WHERE limit_key IS NOT NULL AND parked_on IS NULL AND (token IS NOT NULL OR state = 'pending');
 CREATE UNIQUE INDEX jobs_idempotent ON treadle.jobs (idempotency_digest) WHERE idempotency_digest IS NOT NULL;
 CREATE UNIQUE INDEX jobs_unique ON treadle.jobs (unique_digest) WHERE unique_digest IS NOT NULL;
 
@@ -96,48 +122,8 @@ CREATE TABLE treadle.workers (
     started_at float8 NOT NULL,
     seen_at float8 NOT NULL,
     lease_ends_at float8 NOT NULL,
-    profile bytea NOT NULL
+    profile bytea NOT NULL,
+    serial bigint NOT NULL DEFAULT -1  -- Of the last totals that it sent.
 );
 
 CREATE TABLE treadle.paused (queue text COLLATE "C" PRIMARY KEY);
-
--- Writers only append deltas, so none waits for another's count. The sweep folds them into the totals.
-CREATE TABLE treadle.count_totals (
-    tenant text COLLATE "C",
-    queue text COLLATE "C",
-    task text COLLATE "C",
-    state treadle.state,
-    jobs bigint NOT NULL,
-    PRIMARY KEY (tenant, queue, task, state)
-);
-CREATE TABLE treadle.count_deltas (LIKE treadle.count_totals) WITH (autovacuum_vacuum_scale_factor = 0);
-CREATE VIEW treadle.counts AS TABLE treadle.count_totals UNION ALL TABLE treadle.count_deltas;
-
--- Triggers keep the counts, so that no statement can forget to, not even one typed by hand.
-CREATE FUNCTION treadle.count_changes() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    CASE TG_OP
-    WHEN 'INSERT' THEN
-        INSERT INTO treadle.count_deltas SELECT tenant, queue, task, state, count(*) FROM added GROUP BY 1, 2, 3, 4;
-    WHEN 'DELETE' THEN
-        INSERT INTO treadle.count_deltas SELECT tenant, queue, task, state, -count(*) FROM removed GROUP BY 1, 2, 3, 4;
-    WHEN 'UPDATE' THEN
-        INSERT INTO treadle.count_deltas
-        SELECT tenant, queue, task, state, sum(change) FROM (
-            SELECT tenant, queue, task, state, 1 AS change FROM added
-            UNION ALL SELECT tenant, queue, task, state, -1 FROM removed
-        ) AS changes
-        GROUP BY 1, 2, 3, 4 HAVING sum(change) <> 0;
-    WHEN 'TRUNCATE' THEN
-        TRUNCATE treadle.count_totals, treadle.count_deltas;
-    END CASE;
-    RETURN NULL;
-END $$;
-
-CREATE TRIGGER count_inserts AFTER INSERT ON treadle.jobs
-    REFERENCING NEW TABLE AS added EXECUTE FUNCTION treadle.count_changes();
-CREATE TRIGGER count_deletes AFTER DELETE ON treadle.jobs
-    REFERENCING OLD TABLE AS removed EXECUTE FUNCTION treadle.count_changes();
-CREATE TRIGGER count_updates AFTER UPDATE ON treadle.jobs
-    REFERENCING OLD TABLE AS removed NEW TABLE AS added EXECUTE FUNCTION treadle.count_changes();
-CREATE TRIGGER count_truncates AFTER TRUNCATE ON treadle.jobs EXECUTE FUNCTION treadle.count_changes();

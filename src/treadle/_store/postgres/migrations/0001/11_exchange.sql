@@ -2,12 +2,14 @@
 
 CREATE TYPE treadle.settlements AS (
     id text[], token text[], state text[], history bytea[], failures integer[], interruptions integer[],
-    crashes integer[], delay float8[], result bytea[], error text[], progress bytea[]
+    crashes integer[], delay float8[], result bytea[], error text[], progress bytea[], cause text[]
 );
 CREATE TYPE treadle.notes AS (
     id text[], token text[], started_at float8[], progress bytea[], log bytea[], lent boolean[]
 );
-CREATE TYPE treadle.releases AS (id text[], token text[]);
+CREATE TYPE treadle.releases AS (id text[], token text[], limit_key text[]);
+-- What few settlements carry, beside the id of their job.
+CREATE TYPE treadle.sequel AS (id text, hold float8, followup json);
 
 CREATE FUNCTION treadle.note(notes treadle.notes) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -15,9 +17,10 @@ BEGIN
         state = CASE WHEN job.revoked THEN job.state ELSE 'running' END,
         started_at = coalesce(job.started_at, news.started_at),
         progress = coalesce(news.progress, job.progress),
-        log = coalesce(news.log, job.log)
-    FROM unnest(notes.id, notes.token, notes.started_at, notes.progress, notes.log)
-        AS news (id, token, started_at, progress, log)
+        log = coalesce(news.log, job.log),
+        lent = news.lent
+    FROM unnest(notes.id, notes.token, notes.started_at, notes.progress, notes.log, notes.lent)
+        AS news (id, token, started_at, progress, log, lent)
     WHERE job.id = ANY (ARRAY[news.id]) AND job.token = news.token;
 END $$;
 
@@ -40,17 +43,25 @@ BEGIN
             finished_at = CASE
                 WHEN job.revoked THEN job.finished_at WHEN new.state IN ('completed', 'cancelled', 'dead') THEN now
             END,
-            history = new.history, worker = NULL, token = NULL, started_at = NULL, log = NULL, moved_by = DEFAULT
+            cause = CASE WHEN NOT job.revoked THEN new.cause END,
+            cause_hash = CASE WHEN job.revoked OR new.cause IS NULL THEN 0 ELSE hashtextextended(new.cause, 0) END,
+            history = new.history, worker = NULL, token = NULL, started_at = NULL, log = NULL, unique_digest = NULL,
+            moved_by = DEFAULT
         FROM (
             SELECT unnest(ends.id), unnest(ends.token), unnest(ends.state)::treadle.state, unnest(ends.history),
                 unnest(ends.failures), unnest(ends.interruptions), unnest(ends.crashes), unnest(ends.delay),
-                unnest(ends.result), unnest(ends.error), unnest(ends.progress)
-        ) AS new (id, token, state, history, failures, interruptions, crashes, delay, result, error, progress)
+                unnest(ends.result), unnest(ends.error), unnest(ends.progress), unnest(ends.cause)
+        ) AS new (id, token, state, history, failures, interruptions, crashes, delay, result, error, progress, cause)
         WHERE job.id = ANY (ARRAY[new.id]) AND job.token = new.token
-        RETURNING job.id, job.revoked, job.finished_at IS NOT NULL AS final
+        RETURNING job.id, job.revoked, job.finished_at IS NOT NULL AS final, job.tenant,
+            job.limit_key IS NOT NULL OR job.capped AS limited
     )
-    SELECT array_agg(id) FILTER (WHERE NOT revoked),
-        ARRAY[CASE WHEN bool_or(final) THEN 'results' END, CASE WHEN bool_or(NOT final) THEN 'jobs' END]
+    SELECT array_agg(id) FILTER (WHERE NOT revoked), ARRAY[
+        CASE WHEN bool_or(final) THEN 'results' END,
+        CASE WHEN bool_or(NOT final OR limited) OR EXISTS (
+            SELECT FROM treadle.tenants WHERE name = ANY (ARRAY(SELECT tenant FROM settled)) AND max_concurrent IS NOT NULL
+        ) THEN 'jobs' END
+    ]
     INTO accepted, topics FROM settled;
 
     topics := array_remove(topics, NULL);
@@ -59,19 +70,25 @@ BEGIN
     END IF;
 END $$;
 
--- Each followup is in an array of its own, under the id of the job that it follows.
-CREATE FUNCTION treadle.follow_up(followups json, refused text[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Holds are waited for in order of key, after the jobs.
+CREATE FUNCTION treadle.add_sequels(sequels json, refused text[], now float8) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM treadle.insert_jobs(value, 1, false, NULL) FROM json_each(followups)
-    WHERE key <> ALL (coalesce(refused, '{}'));
+    INSERT INTO treadle.holds AS old
+    SELECT limit_key, now + max(hold) FROM json_populate_recordset(NULL::treadle.sequel, sequels) AS sequel
+        JOIN treadle.jobs AS job ON job.id = ANY (ARRAY[sequel.id])
+    WHERE hold IS NOT NULL AND limit_key IS NOT NULL AND sequel.id <> ALL (refused) GROUP BY 1 ORDER BY 1
+    ON CONFLICT (limit_key) DO UPDATE SET ends_at = greatest(old.ends_at, excluded.ends_at);
+    PERFORM treadle.insert_jobs(json_build_array(followup), 1, false, NULL)
+    FROM json_populate_recordset(NULL::treadle.sequel, sequels) WHERE followup IS NOT NULL AND id <> ALL (refused);
 END $$;
 
 CREATE FUNCTION treadle.release(releases treadle.releases) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE treadle.jobs AS job SET
         state = CASE WHEN job.revoked THEN job.state ELSE 'pending' END,
+        limit_key = coalesce(released.limit_key, job.limit_key),
         worker = NULL, token = NULL, started_at = NULL, log = NULL, moved_by = DEFAULT
-    FROM unnest(releases.id, releases.token) AS released (id, token)
+    FROM unnest(releases.id, releases.token, releases.limit_key) AS released (id, token, limit_key)
     WHERE job.id = ANY (ARRAY[released.id]) AND job.token = released.token;
 END $$;
 
@@ -79,15 +96,17 @@ END $$;
 -- took to read a large answer.
 CREATE PROCEDURE treadle.exchange(
     lock_timeout text, notify boolean,
-    notes treadle.notes, settlements treadle.settlements, followups json, releases treadle.releases, wanted json,
+    notes treadle.notes, settlements treadle.settlements, sequels json, releases treadle.releases, wanted json,
     INOUT bookmark text,
-    INOUT now float8 DEFAULT NULL, INOUT claimed treadle.claimed DEFAULT NULL, INOUT refused text[] DEFAULT NULL,
-    INOUT next_due float8 DEFAULT NULL, INOUT topics text[] DEFAULT '{}'
+    INOUT now float8 DEFAULT NULL, INOUT claimed treadle.claimed DEFAULT NULL, INOUT unkeyed treadle.claimed DEFAULT NULL,
+    INOUT refused text[] DEFAULT NULL, INOUT next_due float8 DEFAULT NULL, INOUT topics text[] DEFAULT '{}'
 ) LANGUAGE plpgsql AS $$
 DECLARE
     book treadle.bookmark := bookmark::treadle.bookmark;
     demand treadle.demand := json_populate_record(NULL::treadle.demand, wanted);
+    waiting record;
     step record;
+    more boolean;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         COMMIT;
@@ -105,13 +124,28 @@ BEGIN
     IF settlements.id IS NOT NULL THEN
         SELECT * INTO refused, topics FROM treadle.settle(settlements, now);
     END IF;
-    IF followups IS NOT NULL THEN
-        PERFORM treadle.follow_up(followups, refused);
+    IF true = ANY (notes.lent) THEN
+        topics := topics || '{jobs}';
+    END IF;
+    IF sequels IS NOT NULL THEN
+        PERFORM treadle.add_sequels(sequels, coalesce(refused, '{}'), now);
         topics := topics || '{jobs}';
     END IF;
     IF releases.id IS NOT NULL THEN
         PERFORM treadle.release(releases);
         topics := topics || '{jobs}';
+    END IF;
+
+    -- From here on nothing waits for a lock.
+    SELECT EXISTS (SELECT FROM treadle.reviews) AS reviews, EXISTS (SELECT FROM treadle.stirs) AS stirs,
+        EXISTS (SELECT FROM treadle.gates) AS gates,
+        EXISTS (SELECT FROM treadle.workers WHERE id = demand.worker AND lease_ends_at > now) AS worker
+    INTO waiting;
+    IF waiting.reviews THEN
+        SELECT * INTO topics, more FROM treadle.follow_up(now, topics);
+    END IF;
+    IF waiting.stirs THEN
+        PERFORM treadle.heed_stirs(now);
     END IF;
 
     book.marks := treadle.add_mark(coalesce(book.marks, '{}'), 'future', now);
@@ -127,12 +161,21 @@ BEGIN
         END IF;
     END IF;
 
-    IF EXISTS (SELECT FROM treadle.workers WHERE id = demand.worker AND lease_ends_at > now) THEN
-        step := treadle.claim(demand, now, book, topics);
+    IF waiting.worker THEN
+        step := treadle.claim(demand, now, waiting.gates OR waiting.stirs, book, topics);
         book := step.book;
         topics := step.topics;
         claimed := step.claimed;
+        unkeyed := step.unkeyed;
         next_due := least(next_due, step.ask_again);
+        IF step.expired AND EXISTS (SELECT FROM treadle.reviews) THEN
+            more := true;
+        END IF;
+    END IF;
+    IF more THEN
+        next_due := now;
+    ELSIF waiting.reviews AND EXISTS (SELECT FROM treadle.reviews) THEN
+        next_due := least(next_due, now + 0.02);  -- Others have locked the jobs that they are about.
     END IF;
 
     next_due := nullif(next_due, 'infinity');

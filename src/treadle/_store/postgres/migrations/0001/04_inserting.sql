@@ -2,12 +2,15 @@
 CREATE TYPE treadle.new_job AS (
     id text, task text, payload text, format text, queue text, tenant text, priority integer,
     delay float8, at float8, expires_in float8, expires_at float8, retries integer, timeout float8,
-    idempotency_key text, unique_key text, "group" text, parent_id text, meta text, holdable boolean
+    idempotency_key text, unique_key text, "group" text, parent_id text, meta text, holdable boolean,
+    limit_key text, after json, allow_failed boolean
 );
 
--- The longest tenant, task and key would not fit in an index entry together.
+-- The longest tenant, task and key would not fit in an index entry together. The start depends on the key alone, so
+-- that jobs can be found by it.
 CREATE FUNCTION treadle.digest(tenant text, task text, key text) RETURNS bytea LANGUAGE sql STABLE
-RETURN sha256(convert_to(tenant || E'\1' || task || E'\1' || key, 'UTF8'));
+RETURN substr(sha256(convert_to(key, 'UTF8')), 1, 8)
+    || substr(sha256(convert_to(tenant || E'\1' || task || E'\1' || key, 'UTF8')), 1, 24);
 
 -- A unique job that stands in for one in a caller's transaction must not start before that ends, or it would miss the
 -- caller's rows. The weakest lock keeps claims away from it, and no other enqueue waits for that.
@@ -31,7 +34,8 @@ END $$;
 -- Returns the ids of the jobs that stand for these, or NULL if each stands for itself. Batches that share keys in
 -- different orders can deadlock, and the loser's call is repeated.
 CREATE FUNCTION treadle.insert_jobs(
-    new_jobs json, how_many integer, notify boolean, lock_timeout text, enlisted boolean DEFAULT false
+    new_jobs json, how_many integer, notify boolean, lock_timeout text,
+    enlisted boolean DEFAULT false, submitted boolean DEFAULT false
 ) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     now float8 := treadle.now();
@@ -46,22 +50,30 @@ BEGIN
         ignored := pg_notify('treadle.jobs', '')::text;
     END IF;
     LOOP
-        INSERT INTO treadle.jobs (
-            seq, id, state, queue, tenant, task, priority, created_at, run_at, expires_at, holdable, retries, timeout,
-            idempotency_key, idempotency_digest, unique_digest, group_name, parent_id, format, payload, meta
+        WITH added AS (
+            INSERT INTO treadle.jobs (
+                seq, id, state, parked_on, waits_at, allow_failed, queue, tenant, task, priority, created_at, run_at,
+                expires_at, holdable, submitted, retries, timeout, idempotency_key, idempotency_digest, unique_digest,
+                limit_key, group_name, parent_id, format, payload, meta
+            )
+            SELECT
+                seq, id, CASE WHEN tied THEN 'blocked'::treadle.state WHEN due > now THEN 'scheduled' ELSE 'pending' END,
+                CASE WHEN limit_key IS NULL OR tied OR due > now THEN NULL WHEN treadle.is_taken(limit_key) THEN 'limit' END,
+                CASE WHEN tied THEN 1 END, CASE WHEN tied THEN allow_failed END, queue, tenant, task, priority, now, due,
+                coalesce(now + expires_in, expires_at), holdable, insert_jobs.submitted, retries, timeout, idempotency_key,
+                CASE WHEN idempotency_key IS NOT NULL THEN treadle.digest(tenant, task, idempotency_key) END,
+                CASE WHEN unique_key IS NOT NULL THEN treadle.digest(tenant, task, unique_key) END,
+                limit_key, "group", parent_id, format, decode(payload, 'base64'), decode(meta, 'base64')
+            FROM (
+                SELECT nextval('treadle.jobs_seq') AS seq, greatest(now + delay, at) AS due, after::text <> '[]' AS tied, *
+                FROM json_populate_recordset(NULL::treadle.new_job, new_jobs)
+            ) AS new
+            ON CONFLICT DO NOTHING RETURNING parked_on, limit_key, queue, task
+        ), stirred AS (
+            INSERT INTO treadle.stirs SELECT DISTINCT limit_key, queue, task FROM added WHERE parked_on IS NOT NULL
         )
-        SELECT
-            seq, id, CASE WHEN due > now THEN 'scheduled'::treadle.state ELSE 'pending' END,
-            queue, tenant, task, priority, now, due, coalesce(now + expires_in, expires_at), holdable, retries, timeout,
-            idempotency_key, treadle.digest(tenant, task, idempotency_key), treadle.digest(tenant, task, unique_key),
-            "group", parent_id, format, decode(payload, 'base64'), decode(meta, 'base64')
-        FROM (
-            SELECT nextval('treadle.jobs_seq') AS seq, greatest(now + delay, at) AS due, *
-            FROM json_populate_recordset(NULL::treadle.new_job, new_jobs)
-        ) AS new
-        ON CONFLICT DO NOTHING;
+        SELECT count(*) INTO inserted FROM added;
 
-        GET DIAGNOSTICS inserted = ROW_COUNT;
         IF inserted = how_many THEN
             RETURN NULL;
         END IF;

@@ -1,0 +1,38 @@
+-- Schedules and keys.
+
+CREATE TABLE treadle.documents (
+    kind text COLLATE "C",
+    name text COLLATE "C",
+    value bytea NOT NULL,
+    due_at float8,
+    PRIMARY KEY (kind, name)
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX documents_due ON treadle.documents (kind, due_at) WHERE due_at IS NOT NULL;
+
+-- Returns the names of the documents that it changed. Rows are waited for in order of name.
+CREATE FUNCTION treadle.swap(what text, swaps json) RETURNS SETOF text LANGUAGE plpgsql AS $$
+DECLARE
+    swap record;
+BEGIN
+    FOR swap IN
+        SELECT name, decode(old, 'base64') AS old, decode(new, 'base64') AS new, due_at, job
+        FROM json_to_recordset(swaps) AS asked (name text, old text, new text, due_at float8, job json)
+        ORDER BY name COLLATE "C"
+    LOOP
+        IF swap.old IS NULL AND swap.new IS NULL THEN
+            PERFORM WHERE NOT EXISTS (SELECT FROM treadle.documents WHERE kind = what AND name = swap.name);
+        ELSIF swap.old IS NULL THEN
+            INSERT INTO treadle.documents VALUES (what, swap.name, swap.new, swap.due_at) ON CONFLICT DO NOTHING;
+        ELSIF swap.new IS NULL THEN
+            DELETE FROM treadle.documents WHERE kind = what AND name = swap.name AND value = swap.old;
+        ELSE
+            UPDATE treadle.documents SET value = swap.new, due_at = swap.due_at
+            WHERE kind = what AND name = swap.name AND value = swap.old;
+        END IF;
+        CONTINUE WHEN NOT FOUND;
+        IF swap.job IS NOT NULL THEN
+            PERFORM treadle.insert_jobs(json_build_array(swap.job), 1, false, NULL);
+        END IF;
+        RETURN NEXT swap.name;
+    END LOOP;
+END $$;
