@@ -52,7 +52,7 @@ class Settings:
                 values[setting] = check(variable, parse(variable, text) if parse else text)
         if "url" not in values:
             values["url"] = check_url("url", DEFAULT_URL, folder)
-        if "wakeup_url" in values and kind_of(values["url"]) != "postgres":
+        if values.get("wakeup_url") and kind_of(values["url"]) != "postgres":
             name = "wakeup_url" if "wakeup_url" in given else "TREADLE_WAKEUP_URL"
             raise InvalidOption(f"{name} is only for a PostgreSQL store: the others wake their own. Leave it unset.")
         return cls(**values)

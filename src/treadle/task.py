@@ -65,8 +65,9 @@ class TaskRef(Generic[P, R_co]):
         The job is safe once this returns or, with a `connection`, once its transaction commits.
         """
         job = self._client.stamp(self._build(args, kwargs))
-        if self._connection is not None:
-            return Job(self._client, enlisting.insert(self._client, self._connection, [[job]])[0])
+        connection = self._client.ambient() if self._connection is None else self._connection
+        if connection is not None:
+            return Job(self._client, enlisting.insert(self._client, connection, [[job]])[0])
         return Job(self._client, self._client.store.insert([job])[0])
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
@@ -74,8 +75,9 @@ class TaskRef(Generic[P, R_co]):
         import asyncio
 
         job = self._client.stamp(self._build(args, kwargs))
-        if self._connection is not None:
-            return Job(self._client, (await enlisting.ainsert(self._client, self._connection, [[job]]))[0])
+        connection = await self._client.aambient() if self._connection is None else self._connection
+        if connection is not None:
+            return Job(self._client, (await enlisting.ainsert(self._client, connection, [[job]]))[0])
         return Job(self._client, await asyncio.wrap_future(self._client.link.batcher.submit(job)))
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:

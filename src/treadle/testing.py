@@ -1,6 +1,7 @@
 """For your own tests: a throwaway store, jobs that run when you say, and a clock that you move."""
 
 import asyncio
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from contextvars import copy_context
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
 from typing import Unpack
 from urllib.parse import quote
 
@@ -55,9 +57,7 @@ class IsolatedQueue:
         self._stepper.keep_up()
         attempts = 0
         while step := self._stepper.claim():
-            await asyncio.create_task(
-                step.arun(step.task) if step.task.is_async else asyncio.to_thread(step.run, step.task)
-            )
+            await asyncio.create_task(step.arun(step.task) if step.task.is_async else _on_a_thread(step))
             attempts += 1
         return attempts
 
@@ -80,8 +80,22 @@ class IsolatedQueue:
 def _run(step: Step) -> None:
     if not step.task.is_async:
         copy_context().run(step.run, step.task)
-    elif asyncio._get_running_loop() is None:
-        asyncio.run(step.arun(step.task))
-    else:  # This thread's loop is busy with our caller.
+    elif asyncio._get_running_loop() is not None:  # This thread's loop is busy with our caller.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, step.arun(step.task)).result()
+    elif asgiref := _djangos_bridge():
+        copy_context().run(asgiref.async_to_sync(step.arun), step.task)
+    else:
+        asyncio.run(step.arun(step.task))
+
+
+async def _on_a_thread(step: Step) -> None:
+    if asgiref := _djangos_bridge():
+        await asgiref.sync_to_async(step.run)(step.task)
+    else:
+        await asyncio.to_thread(step.run, step.task)
+
+
+def _djangos_bridge() -> ModuleType | None:
+    """Through it, Django's ORM runs on the test's own thread, and so within the test's transaction."""
+    return sys.modules.get("asgiref.sync") if "django.db" in sys.modules else None

@@ -20,12 +20,12 @@ class Bulk:
         self._ids: list[str] = []
 
     def insert(self) -> list[str]:
-        chunks = self._chunks()
+        chunks, ambient = self._chunks(), self._client.ambient()
         with self._counting():
             for chunk in chunks:
-                if self._connection is not None:
+                if (connection := ambient if self._connection is None else self._connection) is not None:
                     # All are checked before any is written: the caller may catch an error and still commit.
-                    return enlisting.insert(self._client, self._connection, [chunk, *chunks])
+                    return enlisting.insert(self._client, connection, [chunk, *chunks])
                 self._ids += self._client.store.insert(chunk)
         return self._ids
 
@@ -33,11 +33,11 @@ class Bulk:
         """The jobs are read on the caller's thread, since they may come from a cursor that is bound to it."""
         import asyncio
 
-        chunks = self._chunks()
+        chunks, ambient = self._chunks(), await self._client.aambient()
         with self._counting():
             for chunk in chunks:
-                if self._connection is not None:
-                    return await enlisting.ainsert(self._client, self._connection, [chunk, *chunks])
+                if (connection := ambient if self._connection is None else self._connection) is not None:
+                    return await enlisting.ainsert(self._client, connection, [chunk, *chunks])
                 self._ids += await asyncio.to_thread(self._client.store.insert, chunk)
         return self._ids
 

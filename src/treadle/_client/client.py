@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
@@ -110,6 +110,17 @@ class Client:
                 hook(outgoing)
             job = replace(job, meta=meta.encode("meta, after on_enqueue,", outgoing.meta) if outgoing.meta else None)
         return job
+
+    def ambient(self) -> object:
+        """The connection whose transaction jobs join without being given it. Only a framework's client has one."""
+        return None
+
+    async def aambient(self) -> object:
+        return None
+
+    def insert_beside(self, connection: Any, chunks: Sequence[Sequence[NewJob]]) -> list[str]:
+        """Jobs for a caller's transaction, when the store is a test's and so not in the caller's database."""
+        return [job_id for chunk in chunks for job_id in self.store.insert(chunk)]
 
     def __deepcopy__(self, memo: object) -> Self:
         """A copy of a job or a task belongs to the same app."""

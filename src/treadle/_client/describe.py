@@ -32,7 +32,7 @@ def surroundings(store: Store) -> Surroundings:
 def describe_jobs(store: Store, jobs: Sequence[JobRecord]) -> list[JobInfo]:
     waiting = [*filter(is_waiting, jobs)]
     around = _surroundings_of(store, waiting) if waiting else None
-    return [_describe(job, wait_reason(job, around) if around and is_waiting(job) else None) for job in jobs]
+    return [describe_job(job, wait_reason(job, around) if around and is_waiting(job) else None) for job in jobs]
 
 
 def describe_upstream(store: Store, job_id: str) -> list[JobInfo]:
@@ -69,7 +69,7 @@ def _surroundings_of(store: Store, jobs: Sequence[JobRecord]) -> Surroundings:
     )
 
 
-def _describe(job: JobRecord, reason: str | None) -> JobInfo:
+def describe_job(job: JobRecord, reason: str | None = None) -> JobInfo:
     damaged = []
 
     def read(what: str, text: bytes | None, decode: Callable[[bytes], Any] = msgspec.json.decode) -> Any:

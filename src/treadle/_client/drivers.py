@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ Rows = Sequence[Sequence[Any]]
 Parameters = Sequence[object]
 
 _ALCHEMY, _ASYNC_ALCHEMY = "sqlalchemy.orm", "sqlalchemy.ext.asyncio"
+_DJANGO = (("django.db.backends.base.base", "BaseDatabaseWrapper"), ("django.utils.connection", "ConnectionProxy"))
 _BLOCKING = (
     ("sqlite3", "Connection"),
     ("psycopg", "Connection"),
@@ -55,17 +56,21 @@ class AsyncDriver(Transactional):
 
 
 def check(option: str, value: object) -> object:
-    if any(_is(value, *kind) for kind in _BLOCKING) or is_async(value):
+    if any(_is(value, *kind) for kind in _BLOCKING) or is_async(value) or is_django(value):
         return value
     # Its type alone, since a URL or an engine shows a password.
     raise InvalidOption(
-        f"{option} must be a sqlite3, psycopg or asyncpg connection, or a SQLAlchemy session or connection, "
+        f"{option} must be a sqlite3, psycopg, asyncpg or Django connection, or a SQLAlchemy session or connection, "
         f"not {type(value).__name__}. From a pool or an engine, pass the connection that has your transaction."
     )
 
 
 def is_async(connection: object) -> bool:
     return any(_is(connection, *kind) for kind in _ASYNC)
+
+
+def is_django(connection: object) -> bool:
+    return any(_is(connection, *kind) for kind in _DJANGO) and hasattr(connection, "vendor")  # Caches have proxies.
 
 
 def async_alchemy(connection: Any) -> Any:
@@ -82,6 +87,8 @@ def blocking(connection: Any) -> Driver:
         return Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg, connection))
     if _is(connection, "psycopg2.extensions", "connection"):
         return Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg2, connection))
+    if is_django(connection):
+        return _django(connection)
     return _alchemy(connection if _is(connection, "sqlalchemy.engine", "Connection") else connection.connection())
 
 
@@ -107,6 +114,21 @@ def _postgres_state(connection: Any, autocommits: bool) -> tuple[str, bool, bool
     if _is(connection, "asyncpg", "Connection"):
         return "postgres", connection.is_in_transaction(), autocommits
     return "postgres", connection.info.transaction_status != 0, autocommits  # libpq's 0 is idle.
+
+
+def _django(connection: Any) -> Driver:
+    """Statements go past Django's cursors, which rewrite placeholders and log values. Errors are still Django's."""
+    if connection.vendor not in ("sqlite", "postgresql"):
+        return Driver(connection.vendor, False, False, lambda sql, parameters: [])
+    connection.validate_no_broken_transaction()
+    connection.cursor().close()  # It connects, and refuses another thread.
+    driver = blocking(connection.connection)
+
+    def execute(sql: str, parameters: Parameters) -> Rows:
+        with connection.wrap_database_errors:
+            return driver.execute(sql, parameters)
+
+    return replace(driver, execute=execute)
 
 
 def _alchemy(connection: Any) -> Driver:

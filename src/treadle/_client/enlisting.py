@@ -4,6 +4,7 @@ The store supplies the statements, and they all run on the caller's connection a
 left as it is: code that retries a deadlock looks for the driver's own errors.
 """
 
+import sys
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -28,27 +29,24 @@ def insert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
             f"connection is an async {type(connection).__name__}. Await aenqueue or aenqueue_many instead."
         )
     if client.is_isolated:
-        return _apart(client, chunks)
+        return client.insert_beside(connection, chunks)
     driver = drivers.blocking(connection)
     return _run(_steps(client, driver, chunks), driver)
 
 
 async def ainsert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
     """A blocking connection is used in place, as its owner uses it: another thread may not be allowed to."""
+    if drivers.is_django(connection):  # It refuses an event loop, and has a thread for such calls.
+        return list(await sys.modules["asgiref.sync"].sync_to_async(insert)(client, connection, chunks))
     if not drivers.is_async(connection):
         return insert(client, connection, chunks)
     if client.is_isolated:
-        return _apart(client, chunks)
+        return client.insert_beside(connection, chunks)
     if alchemy := drivers.async_alchemy(connection):
         ids: list[str] = await alchemy.run_sync(lambda blocking: insert(client, blocking, chunks))
         return ids
     driver = drivers.awaitable(connection)
     return await _arun(_steps(client, driver, chunks), driver)
-
-
-def _apart(client: Client, chunks: Chunks) -> list[str]:
-    """A test's throwaway store is not in the caller's database."""
-    return [job_id for chunk in chunks for job_id in client.store.insert(chunk)]
 
 
 def _steps(client: Client, driver: Transactional, chunks: Chunks) -> Steps:

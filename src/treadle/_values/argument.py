@@ -24,9 +24,13 @@ else:
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
+def unevaluated_signature(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(function, **_UNEVALUATED)
+
+
 class Argument:
     def __init__(self, option: str, task: str, function: Callable[..., Any], name: str) -> None:
-        parameters = inspect.signature(function, **_UNEVALUATED).parameters.values()
+        parameters = unevaluated_signature(function).parameters.values()
         named = {each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
         if name not in named:
             raise InvalidOption(
