@@ -1,5 +1,6 @@
 """A checked command line, carried out in a process that dies with this one."""
 
+import os
 import socket
 import sys
 import threading
@@ -12,6 +13,7 @@ from treadle._system import ProcessTree, inherit, kill_own_tree
 
 _COMMAND = (sys.executable, "-P", "-c", "from treadle._cli.offspring import main; main()", "treadle-worker")
 _SHARED_BYTES = 1  # None are used, but a mapping cannot be empty.
+_PATH = [*map(os.path.abspath, sys.path)]  # As the command began with it: `manage.py` adds its project's folder.
 
 
 class Offspring:
@@ -19,8 +21,9 @@ class Offspring:
 
     def __init__(self, program: msgspec.Struct, folder: str | None = None) -> None:
         self._channel, theirs = socket.socketpair()
+        briefing = msgspec.json.encode((_PATH, program))
         with theirs:
-            self._tree = ProcessTree(_COMMAND, folder or ".", theirs, _SHARED_BYTES, msgspec.json.encode(program))
+            self._tree = ProcessTree(_COMMAND, folder or ".", theirs, _SHARED_BYTES, briefing)
 
     def stop(self) -> None:
         self._tree.process.terminate()
@@ -43,7 +46,8 @@ def main() -> None:
     channel, _, briefing = inherit(sys.argv[-2], sys.argv[-1], _SHARED_BYTES)
     del sys.argv[1:]
     threading.Thread(target=_follow, args=(channel,), name="treadle-lifeline", daemon=True).start()
-    sys.exit(guarded(msgspec.json.decode(briefing, type=Launch | Run).work))
+    sys.path[:], program = msgspec.json.decode(briefing, type=tuple[list[str], Launch | Run])
+    sys.exit(guarded(program.work))
 
 
 def _follow(parent: socket.socket) -> None:
