@@ -1,8 +1,8 @@
 """Each page's examples run from top to bottom in a new folder.
 
-A block that starts with `# name.py` or `# name.toml` is saved under that name. The other `python` blocks are joined into one script, which
-runs last. In a `console` block every `$` line is run, and what stands below it must be in its output; a worker stays
-up until the page ends. `sh` blocks, which install things, are not run.
+A block that starts with `# name.py` or `# name.toml` is saved under that name. The other `python` blocks are joined
+into one script, which runs last. In a `console` block every `$` line is run, and what stands below it must be in its
+output; a worker stays up until the page ends. `sh` blocks, which install things, are not run.
 """
 
 import re
@@ -17,6 +17,7 @@ from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUN_ELSEWHERE = {"django.md"}  # By tests/contrib/django, on a Python that has Django.
 PROGRAMS = {"treadle": TREADLE, "python": [sys.executable]}
 
 
@@ -51,7 +52,9 @@ def run_console(project, block, background):
 
 @pytest.mark.slow
 @pytest.mark.stores("sqlite")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page.name not in RUN_ELSEWHERE], ids=lambda page: page.name
+)
 def test_the_examples_run(page, project):
     del project.env["TREADLE_URL"]
     script, background = "", []

@@ -1,0 +1,133 @@
+"""The backend for `django.tasks`, and its kind of `Task`, which also takes Treadle's options."""
+
+from __future__ import annotations  # Only its stubs make Django's classes generic.
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ParamSpec, Self, TypeVar
+
+from django.tasks import Task, TaskResult, TaskResultStatus
+from django.tasks.backends.base import BaseTaskBackend
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
+from django.tasks.signals import task_enqueued
+from django.utils import timezone
+
+from treadle import InvalidOption, JobNotFound, PreparedJob, TaskRef
+from treadle._client.describe import describe_job
+from treadle._options import job_fields
+from treadle.contrib.django._project import app
+from treadle.contrib.django._results import call_meta, describe
+from treadle.contrib.django._running import AsyncEntry, Entry, SyncEntry, plain
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_DJANGOS_NAMES = {"queue": "queue_name", "at": "run_after"}
+_DJANGOS_USING = ("priority", "queue_name", "run_after", "backend")
+_DJANGOS_FIELDS = [each.name for each in fields(Task)]
+
+_registered: dict[str, tuple[Entry, TaskRef[..., Any]]] = {}  # By the path of the function.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, init=False)
+class TreadleTask(Task):  # type: ignore[type-arg]
+    """`@task` also takes the options of `@app.task`, and `using` those of Treadle's `using`."""
+
+    task_options: Mapping[str, Any] = field(hash=False)
+    job_options: Mapping[str, Any] = field(hash=False)
+
+    def __init__(self, **given: Any) -> None:
+        djangos = {name: given.pop(name) for name in _DJANGOS_FIELDS if name in given}
+        object.__setattr__(self, "job_options", given.pop("job_options", {}))
+        object.__setattr__(self, "task_options", given.pop("task_options", {}) | given)
+        Task.__init__(self, **djangos)
+
+    def using(self, **options: Any) -> Self:
+        given = {name: value for name, value in options.items() if value is not None}
+        djangos = {name: given.pop(name) for name in _DJANGOS_USING if name in given}
+        if isinstance(given.get("after"), Iterator):  # It is read here, and again at each enqueue.
+            given["after"] = [*given["after"]]
+        with _in_djangos_words(given):
+            job_fields(given)
+        return replace(self, **djangos, job_options={**self.job_options, **given})
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> PreparedJob[Any]:
+        """A checked call, for `app.enqueue_many` or `app.schedule`."""
+        return _ref(self, self.backend, [*args]).prepare(*plain(args), **plain(kwargs))
+
+
+class TreadleBackend(BaseTaskBackend):
+    task_class = TreadleTask
+    supports_defer = supports_async_task = supports_get_result = supports_priority = True
+
+    def validate_task(self, task: Task[..., Any]) -> None:
+        """Django calls this as each task is declared, which is the only word that a backend gets of it."""
+        super().validate_task(task)
+        register(task, self.alias)
+
+    def enqueue(self, task: Task[P, R], args: Any, kwargs: dict[str, Any]) -> TaskResult[P, R]:
+        self.validate_task(task)
+        args, kwargs = plain(args), plain(kwargs)
+        job = _ref(task, self.alias, args).enqueue(*args, **kwargs)
+        result = TaskResult(
+            task=task,
+            id=job.id,
+            status=TaskResultStatus.READY,
+            enqueued_at=timezone.now(),
+            started_at=None,
+            last_attempted_at=None,
+            finished_at=None,
+            args=args,
+            kwargs=kwargs,
+            backend=self.alias,
+            errors=[],
+            worker_ids=[],
+        )
+        task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> TaskResult[..., Any]:
+        try:
+            job = describe_job(app.job(result_id)._record())
+        except JobNotFound as error:
+            hint = " A job of this transaction exists only once that commits." if app._client.ambient() else ""
+            raise TaskResultDoesNotExist(f"{error}{hint}") from None
+        if not isinstance(entry := getattr(app._client.registry.tasks.get(job.task), "function", None), Entry):
+            remedy = "Import its module first, or use treadle.contrib.django.app.job(id)."
+            raise TaskResultDoesNotExist(f"Job {job.id} is of {job.task}, which is no Django task here. {remedy}")
+        return describe(job, entry.task, entry.__signature__, self.alias)
+
+
+def register(task: Task[..., Any], backend: str) -> TaskRef[..., Any]:
+    """Make a task of the project's app, once for each function."""
+    options, known = getattr(task, "task_options", {}), _registered.get(task.module_path)
+    if known and known[0].task.func is task.func and options in ({}, known[0].options):
+        return known[1]
+    entry = (AsyncEntry if inspect.iscoroutinefunction(task.func) else SyncEntry)(task, backend, options)
+    ours = {"name": task.module_path, "queue": task.queue_name, "priority": int(task.priority), "replace": bool(known)}
+    if isinstance(alert := options.get("on_dead"), Task):
+        options = options | {"on_dead": _ref(alert, backend, [])}
+    with _in_djangos_words(options):
+        ref: TaskRef[..., Any] = app.task(entry, **ours | options)  # type: ignore[call-overload]
+    _registered[task.module_path] = entry, ref
+    return ref
+
+
+def _ref(task: Task[..., Any], backend: str, args: list[Any]) -> TaskRef[..., Any]:
+    options = dict(getattr(task, "job_options", {}))
+    options["meta"] = {**options.get("meta", {}), **call_meta(task, args)} or None
+    if (at := task.run_after) and timezone.is_naive(at):  # Without USE_TZ.
+        at = timezone.make_aware(at, timezone.get_default_timezone())
+    return register(task, backend).using(queue=task.queue_name, priority=int(task.priority), at=at, **options)
+
+
+@contextmanager
+def _in_djangos_words(options: Mapping[str, Any]) -> Iterator[None]:
+    for name in _DJANGOS_NAMES.keys() & options.keys():
+        raise InvalidTask(f"A Django task has no option {name!r}. Write {_DJANGOS_NAMES[name]}= instead.")
+    try:
+        yield
+    except InvalidOption as error:
+        raise InvalidTask(str(error).replace("@app.task", "@task")) from None

@@ -1,0 +1,101 @@
+"""A plain Django view in front of the ASGI application, so that it works under WSGI and ASGI alike."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, MutableMapping
+from functools import cache
+from typing import Any
+
+from django.contrib.auth.views import redirect_to_login
+from django.db import connections, transaction
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import NoReverseMatch, reverse
+from django.views.decorators.csrf import csrf_exempt
+
+from treadle.contrib.django._project import app
+from treadle.server import Caller, asgi_app
+
+Message = MutableMapping[str, Any]
+
+# An open stream would take up a WSGI worker for each tab, so it ends after one event and the page asks again.
+_AGAIN = b'event: again\ndata: {"after":2}\n\n'
+
+_starting = threading.Lock()
+
+
+def _outside_transactions(view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+    """With `ATOMIC_REQUESTS` on SQLite, the request would hold the lock that its own change waits for."""
+    for alias in connections:
+        view = transaction.non_atomic_requests(alias)(view)
+    return view
+
+
+@_outside_transactions
+@csrf_exempt  # The application refuses a request from another origin itself.
+def dashboard(request: HttpRequest, rest: str = "") -> HttpResponse:
+    if not (request.user.is_active and getattr(request.user, "is_staff", False)):
+        if rest.startswith("api/"):
+            return JsonResponse({"detail": "Sign in to this site as a staff user, and reload the page."}, status=403)
+        return redirect_to_login(request.get_full_path(), _login_url())
+    with _starting:
+        application, loop = _server(os.getpid())
+    exchange = Exchange(request.body)
+    answering = application(_scope(request, rest), exchange.receive, exchange.send)
+    asyncio.run_coroutine_threadsafe(answering, loop).result()
+    return exchange.response
+
+
+class Exchange:
+    def __init__(self, body: bytes) -> None:
+        self.response = HttpResponse()
+        self._unread: list[Message] = [{"type": "http.request", "body": body}]
+        self._over = asyncio.Event()
+
+    async def receive(self) -> Message:
+        if self._unread:
+            return self._unread.pop()
+        await self._over.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.response.status_code = message["status"]
+            for name, value in message["headers"]:
+                self.response[name.decode("latin-1")] = value.decode("latin-1")
+        elif not self._over.is_set():
+            self.response.write(message.get("body", b""))
+            if self.response["Content-Type"].startswith("text/event-stream"):
+                self.response.write(_AGAIN)
+                self._over.set()
+
+
+@cache
+def _server(pid: int) -> tuple[Any, asyncio.AbstractEventLoop]:
+    """One loop for all requests, which share the application's state. Its thread does not survive a fork."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="treadle-dashboard", daemon=True).start()
+    return asgi_app(app, sign_in=lambda request: Caller(admin=True)), loop
+
+
+def _scope(request: HttpRequest, rest: str) -> Message:
+    headers = {name.lower(): value for name, value in request.headers.items()} | {"host": request.get_host()}
+    headers.pop("authorization", None)  # It is for the site or its proxy, and would be taken for a key.
+    return {
+        "type": "http",
+        "asgi": {"version": "3.0", "spec_version": "2.3"},  # From 2.4, a stream does not listen for the disconnect.
+        "http_version": "1.1",
+        "method": request.method,
+        "scheme": request.scheme,
+        "root_path": request.path.removesuffix(rest).removesuffix("/"),
+        "path": request.path,
+        "query_string": request.META.get("QUERY_STRING", "").encode("latin-1", "replace"),
+        "headers": [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in headers.items()],
+    }
+
+
+def _login_url() -> str | None:
+    try:
+        return reverse("admin:login")
+    except NoReverseMatch:
+        return None  # LOGIN_URL

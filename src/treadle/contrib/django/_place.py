@@ -1,0 +1,131 @@
+"""Where a project's store is, by its `TASKS`, its `DATABASES` and the environment."""
+
+import os
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.dispatch import receiver
+from django.utils.module_loading import import_string
+
+from treadle import _checks
+from treadle._store.urls import check_url
+from treadle.errors import InvalidOption
+from treadle.settings import CHECKS
+
+BACKEND = "treadle.contrib.django.TreadleBackend"
+_OPTIONS: dict[str, _checks.Check] = {**CHECKS, "database": _checks.name, "include": _checks.names}
+
+
+@dataclass(frozen=True)
+class Place:
+    settings: dict[str, Any]
+    database: str | None  # The alias of the database that holds the store, if one does.
+    throwaway: bool  # Whether a temporary file stands in for the store.
+
+
+def current_place() -> Place:
+    # `mail.outbox` is the better known sign of a test run, but the locmem mail backend sets it in production too.
+    testing = hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+    return _place(testing, os.getpid())
+
+
+def backend_aliases() -> list[str]:
+    ours = import_string(BACKEND)
+    return [alias for alias, params in settings.TASKS.items() if issubclass(import_string(params["BACKEND"]), ours)]
+
+
+def options() -> dict[str, Any]:
+    """The checked `OPTIONS`, which Django's users write in either case."""
+    found: dict[str, dict[str, Any]] = {}
+    for alias in backend_aliases():
+        given = dict(settings.TASKS[alias].get("OPTIONS", {}))
+        try:
+            found[alias] = _checks.options("It", {k.lower(): v for k, v in given.items() if v != ""}, _OPTIONS)
+        except InvalidOption as error:
+            raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {error}") from None
+    first, *others = [*found.values()] or [{}]
+    if any(other != first for other in others):
+        raise ImproperlyConfigured(
+            f"The backends {' and '.join(map(repr, found))} in TASKS have different OPTIONS, and a project has "
+            "one store. Give them the same, and keep their jobs apart with queues."
+        )
+    return first
+
+
+@cache
+def _place(testing: bool, pid: int) -> Place:
+    given = options()
+    given.pop("include", None)
+    if (alias := given.pop("database", DEFAULT_DB_ALIAS)) not in connections:
+        raise ImproperlyConfigured(f"DATABASES has no {alias!r} for Treadle. {_checks.suggest(alias, connections)}")
+    connection = connections[alias]
+    in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()  # type: ignore[attr-defined]
+    try:
+        if "url" not in given and (text := os.environ.get("TREADLE_URL", "").strip()):
+            given["url"] = check_url("TREADLE_URL", text)
+    except InvalidOption as error:
+        raise ImproperlyConfigured(str(error)) from None
+    inside = "url" not in given or (not in_memory and _is_at(connection, given["url"]))
+    if throwaway := testing or (inside and in_memory):
+        # A file for each process, since parallel test runs fork.
+        given |= {"url": _sqlite_url(Path(_folder().name, f"{pid}.db")), "wakeup_url": None}
+    elif "url" not in given:
+        given["url"] = _url_of(connection)
+    return Place(given, alias if inside else None, throwaway)
+
+
+@receiver(setting_changed)
+def _forget(setting: str, **_: Any) -> None:
+    if setting == "TASKS":
+        _place.cache_clear()
+
+
+@cache
+def _folder() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="treadle-", ignore_cleanup_errors=True)
+
+
+def _is_at(connection: BaseDatabaseWrapper, url: str) -> bool:
+    try:
+        return _url_of(connection).partition("?")[0] == url.partition("?")[0]
+    except ImproperlyConfigured:
+        return False
+
+
+def _url_of(connection: BaseDatabaseWrapper) -> str:
+    remedy = "Set 'url' in the OPTIONS of Treadle's backend in TASKS, or set TREADLE_URL."
+    try:
+        match connection.vendor:
+            case "sqlite":
+                name = str(connection.settings_dict["NAME"])
+                return _sqlite_url(Path(urlsplit(name).path if name.startswith("file:") else name))
+            case "postgresql":
+                return _postgres_url(connection)
+    except InvalidOption as error:
+        raise ImproperlyConfigured(f"Treadle cannot use DATABASES[{connection.alias!r}]: {error} {remedy}") from None
+    raise ImproperlyConfigured(
+        f"DATABASES[{connection.alias!r}] is neither SQLite nor PostgreSQL, so it cannot hold Treadle's jobs. {remedy}"
+    )
+
+
+def _sqlite_url(path: Path) -> str:
+    return check_url("Its NAME", f"sqlite:///{quote(path.as_posix())}")
+
+
+def _postgres_url(connection: BaseDatabaseWrapper) -> str:
+    # What is not plain is for the driver, such as its class of cursor.
+    plain = {k: str(v) for k, v in connection.get_connection_params().items() if isinstance(v, str | int | Path)}
+    if role := connection.settings_dict["OPTIONS"].get("assume_role"):
+        escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
+        plain["options"] = f"{plain.get('options', '')} -c role={escaped}".strip()
+    return check_url("It", f"postgresql://?{urlencode(plain, quote_via=quote)}")

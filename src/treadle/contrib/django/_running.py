@@ -1,0 +1,111 @@
+"""A Django task as a function that a worker can call: with its context, its signals and plain JSON values."""
+
+from __future__ import annotations  # Only its stubs make Django's classes generic.
+
+import inspect
+import json
+from collections.abc import Mapping
+from traceback import format_exception
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.tasks import Task, TaskContext, TaskResultStatus, task_backends
+from django.tasks.base import TaskError
+from django.tasks.signals import task_finished, task_started
+from django.utils import timezone
+from django.utils.json import normalize_json
+
+from treadle import GiveUp, Job, Outcome, RetryLater, StoreUnavailable, current_job
+from treadle._client.describe import describe_job
+from treadle._values.argument import unevaluated_signature
+from treadle.context import running
+from treadle.contrib.django._project import app
+from treadle.contrib.django._results import amend, describe
+
+AFTER_AN_OUTAGE = 1.0
+
+
+def plain(value: object) -> Any:
+    """What Django promises a task: the value after a round trip through JSON."""
+    return json.loads(json.dumps(normalize_json(value)))
+
+
+class Entry:
+    """Its signature has no annotations: Django neither checks nor evaluates them, and others' tasks count on that."""
+
+    def __init__(self, task: Task[..., Any], backend: str, options: Mapping[str, Any]) -> None:
+        self.task, self.backend, self.options = task, backend, options
+        parameters = [*unevaluated_signature(task.func).parameters.values()][task.takes_context :]
+        self.__signature__ = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+        self.__module__, self.__doc__ = task.func.__module__, task.func.__doc__
+
+
+class SyncEntry(Entry):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        run = Run(self)
+        try:
+            value = run.stored(self.task.func(*run.leading, *args, **kwargs))
+        except BaseException as error:
+            run.failed(error)
+            raise
+        run.succeeded(value)
+        return value
+
+
+class AsyncEntry(Entry):
+    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        run = await sync_to_async(Run)(self)
+        try:
+            value = run.stored(await self.task.func(*run.leading, *args, **kwargs))
+        except BaseException as error:
+            await sync_to_async(run.failed)(error)
+            raise
+        await sync_to_async(run.succeeded)(value)
+        return value
+
+
+class Run:
+    """One attempt. A receiver's error is logged, since failing the attempt would do its work twice."""
+
+    def __init__(self, entry: Entry) -> None:
+        current = current_job()
+        try:
+            record = Job(app._client, current.id)._record()
+        except StoreUnavailable:
+            raise RetryLater(AFTER_AN_OUTAGE) from None
+        self._job = describe_job(record)
+        self._sender = type(task_backends[entry.backend])
+        self._result = result = describe(self._job, entry.task, entry.__signature__, entry.backend)
+        if result.attempts < current.attempt:  # The store hears of a short attempt only when it is over.
+            now = timezone.now()
+            result.worker_ids.append(record.worker or "")
+            amend(result, started_at=result.started_at or now, last_attempted_at=now)
+        amend(result, status=TaskResultStatus.RUNNING)
+        self.leading = [TaskContext(task_result=result)] if entry.task.takes_context else []
+        task_started.send_robust(self._sender, task_result=result)
+
+    def stored(self, value: object) -> Any:
+        try:
+            return plain(value)
+        except (TypeError, ValueError) as error:
+            raise GiveUp(f"{self._job.task} returned what JSON cannot hold ({error}). Return plain values.") from None
+
+    def succeeded(self, value: object) -> None:
+        self._finish(status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now(), _return_value=value)
+
+    def failed(self, error: BaseException) -> None:
+        stopping = (attempt := running.get()) and attempt.stopping
+        if isinstance(error, RetryLater) or stopping is Outcome.INTERRUPTED:
+            return self._finish(status=TaskResultStatus.READY)
+        path = f"{type(error).__module__}.{type(error).__qualname__}"
+        self._result.errors.append(TaskError(exception_class_path=path, traceback="".join(format_exception(error))))
+        task = app._client.registry.tasks[self._job.task]
+        retries = task.retries if self._job.retries is None else self._job.retries
+        retryable = isinstance(error, task.retry_on) and not isinstance(error, GiveUp)
+        if (stopping is Outcome.TIMED_OUT if stopping else retryable) and self._job.failures < retries:
+            return self._finish(status=TaskResultStatus.READY)
+        self._finish(status=TaskResultStatus.FAILED, finished_at=timezone.now())
+
+    def _finish(self, **fields: Any) -> None:
+        amend(self._result, **fields)
+        task_finished.send_robust(self._sender, task_result=self._result)

@@ -1,0 +1,80 @@
+"""The installed app: it finds the tasks, and creates the store at `migrate`."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import django
+from django.apps import AppConfig, apps
+from django.conf import settings
+from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+from django.db.models.signals import post_migrate
+from django.tasks import Task
+from django.utils.module_loading import autodiscover_modules
+
+from treadle import App, TreadleError
+from treadle.contrib.django._backend import register
+from treadle.contrib.django._place import backend_aliases, current_place, options
+from treadle.contrib.django._project import app
+
+
+class TreadleConfig(AppConfig):
+    name = "treadle.contrib.django"
+    label = "treadle"
+
+    def ready(self) -> None:
+        checks.register(_check)
+        post_migrate.connect(_migrate, sender=self)
+        try:
+            _wait_for_the_write_lock()
+        except ImproperlyConfigured:  # `_check` reports it, and a task's module might only fail on it.
+            return
+        for module in options().get("include", ()):
+            import_module(module)
+        autodiscover_modules("tasks")
+        _adopt_other_backends_tasks()
+
+
+def _load() -> App:
+    """The app as a command or a worker's process needs it, with every task that a view can enqueue."""
+    if not apps.ready:
+        django.setup()
+    if urls := getattr(settings, "ROOT_URLCONF", None):
+        import_module(urls)
+    djangos = logging.getLogger("django.tasks")
+    djangos.setLevel(djangos.level or logging.WARNING)  # Its two lines for each attempt repeat the worker's own.
+    return app
+
+
+def _check(**_: Any) -> Iterator[checks.CheckMessage]:
+    try:
+        app.settings  # noqa: B018
+    except (ImproperlyConfigured, TreadleError) as error:
+        yield checks.Error(str(error), id="treadle.E001")
+
+
+def _migrate(using: str, verbosity: int, stdout: Any = None, **_: Any) -> None:
+    if (place := current_place()).database != using:
+        return
+    before, after = app.admin._migrate()
+    if before != after and verbosity and not place.throwaway:
+        (stdout or sys.stdout).write(f"  {'Upgraded' if before else 'Created'} Treadle's store.\n")
+
+
+def _wait_for_the_write_lock() -> None:
+    """A SQLite transaction that reads and then writes fails at once if a worker has written in between."""
+    if (alias := current_place().database) and connections[alias].vendor == "sqlite":
+        connections[alias].settings_dict["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
+
+
+def _adopt_other_backends_tasks() -> None:
+    """`using(backend=...)` can send any task here, and the worker must know it by then."""
+    for alias in backend_aliases()[:1]:
+        for config in apps.get_app_configs():
+            for value in [*getattr(sys.modules.get(f"{config.name}.tasks"), "__dict__", {}).values()]:
+                if issubclass(type(value), Task):  # `isinstance` would evaluate a lazy object.
+                    register(value, alias)

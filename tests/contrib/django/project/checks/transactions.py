@@ -1,0 +1,126 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from uuid import uuid4
+
+import pytest
+from asgiref.sync import async_to_sync
+from checks.kit import finished
+from django.core.cache import cache
+from django.db import IntegrityError, connection, connections, transaction
+from django.tasks.exceptions import TaskResultDoesNotExist
+from django.test import Client
+from shop import tasks
+from shop.models import Order
+
+from treadle import App, InvalidOption, JobNotFound
+from treadle.contrib.django import app
+
+WAYS = {
+    "enqueue": lambda pk: tasks.ship.enqueue(pk),
+    "aenqueue": lambda pk: async_to_sync(tasks.ship.aenqueue)(pk),
+    "native": lambda pk: tasks.native.enqueue(pk),
+    "native async": lambda pk: async_to_sync(tasks.native.aenqueue)(pk),
+    "many": lambda pk: app.enqueue_many([tasks.ship.prepare(pk)])[0],
+    "many async": lambda pk: async_to_sync(app.aenqueue_many)([tasks.ship.prepare(pk)])[0],
+}
+
+
+def exists(job):
+    try:
+        return bool(app.job(job.id))
+    except JobNotFound:
+        return False
+
+
+@contextmanager
+def rolled_back():
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_job_commits_or_rolls_back_with_its_rows(way):
+    with rolled_back():
+        undone = WAYS[way](0)
+    with transaction.atomic():
+        kept = WAYS[way](Order.objects.create(item="tea").pk)
+        assert not exists(kept)
+    assert app.job(kept.id).result(30) == "tea"
+    assert not exists(undone)
+
+
+def test_a_savepoint_takes_only_its_own_jobs_along():
+    with transaction.atomic():
+        before = tasks.add.enqueue(1)
+        with rolled_back():
+            inside = tasks.add.enqueue(2)
+        after = tasks.add.enqueue(3)
+    assert [*map(exists, (before, inside, after))] == [True, False, True]
+
+
+def test_a_transaction_by_hand_counts_too():
+    transaction.set_autocommit(False)
+    undone = tasks.add.enqueue(1)
+    transaction.rollback()
+    kept = tasks.add.enqueue(2)
+    transaction.commit()
+    transaction.set_autocommit(True)
+    assert (exists(undone), exists(kept)) == (False, True)
+
+
+def test_a_broken_transaction_refuses_a_job_as_it_would_a_row():
+    order = Order.objects.create()
+    with transaction.atomic():
+        with pytest.raises(IntegrityError):
+            Order.objects.create(pk=order.pk)
+        with pytest.raises(transaction.TransactionManagementError):
+            tasks.add.enqueue(1)
+
+
+def test_an_uncommitted_result_says_why_it_is_missing():
+    with transaction.atomic(), pytest.raises(TaskResultDoesNotExist, match="once that commits"):
+        tasks.add.enqueue(1).refresh()
+
+
+def test_a_request_that_fails_leaves_no_job():
+    assert app.job(Client().get("/buy/tea").text).result(30) == "tea"
+    with pytest.raises(ValueError) as caught:
+        Client().get("/buy/nothing")
+    with pytest.raises(JobNotFound):
+        app.job(str(caught.value))
+
+
+def test_a_tasks_own_transaction_counts_too():
+    assert finished(tasks.enqueue_and_fail.enqueue()).errors[0].exception_class is tasks.OutOfStock
+    assert app.admin.jobs(group="undone") == []
+
+
+def test_transactions_that_read_first_do_not_fail_beside_a_busy_worker():
+    def buy(_):
+        with closing(connection), transaction.atomic():
+            Order.objects.count()
+            return tasks.ship.enqueue(Order.objects.create(item="tea").pk)
+
+    with ThreadPoolExecutor(3) as threads:
+        results = [*threads.map(buy, range(30))]
+    assert {(finished(each).return_value, each.attempts) for each in results} == {("tea", 1)}
+
+
+@pytest.mark.parametrize("given", [connection, connections["default"]], ids=["proxy", "wrapper"])
+def test_any_app_takes_djangos_connection(given):
+    with closing(App(app.settings.url)) as plain:
+        add = plain.ref("shop.tasks.add").using(connection=given)
+        with rolled_back():
+            undone = [add.enqueue(1), async_to_sync(add.aenqueue)(2)]
+        assert add.enqueue(3).result(30) == 4
+        assert not any(map(exists, undone))
+
+
+def test_the_proxy_serves_a_coroutine_and_no_other_proxy_passes():
+    key = str(uuid4())
+    job = asyncio.run(tasks.native.using(connection=connection, idempotency_key=key, queue="nowhere").aenqueue(1))
+    assert exists(job)
+    with pytest.raises(InvalidOption, match="Django connection"):
+        tasks.native.using(connection=cache)

@@ -1,0 +1,70 @@
+"""A user's own tests, for `manage.py test`."""
+
+from contextlib import suppress
+
+from django.db import transaction
+from django.test import TestCase, TransactionTestCase
+
+from shop import tasks
+from shop.models import Order
+from treadle.contrib.django import app
+from treadle.testing import isolated
+
+
+class Drained(TestCase):
+    def setUp(self):
+        self.queue = self.enterContext(isolated(app))
+        self.order = Order.objects.create(item="tea")
+
+    def test_tasks_of_each_kind_see_the_tests_rows(self):
+        results = [tasks.ship.enqueue(self.order.pk), tasks.aship.enqueue(self.order.pk)]
+        job = tasks.native.enqueue(self.order.pk)
+        assert self.queue.drain() == 3
+        assert [each.task.get_result(each.id).return_value for each in results] == ["tea", 1]
+        assert job.result(0) == "tea"
+        assert Order.objects.get().shipped
+
+    async def test_and_so_they_do_in_an_async_test(self):
+        results = [await tasks.ship.aenqueue(self.order.pk), await tasks.aship.aenqueue(self.order.pk)]
+        assert await self.queue.adrain() == 2
+        assert [(await each.task.aget_result(each.id)).return_value for each in results] == ["tea", 1]
+        assert (await Order.objects.aget()).shipped
+
+    def test_a_rollback_takes_its_jobs_along(self):
+        kept = tasks.add.enqueue(1)
+        with suppress(KeyError), transaction.atomic():
+            tasks.add.enqueue(2)
+            with transaction.atomic():
+                tasks.native.enqueue(3)
+            raise KeyError
+        assert [job.id for job in self.queue.jobs()] == [kept.id]
+
+    def test_the_clock_brings_a_retry(self):
+        result = tasks.asecond_time.enqueue()
+        self.queue.drain()
+        result.refresh()
+        assert (result.status, result.attempts) == ("READY", 1)
+        self.queue.advance(3600)
+        self.queue.drain()
+        result.refresh()
+        assert result.return_value == result.id
+
+
+class Plain(TestCase):
+    def test_no_job_outlasts_its_test(self):
+        self.client.get("/buy/tea")
+        assert app.admin.stats().total == 1
+
+    test_nor_the_other_way_round = test_no_job_outlasts_its_test
+
+
+class Committing(TransactionTestCase):
+    def test_a_later_rollback_leaves_a_committed_job(self):
+        with isolated(app) as queue:
+            with transaction.atomic():
+                kept = tasks.ship.enqueue(Order.objects.create(item="tea").pk)
+            with transaction.atomic():
+                tasks.add.enqueue(2)
+                transaction.set_rollback(True)
+            assert queue.drain() == 1
+            assert app.job(kept.id).result(0) == "tea"

@@ -1,0 +1,20 @@
+from django.http import HttpResponse
+from django.tasks import task
+from django.urls import include, path
+from shop.models import Order
+from shop.tasks import ship
+
+
+@task
+def beside_a_view():
+    return "found"
+
+
+def buy(request, item):
+    result = ship.enqueue(Order.objects.create(item=item).pk)
+    if item == "nothing":
+        raise ValueError(result.id)
+    return HttpResponse(result.id)
+
+
+urlpatterns = [path("buy/<item>", buy), path("ops/jobs/", include("treadle.contrib.django.urls"))]

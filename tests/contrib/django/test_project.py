@@ -1,0 +1,131 @@
+import json
+import signal
+import sys
+
+import pytest
+
+pytestmark = [pytest.mark.slow, pytest.mark.stores("sqlite", "postgres")]
+
+ONE_STORE = pytest.mark.stores("sqlite")
+
+
+def test_the_checks_that_run_inside_a_project_beside_its_worker(site):
+    site.migrate()
+    worker = site.worker("--queues", "default,mail")
+    checks = [f"checks/{name}.py" for name in ("backend", "transactions", "dashboard")]
+
+    done = site.project.run(sys.executable, "-m", "pytest", "-q", *checks, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    worker.signal(signal.SIGTERM)
+    assert worker.wait() == 0
+    assert "state=RUNNING" not in worker.output
+
+
+def test_migrate_creates_the_store_in_the_projects_database(site):
+    tables = "SELECT name FROM sqlite_master"
+    if "postgresql" in site.database["ENGINE"]:
+        tables = "SELECT schemaname || '_' || tablename FROM pg_tables"
+
+    assert "Created Treadle's store." in site.migrate()
+    assert "Treadle's store" not in site.migrate()
+
+    listing = f"from django.db import connection; print([*connection.cursor().execute({tables!r})])"
+    assert "treadle_jobs" in site.python(listing)
+    assert not (site.project.folder / "treadle.db").exists()
+
+
+def test_each_attempt_closes_its_connection(site):
+    site.migrate()
+    site.worker("--processes", "1")
+    left_open = site.python("""
+from checks.kit import finished
+from shop.tasks import left_open, aleft_open
+print([finished(each.enqueue()).return_value for each in (left_open, aleft_open, aleft_open, left_open)])
+""")
+    assert left_open == "[0, 0, 0, 0]"
+
+
+@pytest.mark.stores("postgres")
+def test_a_lasting_connection_is_reused_until_the_server_ends_it(site):
+    site.database["CONN_MAX_AGE"] = None
+    site.configure()
+    site.migrate()
+    site.worker("--processes", "1", "--concurrency", "1")
+    pids = site.python("""
+from checks.kit import finished
+from django.db import connection
+from shop.tasks import backend_pid
+pids = [finished(backend_pid.enqueue()).return_value for _ in range(2)]
+connection.cursor().execute("SELECT pg_terminate_backend(%s, 30000)", pids[:1])
+print(*pids, finished(backend_pid.enqueue()).return_value)
+""").split()
+    assert pids[0] == pids[1] != pids[2]
+
+
+def test_a_projects_own_tests_pass_and_leave_its_real_store_alone(site):
+    site.migrate()
+    assert "Ran 7 tests" in site.manage("test", "shop", "--parallel", "2")
+    assert json.loads(site.manage("treadle", "jobs", "list", "--json"))["jobs"] == []
+
+
+@pytest.mark.stores("redis")
+def test_with_a_url_jobs_go_there_at_once(site, place, app):
+    site.configure({"URL": place.url, "namespace": place.namespace})
+    assert "Treadle's store" not in site.migrate()
+    job_id = site.python("""
+from django.db import transaction
+from shop.tasks import add
+with transaction.atomic():
+    print(add.enqueue(1).id)
+    transaction.set_rollback(True)
+""")
+    site.manage("treadle", "worker", "--burst")
+    assert app.job(job_id).result(0) == 2
+
+
+@ONE_STORE
+def test_the_command_has_treadles_own_with_the_app_filled_in(site):
+    site.migrate()
+    usage = site.manage("treadle", "worker", "--help")
+    assert "Usage: manage.py treadle worker [OPTIONS]\n" in usage
+
+    site.manage("treadle", "--settings", "settings", "enqueue", "shop.tasks.add", "2", "3")
+    site.python("from django.core.management import call_command; call_command('treadle', 'worker', '--burst')")
+
+    [job] = json.loads(site.manage("treadle", "jobs", "list", "--json"))["jobs"]
+    assert job["result"] == 5
+    assert "Did you mean" in site.manage("treadle", "wroker", code=2)
+
+
+@ONE_STORE
+def test_a_reloading_worker_finds_the_project_from_another_folder(site):
+    site.migrate()
+    site.project.folder = site.project.folder / "elsewhere"
+    site.project.folder.mkdir()
+    assert "shop.tasks.add" in site.worker("--reload").output
+
+
+@ONE_STORE
+def test_include_names_more_modules(site):
+    site.project.write("reports.py", "from django.tasks import task\n@task\ndef monthly(): ...")
+    site.configure({"include": ["reports"]})
+    assert "reports.monthly" in site.worker().output
+
+
+@ONE_STORE
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"options": {"retension": 60}}, "Did you mean 'retention'"),
+        ({"options": {"database": "defualt"}}, "Did you mean 'default'"),
+        ({"options": {"url": "postgresql://me:hunter2@127.0.0.1:99999/shop"}}, "must have a port"),
+        ({"DATABASES": {"default": {"ENGINE": "django.db.backends.dummy"}}}, "Set 'url' in the OPTIONS"),
+    ],
+    ids=["option", "database", "url", "engine"],
+)
+def test_wrong_settings_fail_djangos_check_with_the_remedy(site, settings, message):
+    site.configure(**settings)
+    output = site.manage("check", code=1)
+    assert message in output
+    assert "Traceback" not in output and "hunter2" not in output
