@@ -1,13 +1,17 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALLED := .venv/installed
+NEWEST ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
 # Most tests wait for other processes, so more of them than cores run well together.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 NODE_PACKAGES := dashboard/node_modules/.package-lock.json
 # Only the dashboard's source needs Node. Without a recent one, `make lint` leaves that out.
 HAS_NODE := $(shell node -p 'parseInt(process.versions.node) >= 20 || ""' 2>/dev/null)
+ON_NEWEST := --no-print-directory PYTHON=$(NEWEST) VENV=.venv/newest
 
-.PHONY: demo test test-fast test-html lint lint-dashboard dashboard bench constraints clean
+.PHONY: demo test test-fast test-html test-django test-newest lint lint-django lint-newest lint-dashboard
+.PHONY: dashboard bench constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/treadle demo
@@ -21,11 +25,25 @@ test-fast: $(INSTALLED)
 test-html: lint
 	$(PYTEST) --html reports/tests.html --self-contained-html
 
+test-django: $(INSTALLED)
+	$(PYTEST) tests/contrib/django
+
+# A second Python, in an environment of its own. It has Django even when the first is too old for it.
+test-newest: lint-newest
+	$(MAKE) $(ON_NEWEST) test-fast test-django
+
+lint-newest:
+	$(MAKE) $(ON_NEWEST) lint-django
+
 lint: $(INSTALLED) $(if $(HAS_NODE),lint-dashboard)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	@$(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 12))' || $(MAKE) --no-print-directory lint-django
+
+lint-django: $(INSTALLED)
+	$(BIN)/mypy --follow-imports silent $$(find src/treadle/contrib/django -name '*.py')
 
 lint-dashboard: $(NODE_PACKAGES)
 	npm --prefix dashboard run --silent lint
@@ -41,7 +59,7 @@ bench: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Treadle needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[postgres,redis,desktop,dev]'
 	touch $@
 
@@ -50,7 +68,8 @@ $(NODE_PACKAGES): dashboard/package.json dashboard/package-lock.json
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:
-	$(PYTHON) -m venv --clear .venv
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 12) or sys.exit("Pinning Django needs Python 3.12 or later: make constraints PYTHON=python3.13")'
+	$(PYTHON) -m venv --clear $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[postgres,redis,desktop,dev]'
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
 	touch $(INSTALLED)
