@@ -59,8 +59,7 @@ def claim(tx: Transaction, demand: Demand, ring: Ring) -> Exchanged:
     walk = Walk(tx, demand, shares, lanes)
     walk.go(ring.rows(tx, demand, paused, shares))
     walk.write()
-    for job in walk.jobs:
-        ring.served(job.queue, job.tenant, shares[job.tenant].weight * demand.stride)
+    ring.served(walk.jobs, shares, demand.stride)
     if walk.ran_dry and any(share.room == 0 for share in shares.values()):
         aftermath.skipped_a_tenant(tx)
     next_look = lanes.conclude(walk.ran_dry, walk.met > 0)

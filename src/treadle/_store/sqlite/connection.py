@@ -26,7 +26,7 @@ class Connection:
             path, timeout=timeout, isolation_level=None, check_same_thread=False, cached_statements=512
         )
         # One damaged text would otherwise fail the whole statement that reads it.
-        self.raw.text_factory = partial(str, encoding="utf-8", errors="replace")
+        self.raw.text_factory = lambda text: text.decode("utf-8", "replace")
         self.localize = cache(partial(localize, namespace=namespace))
         self.path, self._file = str(path), os.stat(path)
         self._flush: bool | None = None

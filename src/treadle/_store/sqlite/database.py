@@ -125,6 +125,7 @@ class Database:
             db.execute("PRAGMA page_size = 2048")  # For a new file. A commit writes five pages, and waits for them.
             _switch_to_wal(db, deadline)  # First, so that nothing is created beside a file that is no database.
             db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves data in the drive's cache.
+            db.execute("PRAGMA temp_store = MEMORY")  # Or each large statement writes its undo log to a file.
             db.value(f"PRAGMA journal_size_limit = {64 * 2**20}")
             self._make_folder()
             self._writer = db, Turnstile(self._folder)

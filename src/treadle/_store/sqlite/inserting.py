@@ -11,15 +11,15 @@ from treadle._store.sqlite.identity import standing_for
 from treadle._store.sqlite.rows import as_list, as_tables
 
 _SHARED = attrgetter(*(field for field in NewJob.__struct_fields__ if field not in ("id", "payload")))
-# `WHERE true` tells the parser that the ON is not a join's.
-_INSERT = """
+_INTO = """
 INSERT INTO treadle_jobs (
     state, queue, tenant, task, priority, created_at, run_at, expires_at, holdable, retries, timeout,
     idempotency_key, unique_key, group_name, parent_id, limit_key, format, meta, submitted, id, payload
 )
-SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, column1, column2 FROM {rows} WHERE true
-ON CONFLICT DO NOTHING
 """
+# `WHERE true` tells the parser that the ON is not a join's.
+_INSERT = f"{_INTO} SELECT {'?, ' * 19} column1, column2 FROM {{rows}} WHERE true ON CONFLICT DO NOTHING"
+_INSERT_ONE = f"{_INTO} VALUES ({'?, ' * 19} ?, ?) ON CONFLICT DO NOTHING"  # A SELECT sets up a temporary table.
 _NEWEST = "SELECT id FROM treadle_jobs ORDER BY seq DESC LIMIT ?"
 
 
@@ -45,12 +45,15 @@ def insert(tx: Transaction, jobs: Sequence[NewJob], *, submitted: bool = False) 
 def statements(jobs: Sequence[NewJob], now: float, submitted: bool = False) -> Iterator[Statement]:
     """Neighbours that differ only in id and payload share a statement."""
     for alike in [jobs] if len(jobs) == 1 else (list(run) for _, run in groupby(jobs, _SHARED)):
-        shared = _shared_columns(alike[0], now)
+        shared = *_shared_columns(alike[0], now), int(submitted)
+        if len(alike) == 1:
+            yield _INSERT_ONE, (*shared, alike[0].id, alike[0].payload)
+            continue
         values: list[object] = []
         for job in alike:
             values += job.id, job.payload
         for sql, rows in as_tables(_INSERT, 2, values):
-            yield sql, (*shared, int(submitted), *rows)
+            yield sql, (*shared, *rows)
 
 
 def placing(jobs: Sequence[NewJob], dependents: Sequence[NewJob]) -> Iterator[Statement]:

@@ -3,10 +3,11 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, takewhile
+from itertools import chain, groupby, islice, takewhile
+from operator import attrgetter
 from typing import Any
 
-from treadle._store.records import Demand
+from treadle._store.records import Claimed, Demand
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.rows import CLAIMED, names, seek
 from treadle._store.sqlite.tenants import Share, Shares
@@ -24,11 +25,10 @@ class Turn:
     tenant: str = ""
     left: int = 0
 
-    def serve(self, tenant: str, length: int) -> None:
+    def serve(self, tenant: str, length: int, jobs: int = 1) -> None:
         if tenant != self.tenant:
             self.tenant, self.left = tenant, length
-        if self.left:
-            self.left = min(self.left, length) - 1
+        self.left = max(min(self.left, length) - jobs, 0)
 
 
 class Lines:
@@ -76,9 +76,10 @@ class Ring:
         self._last_queue = ""
         self.turns: defaultdict[str, Turn] = defaultdict(Turn)
 
-    def served(self, queue: str, tenant: str, length: int) -> None:
-        self._last_queue = queue
-        self.turns[queue].serve(tenant, length)
+    def served(self, jobs: Iterable[Claimed], shares: Shares, stride: int) -> None:
+        for (queue, tenant), run in groupby(jobs, attrgetter("queue", "tenant")):
+            self._last_queue = queue
+            self.turns[queue].serve(tenant, shares[tenant].weight * stride, len(list(run)))
 
     def rows(self, tx: Transaction, demand: Demand, paused: set[str], shares: Shares) -> Iterator[Row]:
         """A `Claimed`'s fields, then `seq`, `holdable` and `limit_key`. No job may change while they are read."""

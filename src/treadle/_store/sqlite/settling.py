@@ -55,7 +55,8 @@ def _settle_alike(tx: Transaction, group: list[Settlement]) -> set[str]:
     values: list[object] = []
     for each in group:
         if each.id not in refused:
-            values += each.id, each.history, each.result
+            # sqlite3 binds a bytearray five times as fast as bytes, for which it first looks for an adapter.
+            values += each.id, each.history and bytearray(each.history), each.result and bytearray(each.result)
             if each.followup:
                 insert(tx, [each.followup])
             if each.hold is not None:
