@@ -80,6 +80,19 @@ def test_what_is_not_quite_http_gets_an_answer(start):
     assert "Traceback" not in server.process.output
 
 
+@pytest.mark.parametrize("after", ["close", "keep-alive"])
+def test_a_client_that_sends_all_before_it_reads_gets_its_refusal(start, after):
+    size = 40 * 2**20
+    head = POST.replace(b": 20", b": %d" % size) + f"Connection: {after}\r\n\r\n".encode()
+    connection = start().send(head + b" " * size)
+    assert reply(connection)[0] == 413
+    if after == "close":
+        assert connection.recv(1) == b""
+    else:
+        connection.sendall(b"nonsense\r\n")
+        assert reply(connection)[0] == 400
+
+
 def test_a_slow_request_is_given_up_and_a_long_wait_is_not(start):
     server = start("connection.SLOW_SECONDS = 1")
     waiting = server.send(get(f"/api/jobs/{submit(server.http, **LATER)}?wait=2.5"))
@@ -106,8 +119,7 @@ def test_a_crowd_of_idle_and_slow_connections_makes_way(start):
     server = start("serving.MAX_CONNECTIONS = 50")
     job = submit(server.http, **LATER)
     waiting = server.send(get(f"/api/jobs/{job}?wait=60"))
-    answer(server.http.get("/health"))
-    server.http.headers["Connection"] = "close"
+    server.http.headers["Connection"] = "close"  # Or the crowd would push this one out too.
     answer(server.http.get("/health"))
     crowd = [server.send(data) for _ in range(60) for data in (b"", POST, POST + b"\r\n{")]
     assert reply(crowd[0]) == (503, {"detail": "The server has too many connections. Connect again."})

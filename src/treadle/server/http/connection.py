@@ -2,6 +2,7 @@
 
 import asyncio
 from http import HTTPStatus
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import httptools
@@ -91,6 +92,10 @@ class Connection(HttpToolsProtocol):
         if self.parser.get_method() == b"CONNECT":
             self._halt(405, "This server is not a proxy.")
         super().on_headers_complete()
+        if self.cycle and not self.cycle.keep_alive:
+            # uvicorn would close as soon as it has answered, although a refused body may still be on its way.
+            outlet: Any = SimpleNamespace(write=self.transport.write, is_closing=self.transport.is_closing)
+            outlet.close, self.cycle.transport = self._hang_up, outlet
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
@@ -101,6 +106,8 @@ class Connection(HttpToolsProtocol):
         if self._arrival:
             self._arrival.cancel()
             self._arrival = None
+        if self.cycle and self.cycle.response_complete:
+            self.cycle.more_body = False  # uvicorn does not note the end of a request that it answered early.
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
@@ -132,6 +139,15 @@ class Connection(HttpToolsProtocol):
             cycle.message_event.set()
         self.flow.resume_reading()
         self.loop.call_later(LINGER_SECONDS, self.transport.abort)
+
+    def _hang_up(self) -> None:
+        """A client that sends all before it reads gets the time to do so."""
+        if self._midway:
+            self._refused = True
+            self.transport.write_eof()
+            self.loop.call_later(SLOW_SECONDS, self.transport.abort)
+        else:
+            self.transport.close()
 
     def _feed(self, data: bytes) -> bytes:
         """Return what has to be parsed again."""

@@ -21,6 +21,7 @@ from treadle.server.http.filters import states
 from treadle.server.http.shapes import MAX_BATCH, job_of
 from treadle.server.http.visit import AsTenant, DirectRoute, Visit
 
+SMALL_BODY = 8 * 2**10  # Checking a large payload can take most of a second, which the event loop cannot spare.
 MAX_BATCH_BYTES = 16 * 2**20
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1_000
@@ -134,7 +135,9 @@ async def get_stats(visit: AsTenant) -> Response:
 
 
 async def submit(visit: Visit, asked: shapes.JobRequest) -> tuple[JobInfo, bool]:
-    [receipt] = await visit.service.submit(visit.caller, _tenant(visit), [_prepare(visit, asked)])
+    small = int(visit.request.headers.get("content-length", SMALL_BODY)) < SMALL_BODY
+    job = _prepare(visit, asked) if small else await visit.call(_prepare, visit, asked)
+    [receipt] = await visit.service.submit(visit.caller, _tenant(visit), [job])
     return receipt
 
 
