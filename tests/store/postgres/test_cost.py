@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, record
+from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, key_of, limited, new, record
 from tests.store.postgres.kit import troubles
 from tests.support.waiting import until
 from treadle._store.postgres import doctor
@@ -16,7 +16,7 @@ MANY = 10 * BATCH  # They fill several hundred pages.
 FEW_PAGES = 100
 _PAGES = """
 SELECT sum(pg_stat_get_xact_blocks_fetched(oid))::bigint FROM pg_class
-WHERE relname ~ '^jobs' AND relnamespace = rtrim('treadle.', '.')::regnamespace
+WHERE relname ~ '^(jobs|gates|edges|spends)' AND relnamespace = rtrim('treadle.', '.')::regnamespace
 """
 
 
@@ -126,7 +126,7 @@ def test_plans_made_for_an_empty_table_use_the_indexes_of_a_full_one(store, work
         store.claims,
         store.workers,
     ):
-        assert pages(action) < FEW_PAGES / 2
+        assert pages(action) < FEW_PAGES
 
 
 @pytest.mark.parametrize("analyzed", [False, True])
@@ -146,3 +146,57 @@ def test_a_page_of_a_listing_reads_little(store, pages, sql, analyzed):
         *(Filter(group=group, task="task") for group in ("few", "many")),
     ):
         assert pages(lambda where=where: store.find(where, 10)) < FEW_PAGES / 2, where
+
+
+@pytest.mark.parametrize("keys", [1, BATCH])
+def test_a_claim_is_flat_behind_jobs_that_a_limit_holds(store, pages, keys):
+    worker = limited(store, rate=1, window=HOUR, by="account")
+    for _ in range(MANY // BATCH):
+        store.insert([new(limit_key=key_of(n % keys), priority=9) for n in range(BATCH)])
+    assert len(worker.claim(BATCH) + worker.claim(BATCH)) == keys
+    for _ in range(2):
+        job_id, claimed = add(store, task="free"), []
+        cost = pages(lambda claimed=claimed: claimed.extend(worker.claim(2)))
+        assert claimed == [job_id]
+    assert cost < 2 * FEW_PAGES
+    assert pages(store.backlog) < 2 * FEW_PAGES
+
+
+def test_a_slot_is_passed_on_at_a_cost_that_owes_nothing_to_the_line(store, pages):
+    worker = limited(store, concurrency=1)
+    add_many(store, MANY, limit_key="limit")
+    [first] = worker.claim()
+    assert pages(lambda: (worker.settle(first), worker.claim())) < 3 * FEW_PAGES
+    assert len(store.claims()) == 1
+
+
+def test_a_claim_visits_only_the_tenants_that_it_serves(store, worker, pages):
+    for start in range(0, MANY, BATCH):
+        store.insert([new(tenant=f"tenant{start + n}") for n in range(BATCH)])
+    worker.claim(2)
+    assert pages(lambda: worker.claim(2)) < 2 * FEW_PAGES
+
+
+def test_the_end_of_one_part_of_a_wide_fan_in_reads_little(store, worker, pages):
+    parts = add_many(store, 3 * BATCH)
+    last = add(store, after=tuple(parts))
+    worker.finish(worker.claim(BATCH) + worker.claim(BATCH))
+    while store.sweep(HOUR):
+        pass
+    [one] = worker.claim()
+    assert pages(lambda: worker.settle(one)) < FEW_PAGES
+    assert store.blockers([last])[last].remaining == BATCH - 1
+
+
+def test_figures_and_rare_finds_read_little(store, worker, pages):
+    worker.settle(worker.start(idempotency_key="rare"), State.DEAD, cause="rare")
+    add_many(store, MANY)
+    worker.finish(worker.claim(BATCH), State.DEAD)
+    for action in (
+        store.causes,
+        store.backlog,
+        lambda: found(store, cause="rare"),
+        lambda: found(store, idempotency_key="rare"),
+    ):
+        action()  # The first reader marks the dead entries of an index.
+        assert pages(action) < FEW_PAGES

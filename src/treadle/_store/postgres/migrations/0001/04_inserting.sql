@@ -57,15 +57,19 @@ BEGIN
                 limit_key, group_name, parent_id, format, payload, meta
             )
             SELECT
-                seq, id, CASE WHEN tied THEN 'blocked'::treadle.state WHEN due > now THEN 'scheduled' ELSE 'pending' END,
-                CASE WHEN limit_key IS NULL OR tied OR due > now THEN NULL WHEN treadle.is_taken(limit_key) THEN 'limit' END,
-                CASE WHEN tied THEN 1 END, CASE WHEN tied THEN allow_failed END, queue, tenant, task, priority, now, due,
-                coalesce(now + expires_in, expires_at), holdable, insert_jobs.submitted, retries, timeout, idempotency_key,
+                seq, id,
+                CASE WHEN tied THEN 'blocked'::treadle.state WHEN due > now THEN 'scheduled' ELSE 'pending' END,
+                CASE WHEN limit_key IS NULL OR tied OR due > now THEN NULL
+                    WHEN treadle.is_taken(limit_key) THEN 'limit' END,
+                CASE WHEN tied THEN 1 END, CASE WHEN tied THEN allow_failed END,
+                queue, tenant, task, priority, now, due, coalesce(now + expires_in, expires_at),
+                holdable, insert_jobs.submitted, retries, timeout, idempotency_key,
                 CASE WHEN idempotency_key IS NOT NULL THEN treadle.digest(tenant, task, idempotency_key) END,
                 CASE WHEN unique_key IS NOT NULL THEN treadle.digest(tenant, task, unique_key) END,
                 limit_key, "group", parent_id, format, decode(payload, 'base64'), decode(meta, 'base64')
             FROM (
-                SELECT nextval('treadle.jobs_seq') AS seq, greatest(now + delay, at) AS due, after::text <> '[]' AS tied, *
+                SELECT nextval('treadle.jobs_seq') AS seq, greatest(now + delay, at) AS due,
+                    after::text <> '[]' AS tied, *
                 FROM json_populate_recordset(NULL::treadle.new_job, new_jobs)
             ) AS new
             ON CONFLICT DO NOTHING RETURNING parked_on, limit_key, queue, task

@@ -123,7 +123,9 @@ BEGIN
             picked.useless := picked.useless + 1;
         ELSIF tenant_rooms[t] = 0 THEN
             CONTINUE;
-        ELSIF cardinality(picked.claimed) < demand.slots OR job.may_wait AND key IS NULL AND tenant_rooms[t] IS NULL THEN
+        ELSIF cardinality(picked.claimed) < demand.slots
+            OR job.may_wait AND key IS NULL AND tenant_rooms[t] IS NULL
+        THEN
             picked.claimed := picked.claimed || job.place;
             picked.full_up := cardinality(picked.claimed) = wanted;
             tenant_rooms[t] := tenant_rooms[t] - 1;
@@ -137,7 +139,8 @@ BEGIN
         EXIT WHEN picked.full_up OR bytes < 0;
     END LOOP;
 
-    picked.useless := picked.useless + cardinality(picked.expired || picked.unknown || picked.limited || picked.unkeyed);
+    picked.useless := picked.useless
+        + cardinality(picked.expired || picked.unknown || picked.limited || picked.unkeyed);
     SELECT coalesce(array_agg(name), '{}'), array_agg(task), array_agg(claims)
     INTO picked.keys, picked.key_tasks, picked.key_claims
     FROM unnest(picked.keys, picked.key_tasks, picked.key_claims, key_rooms) AS met (name, task, claims, room)
@@ -166,7 +169,9 @@ BEGIN
             state = CASE WHEN rank <= slots THEN 'running' ELSE state END,
             started_at = CASE WHEN rank <= slots THEN now END,
             unique_digest = CASE WHEN rank > slots THEN unique_digest END,
-            limit_key = CASE WHEN demand.limits ? task THEN treadle.key_under(demand.limits -> task, tenant, limit_key) END,
+            limit_key = CASE
+                WHEN demand.limits ? task THEN treadle.key_under(demand.limits -> task, tenant, limit_key)
+            END,
             capped = demand.max_concurrent IS NOT NULL AND tenant <> 'default',
             worker = demand.worker, token = demand.token, revoked = false, lent = false, moved_by = DEFAULT,
             progress = NULL
@@ -212,6 +217,7 @@ DECLARE
     looked boolean := false;
     left_some boolean := false;
     picked treadle.picked;
+    moved tid[];
     used text;
 BEGIN
     IF gated THEN
@@ -260,10 +266,8 @@ BEGIN
         IF left_some OR picked.useless > 0 AND taken_back <> '{}' OR EXISTS (SELECT FROM treadle.stirs)
             OR treadle.has_ready(book.marks, demand)
         THEN
-            ask_again := least(ask_again, now + CASE
-                WHEN looked OR picked.claimed || picked.expired || picked.unknown || picked.limited || picked.unkeyed <> '{}'
-                THEN 0 ELSE 0.02
-            END);
+            moved := picked.claimed || picked.expired || picked.unknown || picked.limited || picked.unkeyed;
+            ask_again := least(ask_again, now + CASE WHEN looked OR moved <> '{}' THEN 0 ELSE 0.02 END);
         END IF;
     END IF;
 END $$;

@@ -1,8 +1,8 @@
 -- Dependencies.
 --
 -- Whatever may matter to a dependent appends a review, and `follow_up` works them off without waiting for a lock. The
--- end of an upstream job appends one for the edges that it can see. A new edge appends its own, which is looked at under
--- a lock on the upstream job: so either that has ended and is seen, or its end comes later and sees the edge.
+-- end of an upstream job appends one for the edges that it can see. A new edge appends its own, which is looked at
+-- under a lock on the upstream job: so either that has ended and is seen, or its end comes later and sees the edge.
 
 CREATE TABLE treadle.edges (
     dependent text COLLATE "C",
@@ -56,10 +56,11 @@ BEGIN
     WITH tied AS (
         INSERT INTO treadle.edges
         SELECT job.id, position, upstream, job.seq
-        FROM ROWS FROM (json_to_recordset(new_jobs) AS (id text, after text[])) WITH ORDINALITY AS new (id, after, number)
-            JOIN treadle.jobs AS job ON job.id = ANY (ARRAY[new.id COLLATE "C"]) AND job.moved_by = pg_current_xact_id(),
+        FROM ROWS FROM (json_to_recordset(new_jobs) AS (id text, after text[]))
+                WITH ORDINALITY AS new (id, after, number)
+            JOIN treadle.jobs AS job ON job.id = ANY (ARRAY[new.id COLLATE "C"]),
             unnest(after) WITH ORDINALITY AS edge (upstream, position)
-        WHERE kept[number] IS NULL AND job.waits_at IS NOT NULL
+        WHERE kept[number] IS NULL AND job.waits_at IS NOT NULL AND job.moved_by = pg_current_xact_id()
         ON CONFLICT DO NOTHING RETURNING upstream, seq
     )
     INSERT INTO treadle.reviews SELECT upstream, seq, seq FROM tied;
@@ -83,8 +84,8 @@ DECLARE
 BEGIN
     WITH looked AS MATERIALIZED (
         SELECT ctid AS place, coalesce(
-            (SELECT position FROM treadle.awaited(id, allow_failed) WHERE position >= waits_at ORDER BY position LIMIT 1),
-            (SELECT position FROM treadle.awaited(id, allow_failed) WHERE position < waits_at ORDER BY position LIMIT 1)
+            (SELECT position FROM treadle.awaited(id, allow_failed) WHERE position >= waits_at ORDER BY 1 LIMIT 1),
+            (SELECT position FROM treadle.awaited(id, allow_failed) WHERE position < waits_at ORDER BY 1 LIMIT 1)
         ) AS next
         FROM treadle.jobs WHERE id = ANY (ids) AND state::text = 'blocked'
     ), moved AS (

@@ -59,7 +59,8 @@ BEGIN
     SELECT array_agg(id) FILTER (WHERE NOT revoked), ARRAY[
         CASE WHEN bool_or(final) THEN 'results' END,
         CASE WHEN bool_or(NOT final OR limited) OR EXISTS (
-            SELECT FROM treadle.tenants WHERE name = ANY (ARRAY(SELECT tenant FROM settled)) AND max_concurrent IS NOT NULL
+            SELECT FROM treadle.tenants
+            WHERE name = ANY (ARRAY(SELECT tenant FROM settled)) AND max_concurrent IS NOT NULL
         ) THEN 'jobs' END
     ]
     INTO accepted, topics FROM settled;
@@ -98,8 +99,9 @@ CREATE PROCEDURE treadle.exchange(
     lock_timeout text, notify boolean,
     notes treadle.notes, settlements treadle.settlements, sequels json, releases treadle.releases, wanted json,
     INOUT bookmark text,
-    INOUT now float8 DEFAULT NULL, INOUT claimed treadle.claimed DEFAULT NULL, INOUT unkeyed treadle.claimed DEFAULT NULL,
-    INOUT refused text[] DEFAULT NULL, INOUT next_due float8 DEFAULT NULL, INOUT topics text[] DEFAULT '{}'
+    INOUT now float8 DEFAULT NULL, INOUT claimed treadle.claimed DEFAULT NULL,
+    INOUT unkeyed treadle.claimed DEFAULT NULL, INOUT refused text[] DEFAULT NULL,
+    INOUT next_due float8 DEFAULT NULL, INOUT topics text[] DEFAULT '{}'
 ) LANGUAGE plpgsql AS $$
 DECLARE
     book treadle.bookmark := bookmark::treadle.bookmark;

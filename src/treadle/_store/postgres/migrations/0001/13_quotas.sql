@@ -13,7 +13,8 @@ BEGIN
     per_minute := coalesce(own.max_per_minute, per_minute);
     IF per_minute IS NOT NULL AND treadle.spent(treadle.minute_of(whose), now, 60) + adding > per_minute THEN
         RETURN json_build_object('quota', 'max_per_minute', 'limit', per_minute, 'retry_in', CASE
-            WHEN adding <= per_minute THEN treadle.falls_to(per_minute - adding, treadle.minute_of(whose), now, 60) - now
+            WHEN adding <= per_minute
+            THEN treadle.falls_to(per_minute - adding, treadle.minute_of(whose), now, 60) - now
         END);
     END IF;
     IF own.max_pending IS NOT NULL THEN
@@ -58,7 +59,8 @@ BEGIN
     ) AS locks (stripe);
     now := treadle.now() + date_part('epoch', clock_timestamp() - statement_timestamp());  -- After the wait.
     FOR asked IN
-        SELECT * FROM json_to_recordset(submissions) AS submission (tenant text, jobs json, replay text, max_per_minute bigint)
+        SELECT * FROM json_to_recordset(submissions)
+            AS submission (tenant text, jobs json, replay text, max_per_minute bigint)
     LOOP
         IF asked.replay IS NULL THEN
             added := treadle.would_add(asked.jobs);

@@ -49,7 +49,8 @@ LANGUAGE sql STABLE AS $$
             SELECT line FROM treadle.gates WHERE task = place.task AND queue = place.queue AND look_at <= (TABLE clock)
             ORDER BY look_at LIMIT 1000
         ) AS due
-        UNION SELECT stirred.line FROM (SELECT DISTINCT * FROM (TABLE treadle.stirs LIMIT 1000) AS stir) AS stir, LATERAL (
+        UNION SELECT stirred.line
+        FROM (SELECT DISTINCT * FROM (TABLE treadle.stirs LIMIT 1000) AS stir) AS stir, LATERAL (
             SELECT treadle.line(stir.limit_key, stir.queue, stir.task) AS line WHERE stir.task IS NOT NULL
             UNION ALL SELECT line FROM treadle.gates
             WHERE line > treadle.key_path(stir.limit_key) AND line < treadle.key_path(stir.limit_key) || E'\2'

@@ -28,7 +28,8 @@ DECLARE
     );
     old_holds tid[] := ARRAY(SELECT ctid FROM treadle.holds WHERE ends_at < now LIMIT most FOR UPDATE SKIP LOCKED);
     old_figures tid[] := ARRAY(
-        SELECT ctid FROM treadle.figures WHERE minute < now - 25 * 3600 ORDER BY minute LIMIT most FOR UPDATE SKIP LOCKED
+        SELECT ctid FROM treadle.figures WHERE minute < now - 25 * 3600
+        ORDER BY minute LIMIT most FOR UPDATE SKIP LOCKED
     );
 BEGIN
     DELETE FROM treadle.spends WHERE ctid = ANY (old_spends);
