@@ -2,7 +2,7 @@ import asyncio
 import gc
 import threading
 import weakref
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, as_completed, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, as_completed, wait
 from functools import partial
 
 import pytest
@@ -10,6 +10,7 @@ import pytest
 from tests.local.sample import Crowd, Flaky, asquare, reciprocal, square
 from tests.support.waiting import PATIENCE, until
 from treadle import GiveUp, InvalidOption, Pool, RetryLater
+from treadle.local.futures import PromptFuture
 
 anywhere = pytest.mark.parametrize("processes", [False, pytest.param(True, marks=pytest.mark.slow)])
 
@@ -33,6 +34,10 @@ def test_it_is_an_executor(processes, leftovers):
     assert not leftovers()
     with pytest.raises(RuntimeError, match="shut down"):
         pool.submit(square, 1)
+
+
+def test_a_future_has_every_field_that_this_pythons_own_has():
+    assert vars(PromptFuture()).keys() == vars(Future()).keys()
 
 
 @anywhere

@@ -1,7 +1,6 @@
 """What a pipeline is made of."""
 
 import inspect
-import operator
 import sys
 from collections.abc import AsyncIterable, Callable
 from concurrent.futures import Executor
@@ -49,8 +48,8 @@ def opener(manager: Any) -> Callable[[], Any]:
     function = manager.func
     named = getattr(sys.modules.get(function.__module__), function.__qualname__, function)
     if getattr(named, "__wrapped__", None) is function:  # In a process it then has its module's globals, not copies.
-        return partial(operator.call, named, *manager.args, **manager.kwds)
-    return partial(type(manager), function, manager.args, manager.kwds)
+        return partial(named, *manager.args, **manager.kwds)
+    return partial(manager.__class__, function, manager.args, manager.kwds)
 
 
 def function_of(given: Any, entered: object) -> Any:
