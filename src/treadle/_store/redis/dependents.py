@@ -9,6 +9,7 @@ from treadle._store.protocol import BATCH
 from treadle._store.records import NewJob
 from treadle._store.redis import wire
 from treadle._store.redis.scripts import Scripts, text
+from treadle._store.upstream import missing_upstream
 from treadle.errors import InvalidJob
 
 
@@ -55,10 +56,7 @@ def _insert(scripts: Scripts, jobs: Sequence[NewJob], needed: set[str], staged: 
 
 def _check(reply: object) -> None:
     if isinstance(reply, bytes):
-        raise InvalidJob(
-            f"The upstream job {text(reply)} does not exist, or belongs to another tenant. "
-            "Give `after` only jobs of the same tenant that have been enqueued and not yet pruned."
-        )
+        raise missing_upstream(text(reply))
 
 
 def _stretches(jobs: Sequence[NewJob]) -> Iterator[Ties]:
