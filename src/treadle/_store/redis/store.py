@@ -163,8 +163,11 @@ class RedisStore:
         return sorted(_decode(self._read("backlog"), type=list[Backlog]), key=attrgetter("queue", "tenant"))
 
     def causes(self, tenant: str | None = None) -> list[Cause]:
-        found = ((text(name).partition("\0"), *rest) for name, *rest in self._read("causes", tenant))
-        return [Cause(task, cause, jobs, float(first), float(last)) for (task, _, cause), jobs, first, last in found]
+        causes = []
+        for name, jobs, first, last in self._read("causes", tenant):
+            task, _, cause = text(name).partition("\0")
+            causes.append(Cause(task, cause, jobs, float(first), float(last)))
+        return causes
 
     def lasting_totals(self) -> dict[str, float]:
         return _figures(self._read("lasting_totals"))
