@@ -54,8 +54,14 @@ lint-dashboard: $(NODE_PACKAGES)
 dashboard: $(NODE_PACKAGES)
 	npm --prefix dashboard run --silent build
 
-bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks
+# All of them take about two and a half hours. `make bench ONLY="peers startup"` runs some.
+bench: $(INSTALLED) .venv/peers/installed
+	$(BIN)/python -m benchmarks $(ONLY)
+
+.venv/peers/installed: benchmarks/peers/requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/python -m pip install --quiet --requirement $< --editable '.[postgres,redis]'
+	touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Treadle needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,15 +1,12 @@
-"""python -m benchmarks [sqlite] [postgres] [redis]"""
+"""python -m benchmarks [NAME ...]"""
 
-from benchmarks import claim, flow, sharing
-from benchmarks.harness import new_app, report
+import subprocess
+import sys
 
+NAMES = ("peers", "startup", "capacity", "claim", "sharing", "http", "dashboard", "local", "kept", "soak")
 
-def measure(kind):
-    with new_app(kind) as app:
-        figures = flow.measure(app)
-    with new_app(kind) as small, new_app(kind) as large:
-        figures |= claim.measure(small._client.store, large._client.store)
-    return figures | sharing.measure(kind)
-
-
-report(measure, sharing.TARGETS, __doc__)
+if not set(sys.argv[1:]) <= set(NAMES):
+    sys.exit(f"usage: {__doc__}, of {', '.join(NAMES)}")
+for name in sys.argv[1:] or NAMES:
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -1,10 +1,14 @@
-"""What a claim costs with a million jobs stored, against what it costs with a thousand."""
+"""python -m benchmarks.claim [sqlite] [postgres] [redis]
+
+What a claim costs with a million jobs stored, against what it costs with a thousand.
+"""
 
 import time
 from statistics import median
 
 from uuid_utils import uuid7
 
+from benchmarks.harness import new_app, report
 from treadle._store.protocol import BATCH
 from treadle._store.records import Demand, Exchange, NewJob, Settlement, State, WorkerProfile
 
@@ -43,7 +47,12 @@ def fill(store, total):
     store.sweep(retention=86_400)
 
 
-def measure(small, large):
+def measure(kind):
+    with new_app(kind) as small, new_app(kind) as large:
+        return compare(small._client.store, large._client.store)
+
+
+def compare(small, large):
     fill(small, 1_000)
     fill(large, 1_000_000)
     seconds = {small: [], large: []}
@@ -53,3 +62,7 @@ def measure(small, large):
             insert(store, SLOTS)
     with_few, with_many = (median(samples) for samples in seconds.values())
     return {"claim, 1,000 stored (ms)": 1000 * with_few, "claim, a million against 1,000": with_many / with_few}
+
+
+if __name__ == "__main__":
+    report(measure, {}, __doc__)

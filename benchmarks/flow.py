@@ -1,4 +1,4 @@
-"""Enqueueing, draining, picking up and idling, through the public interface and a real worker."""
+"""Real workers, for the benchmarks that go through the public interface."""
 
 import os
 import random
@@ -6,22 +6,17 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from statistics import median
 
 import psutil
 
-from benchmarks import tasks
-
-SINGLES = 3_000
 BACKLOG = 100_000
-SAMPLES = 60
-IDLE_SECONDS = 10
 
 
 @contextmanager
-def worker(app, module="benchmarks.tasks"):
-    env = os.environ | {"TREADLE_URL": app.settings.url, "TREADLE_NAMESPACE": app.settings.namespace}
-    command = [sys.executable, "-m", "treadle", "worker", module, "--log-level", "warning"]
+def worker(app, module="benchmarks.tasks", *flags):
+    settings = {name: getattr(app.settings, name) for name in ("url", "namespace", "retention")}
+    env = os.environ | {f"TREADLE_{name.upper()}": str(value) for name, value in settings.items()}
+    command = [sys.executable, "-m", "treadle", "worker", module, "--log-level", "warning", *flags]
     with psutil.Popen(command, env=env, stdin=subprocess.DEVNULL) as process:
         try:
             yield process
@@ -29,10 +24,22 @@ def worker(app, module="benchmarks.tasks"):
             process.terminate()
 
 
-def per_second(count, work):
-    began = time.perf_counter()
-    result = work()
-    return count / (time.perf_counter() - began), result
+def work_off(app, *flags):
+    """Run all jobs, and return the CPU time that the supervisor took from its first one on."""
+    with worker(app, "benchmarks.tasks", *flags) as process:
+        while not app.admin.workers():
+            time.sleep(0.05)
+        began = sum(process.cpu_times()[:2])
+        while (stats := app.admin.stats()).counts["completed"] < stats.total:
+            time.sleep(0.25)
+        return sum(process.cpu_times()[:2]) - began
+
+
+def drain(app, stamp):
+    """Jobs a second, from the first one's start to the last one's."""
+    jobs = app.enqueue_many(stamp.prepare(n) for n in range(BACKLOG))
+    work_off(app)
+    return BACKLOG / (jobs[-1].result() - jobs[0].result())
 
 
 def pick_up(stamp):
@@ -41,34 +48,3 @@ def pick_up(stamp):
     job = stamp.enqueue(0)
     time.sleep(0.02)  # So that waiting for the result does not compete with the worker.
     return job.result(timeout=10) - sent
-
-
-def idle(process):
-    tree = [process, *process.children(recursive=True)]
-    before = sum(sum(each.cpu_times()[:2]) for each in tree)
-    time.sleep(IDLE_SECONDS)
-    used = sum(sum(each.cpu_times()[:2]) for each in tree) - before
-    memory = sum(each.memory_full_info().pss for each in tree)
-    return {"idle worker (MB)": memory / 1e6, "idle worker (% of a core)": 100 * used / IDLE_SECONDS}
-
-
-def measure(app):
-    stamp = app.task(tasks.stamp)
-    with worker(app) as process:
-        stamp.enqueue(0).result(timeout=30)
-        at_rest = idle(process)
-        wait = median(pick_up(stamp) for _ in range(SAMPLES))
-
-    single, jobs = per_second(SINGLES, lambda: [stamp.enqueue(n) for n in range(SINGLES)])
-    bulk, more = per_second(BACKLOG, lambda: app.enqueue_many(stamp.prepare(n) for n in range(BACKLOG)))
-    with worker(app):
-        while (stats := app.admin.stats()).counts["completed"] < stats.total:
-            time.sleep(0.25)
-    drain = (len(jobs) + len(more)) / (more[-1].result() - jobs[0].result())
-    return {
-        "enqueue, one at a time (jobs/s)": single,
-        "enqueue_many (jobs/s)": bulk,
-        "drain, one worker (jobs/s)": drain,
-        "pick-up (ms)": 1000 * wait,
-        **at_rest,
-    }

@@ -5,11 +5,15 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import psycopg
+import redis
+
 from tests.support.postgres import PostgresServer
 from tests.support.redis import RedisServer
 from treadle import App
 
 KINDS = ("sqlite", "postgres", "redis")
+PEERS_BIN = Path(".venv/peers/bin").absolute()  # `make bench` installs the peers there, with Treadle beside them.
 
 
 @contextmanager
@@ -29,9 +33,21 @@ def new_store(kind):
 
 
 @contextmanager
-def new_app(kind):
-    with new_store(kind) as url, closing(App(url)) as app:
+def new_app(kind, **settings):
+    with new_store(kind) as url, closing(App(url, **settings)) as app:
         yield app
+
+
+def stored_bytes(app):
+    """SQLite's files, PostgreSQL's database without its log, or Redis's memory."""
+    if (url := app.settings.url).startswith("sqlite"):
+        path = Path(url.removeprefix("sqlite:///"))
+        return sum(each.stat().st_size for each in path.parent.glob(f"{path.name}*"))
+    if url.startswith("redis"):
+        with redis.Redis.from_url(url) as client:
+            return client.info("memory")["used_memory"]
+    with psycopg.connect(url) as connection:
+        return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0]
 
 
 def report(measure, targets, usage):

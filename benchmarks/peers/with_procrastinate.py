@@ -1,0 +1,22 @@
+"""Procrastinate: an async task, and two workers of 16 jobs each."""
+
+from procrastinate import App, PsycopgConnector
+
+from benchmarks.peers.stopwatch import URL, started
+
+WORKERS = 2 * [f"procrastinate --app {__name__}.app --log-level warning worker --concurrency 16"]
+BACKLOG = 1_500
+
+app = App(connector=PsycopgConnector(conninfo=URL))
+
+
+@app.task
+async def task(n: int) -> None:
+    started(n)
+
+
+def connect():
+    app.open()
+    if not app.job_manager.check_connection():
+        app.schema_manager.apply_schema()
+    return lambda n: task.defer(n=n), lambda numbers: task.batch_defer(*({"n": n} for n in numbers))
