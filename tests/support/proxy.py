@@ -44,6 +44,13 @@ class Proxy:
             for link in self._links:
                 link.cut()
 
+    def half_close(self):
+        """End the replies on the open connections, and go on forwarding their requests."""
+        with self._lock:
+            for link in self._links:
+                with suppress(OSError):
+                    link.client.shutdown(socket.SHUT_WR)
+
     def resume(self):
         """Forward again, starting with what was held up."""
         with self._lock:

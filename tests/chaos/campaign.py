@@ -1,0 +1,56 @@
+"""One round: a new store, faults under load, a calm in which everything must finish, and the evidence."""
+
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import treadle
+from tests.chaos.driver import Driver
+from tests.chaos.evidence import FINAL, Evidence
+from tests.chaos.scene import Scene
+from tests.support.waiting import PATIENCE, until
+from treadle import StoreUnavailable
+
+PACKAGE = Path(treadle.__file__).parents[1]
+
+
+def run_round(kind, folder, *, seed, faults, jobs, bulk, package=PACKAGE, patience=PATIENCE):
+    """Go on until there have been so many faults and so many jobs. Return the evidence, and the faults by name."""
+    with Scene(kind, folder, package) as scene:
+        scene.set_up(seed, bulk)
+        with Driver(scene, seed) as driver:
+            while driver.inflicted.total() < faults or _stored(scene) < jobs:
+                driver.strike()
+        for producer in scene.producers:
+            producer.tend()
+            producer.close()
+        scene.app.admin.unschedule("tick")
+        _drain(scene, patience)
+        for worker in scene.workers:
+            worker.tend()
+            worker.end(signal.SIGKILL)
+            worker.process.wait()
+        return Evidence(folder, scene.app), driver.inflicted
+
+
+def _stored(scene):
+    with suppress(StoreUnavailable):
+        return scene.app.admin.stats().total
+    return 0
+
+
+def _drain(scene, patience):
+    """Wait until every job is final and no claim is left, or until none has ended for `patience`."""
+    ended, give_up_at = None, None
+
+    def is_over():
+        nonlocal ended, give_up_at
+        for worker in scene.workers:
+            worker.tend()
+        stats = scene.app.admin.stats()
+        if ended != (ended := sum(stats.counts[state] for state in FINAL)):
+            give_up_at = time.monotonic() + patience
+        return (ended == stats.total and not scene.app._client.store.claims()) or time.monotonic() > give_up_at
+
+    until(is_over, "the jobs to end", timeout=20 * PATIENCE)

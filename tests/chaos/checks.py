@@ -1,0 +1,220 @@
+"""The promises, held against the evidence. Each check yields its breaches, and none depends on the machine's speed."""
+
+from collections import Counter
+from math import inf
+
+from tests.chaos import tasks
+from tests.chaos.evidence import FINAL, grouped
+from tests.chaos.tasks import LEASE
+
+CHECKS = []
+ROUNDING = 0.001
+STEADY = LEASE / 2  # After a longer gap between its renewals, a worker counts as having just connected.
+
+
+def check(function):
+    CHECKS.append(function)
+    return function
+
+
+def breaches(evidence):
+    """By the name of each check that has any."""
+    return {each.__name__: found for each in CHECKS if (found := list(each(evidence)))}
+
+
+# Promise 1
+
+
+@check
+def no_job_is_lost(evidence):
+    for enqueued in evidence.enqueued:
+        if not (job := evidence.jobs.get(enqueued.job)) or job.args["label"] != enqueued.label:
+            yield f"{enqueued.job} was enqueued as {enqueued.label}, and the store has {job}"
+    for job_id in evidence.runs.keys() - evidence.jobs.keys():
+        yield f"{job_id} ran, and the store does not have it"
+
+
+@check
+def no_job_is_stored_twice(evidence):
+    labels = Counter(job.args["label"] for job in evidence.jobs.values() if "label" in job.args)
+    yield from (f"{label} is stored {times} times" for label, times in labels.items() if times > 1)
+
+
+# Promise 2
+
+
+@check
+def no_job_is_stuck(evidence):
+    for job in evidence.jobs.values():
+        if job.state not in FINAL:
+            yield f"{job.id} ({job.task}) is still {job.state}: {job.wait_reason}"
+    yield from (f"{claim.id} is still claimed" for claim in evidence.claims)
+
+
+@check
+def every_outcome_is_that_of_a_run(evidence):
+    for job in evidence.jobs.values():
+        if job.state == "completed" and not (job.attempts and job.attempts[-1].outcome == "completed"):
+            yield f"{job.id} is completed, and its last attempt is not"
+        for attempt, run in () if job.state == "cancelled" else evidence.accepted(job):
+            start, end = evidence.starts.get(run), evidence.ends.get(run)
+            if not end or (start.job, start.attempt, end.outcome) != (job.id, attempt.number, attempt.outcome):
+                yield f"attempt {attempt.number} of {job.id} is {attempt.outcome}, and the journal has {start}, {end}"
+
+
+@check
+def every_job_has_one_final_state(evidence):
+    """A stale outcome that is let in brings its stale history along, which lacks the attempts that came after."""
+    for job in evidence.jobs.values():
+        if job.id in evidence.cancelled and job.state != "cancelled":
+            yield f"{job.id} was cancelled, and is {job.state}"
+        if job.state in ("completed", "dead") and job.attempts:
+            for start in evidence.runs[job.id]:
+                if start.attempt > (last := job.attempts[-1].number):
+                    yield f"{job.id} is {job.state} by attempt {last}, and {start.run} ran attempt {start.attempt}"
+
+
+@check
+def a_job_runs_again_only_for_a_reason(evidence):
+    """Every run counts in the store, unless its process or its worker's lease ended before the job did."""
+    for job in evidence.jobs.values():
+        if job.state not in ("completed", "dead") or len(evidence.runs[job.id]) < 2:
+            continue
+        accepted, finished_at = {run for _, run in evidence.accepted(job)}, job.finished_at.timestamp()
+        # These attempts name no run. A worker kills a child that is paused while it should stop a coroutine.
+        unnamed = {a.number for a in job.attempts if a.outcome == "postponed" or "killed because" in (a.error or "")}
+        for start in evidence.runs[job.id]:
+            if start.run in accepted:
+                continue
+            if min(evidence.doomed.get(name, inf) for name in (start.process, start.worker)) <= finished_at:
+                continue
+            if evidence.may_have_lapsed(start.worker, job.created_at.timestamp(), finished_at):
+                continue
+            if start.attempt not in unnamed:
+                yield f"{job.id} ran again, though nothing happened to {start.run}"
+            unnamed.discard(start.attempt)
+
+
+# Promise 3
+
+
+@check
+def a_dead_workers_jobs_are_rescued_in_time(evidence):
+    """Within the lease plus 2 s, or 3 s after a rescuer connects. It has to stay in touch until then."""
+    stretches = [stretch for times in evidence.renewals.values() for stretch in _steady_stretches(times)]
+    for job, attempt, worker in rescues(evidence):
+        # A renewal that was on its way may arrive after the kill.
+        due = max(evidence.doomed.get(worker, inf), *evidence.renewals[worker]) + LEASE + 2
+        deadline = min((at for since, until in stretches if (at := max(due, since + 3)) <= until), default=inf)
+        if (late := attempt.finished_at.timestamp() - deadline) > 0:
+            yield f"{job.id} was rescued from {worker} {late:.2f} s late"
+
+
+def rescues(evidence):
+    for job in evidence.jobs.values():
+        for attempt in job.attempts:
+            if "stopped renewing" in (attempt.error or "") and (worker := evidence.worker_names.get(attempt.worker)):
+                yield job, attempt, worker
+
+
+def _steady_stretches(times):
+    since = None
+    for last, following in zip(times, [*times[1:], inf], strict=False):
+        since = since or last
+        if following - last > STEADY:
+            yield since, last
+            since = None
+
+
+# Promise 4
+
+
+@check
+def nothing_takes_a_worker_down(evidence):
+    """One that finds its store away as it starts exits, as it should."""
+    worked = {start.worker for start in evidence.starts.values()}
+    for exit in evidence.exits:
+        if exit.name in worked or "Traceback" in exit.last_words:
+            yield f"{exit.name} exited by itself:\n{exit.last_words}"
+
+
+@check
+def only_its_own_failures_count_against_a_job(evidence):
+    for job in evidence.jobs.values():
+        if job.state == "cancelled" and job.queue == "fickle":
+            continue
+        failures = sum(attempt.outcome == "failed" for attempt in job.attempts)
+        if job.failures != failures or (job.task == "doomed" and failures > tasks.DOOMED_RETRIES + 1):
+            yield f"{job.id} ({job.task}) has spent {job.failures} retries on {failures} failures"
+        expected = "dead" if job.task == "doomed" or job.args.get("always") else "completed"
+        if job.state in FINAL and job.state != expected:
+            yield f"{job.id} ({job.task}) is {job.state}: {job.error}"
+
+
+# Promise 5
+
+
+@check
+def no_concurrency_limit_is_exceeded(evidence):
+    for account, jobs in grouped(evidence.of_task("limited"), lambda job: job.args["account"]).items():
+        yield from _crowds(evidence.spans(jobs), tasks.CONCURRENCY, f"account {account}")
+
+
+@check
+def no_tenants_limit_is_exceeded(evidence):
+    jobs = [job for job in evidence.jobs.values() if job.tenant == tasks.CAPPED_TENANT]
+    yield from _crowds(evidence.spans(jobs), tasks.CAP, "the capped tenant")
+
+
+def _crowds(spans, most, whose):
+    running = 0
+    for at, change in sorted([(start, +1) for start, _ in spans] + [(end, -1) for _, end in spans]):
+        running += change
+        if change > 0 and running > most:
+            yield f"{running} jobs of {whose} ran at {at:.6f}"
+
+
+@check
+def no_rate_is_exceeded(evidence):
+    """A claim is only known to lie between its enqueue and its start, so this counts from a burst's enqueue."""
+    for burst, jobs in grouped(evidence.of_task("rated"), lambda job: job.args["burst"]).items():
+        # A claim that began before the enqueue may see its jobs, and is counted from its own beginning.
+        opened_at = min(job.created_at for job in jobs).timestamp() - 1
+        for earlier, at in enumerate(sorted(start.at for job in jobs for start in evidence.runs[job.id])):
+            if at < opened_at + earlier // tasks.RATE:
+                yield f"run {earlier + 1} of burst {burst} started too soon"
+
+
+# Delays, workflows, schedules and counts
+
+
+@check
+def no_job_starts_early(evidence):
+    for enqueued in evidence.enqueued:
+        upstream = evidence.spans(evidence.jobs[each] for each in enqueued.after if each in evidence.jobs)
+        due = max([enqueued.due, *(end for _, end in upstream)])
+        for start in evidence.runs[enqueued.job]:
+            if start.at < due - ROUNDING:
+                yield f"{enqueued.job} started {due - start.at:.3f} s before its time or its upstream jobs' end"
+
+
+@check
+def a_tick_makes_one_job(evidence):
+    ticks = Counter(job.result.split()[1] for job in evidence.of_task("tick") if job.result)
+    yield from (f"the tick at {tick} made {jobs} jobs" for tick, jobs in ticks.items() if jobs > 1)
+
+
+@check
+def a_dead_job_is_followed_up_once(evidence):
+    mourners = Counter(job.args["dead"] for job in evidence.of_task("mourn"))
+    for job in evidence.of_task("doomed"):
+        if mourners[job.id] != (job.state == "dead"):
+            yield f"{job.id} is {job.state}, and was followed up {mourners[job.id]} times"
+
+
+@check
+def the_counts_are_true(evidence):
+    found = Counter(job.state for job in evidence.jobs.values())
+    for state, count in evidence.counts.items():
+        if count != found[state]:
+            yield f"{count} jobs are counted as {state}, and {found[state]} are"

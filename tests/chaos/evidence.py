@@ -1,0 +1,67 @@
+"""The journals beside what the store holds at the end."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+from tests.chaos import journal
+from tests.chaos.journal import Cancelled, Doomed, Ended, Enqueued, Exited, Renewed, Started
+from tests.chaos.tasks import LEASE
+
+FINAL = ("completed", "cancelled", "dead")
+
+
+class Evidence:
+    def __init__(self, folder, app):
+        records = defaultdict(list)
+        for record in journal.read(folder):
+            records[type(record)].append(record)
+        self.enqueued, self.exits = records[Enqueued], records[Exited]
+        self.cancelled = {record.job for record in records[Cancelled]}
+        self.starts = {start.run: start for start in records[Started]}
+        self.ends = {end.run: end for end in records[Ended]}
+        self.runs = grouped(records[Started], lambda start: start.job)
+        self.doomed = {record.name: record.at for record in sorted(records[Doomed], key=lambda each: -each.at)}
+        self.worker_names = {record.id: record.worker for record in records[Renewed]}
+        self.renewals = defaultdict(list)
+        for record in records[Renewed]:
+            self.renewals[record.worker].append(record.at)
+
+        self.jobs = {job.id: job for job in _every_job(app)}
+        self.counts = app.admin.stats().counts
+        self.claims = app._client.store.claims()
+
+    def of_task(self, task):
+        return [job for job in self.jobs.values() if job.task == task]
+
+    def accepted(self, job):
+        """Each attempt that the store shows as completed or failed, with the name of the run that reported it."""
+        for attempt in job.attempts:
+            if attempt.outcome == "completed":
+                yield attempt, str(job.result).split()[0]
+            elif attempt.outcome == "failed":
+                yield attempt, attempt.error.split()[-1]
+
+    def spans(self, jobs):
+        """The start and end of each accepted run. Its claim was live throughout, or it would have been refused."""
+        runs = [run for job in jobs for _, run in self.accepted(job) if run in self.ends]
+        return [(self.starts[run].at, self.ends[run].at) for run in runs]
+
+    def may_have_lapsed(self, worker, since, until):
+        """Whether the worker's lease was not seen to last through this time."""
+        renewals = [*self.renewals[worker], float("inf")]
+        gaps = [(float("-inf"), renewals[0]), *((last + LEASE, following) for last, following in pairwise(renewals))]
+        return any(start < end and start <= until and end >= since for start, end in gaps)
+
+
+def grouped(items, key):
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _every_job(app):
+    page = app.admin.jobs(limit=10_000)
+    yield from page
+    while page.next_cursor:
+        yield from (page := app.admin.jobs(limit=10_000, cursor=page.next_cursor))

@@ -1,0 +1,164 @@
+"""What can go wrong. Entering a fault inflicts it, and leaving it ends it."""
+
+import signal
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, contextmanager, suppress
+from typing import NamedTuple
+
+import psutil
+
+from tests.chaos.tasks import LEASE
+
+MOMENT = (0, 0)
+BRIEF = (0.05, LEASE / 2)
+LONG = (LEASE + 0.5, LEASE + 2.5)  # Long enough to lose the lease, and for a call to time out.
+
+
+class Missed(Exception):
+    """There was nothing to hit, so the fault does not count."""
+
+
+@contextmanager
+def kill(node):
+    node.end(signal.SIGKILL)
+    yield
+
+
+@contextmanager
+def stop(node):
+    node.end(signal.SIGTERM)
+    yield
+
+
+def pause(node):
+    return _paused([node.process.popen])
+
+
+def freeze(node):
+    return _paused([node.process.popen, *node.children()])
+
+
+@contextmanager
+def kill_child(node):
+    node.kill_child(_child(node))
+    yield
+
+
+def pause_child(node):
+    return _paused([_child(node)])
+
+
+@contextmanager
+def cut(node):
+    node.proxy.cut(new=True)
+    yield
+    node.proxy.resume()
+
+
+@contextmanager
+def stall(node):
+    node.proxy.stall()
+    yield
+    node.proxy.resume()
+
+
+@contextmanager
+def half_close(node):
+    node.proxy.half_close()
+    yield
+
+
+@contextmanager
+def lose_reply(node):
+    node.proxy.drop_next_reply()
+    yield
+
+
+@contextmanager
+def kill_server(scene):
+    scene.server.kill()
+    yield
+    scene.server.start()
+
+
+@contextmanager
+def kill_every_process(scene):
+    """SQLite's crash: whoever opens the file next recovers it from its log."""
+    for node in scene.nodes:
+        node.end(signal.SIGKILL)
+    for node in scene.nodes:
+        node.process.wait()
+    scene.app.close()
+    yield
+
+
+@contextmanager
+def lock_file(scene):
+    with closing(sqlite3.connect(scene.file, timeout=0.5)) as connection:
+        try:
+            connection.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:  # A paused process has the lock.
+            raise Missed from None
+        yield
+
+
+def _child(node):
+    if not (children := node.children()):
+        raise Missed
+    return children[0]
+
+
+@contextmanager
+def _paused(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.suspend()
+    yield
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
+
+
+class Fault(NamedTuple):
+    inflict: Callable
+    target: str
+    seconds: tuple[float, float]
+    weight: int
+
+    @property
+    def name(self):
+        return f"{self.target}: {self.inflict.__name__.replace('_', ' ')}"
+
+
+_PROCESSES = [
+    Fault(kill, "worker", MOMENT, 6),
+    Fault(stop, "worker", MOMENT, 2),
+    Fault(pause, "worker", BRIEF, 8),
+    Fault(pause, "worker", LONG, 4),
+    Fault(freeze, "worker", LONG, 2),
+    Fault(kill_child, "worker", MOMENT, 8),
+    Fault(pause_child, "worker", BRIEF, 8),
+    Fault(pause_child, "worker", LONG, 2),
+    Fault(kill, "producer", MOMENT, 5),
+    Fault(pause, "producer", BRIEF, 6),
+]
+_NETWORK = [
+    Fault(cut, "worker", BRIEF, 6),
+    Fault(cut, "worker", LONG, 2),
+    Fault(stall, "worker", BRIEF, 4),
+    Fault(stall, "worker", LONG, 3),
+    Fault(half_close, "worker", MOMENT, 6),
+    Fault(lose_reply, "worker", MOMENT, 10),
+    Fault(cut, "producer", BRIEF, 3),
+    Fault(stall, "producer", LONG, 2),
+    Fault(half_close, "producer", MOMENT, 3),
+    Fault(lose_reply, "producer", MOMENT, 6),
+    Fault(kill_server, "store", BRIEF, 2),
+]
+_FILE = [
+    Fault(kill_every_process, "store", MOMENT, 1),
+    Fault(lock_file, "store", BRIEF, 2),
+    Fault(lock_file, "store", LONG, 1),
+]
+FAULTS = {"sqlite": _PROCESSES + _FILE, "postgres": _PROCESSES + _NETWORK, "redis": _PROCESSES + _NETWORK}

@@ -1,0 +1,105 @@
+"""What each process saw, kept outside the store: a file for each, and one write for each line, so a kill loses none.
+
+Times are the host's, which is also the store's.
+"""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+
+class Record(msgspec.Struct, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Began(Record):
+    """A producer is about to take a step of its load."""
+
+    step: int
+
+
+class Enqueued(Record):
+    """An enqueue has returned."""
+
+    job: str
+    label: str
+    due: float  # It may not start earlier.
+    after: list[str]
+
+
+class Cancelled(Record):
+    """`cancel` has returned True."""
+
+    job: str
+
+
+class Started(Record):
+    run: str
+    job: str
+    attempt: int
+    worker: str
+    process: str
+    at: float
+
+
+class Ended(Record):
+    run: str
+    outcome: str
+    at: float
+
+
+class Doomed(Record):
+    """A worker or a child is about to be killed, to be stopped, or to crash."""
+
+    name: str
+    at: float
+
+
+class Exited(Record):
+    """A worker or a producer has ended, and nobody asked it to."""
+
+    name: str
+    last_words: str
+
+
+class Renewed(Record):
+    """The store showed that a worker renewed its lease at this time."""
+
+    worker: str
+    id: str
+    at: float
+
+
+_encode = msgspec.json.Encoder().encode_lines
+_decode = msgspec.json.Decoder(Began | Enqueued | Cancelled | Started | Ended | Doomed | Exited | Renewed).decode_lines
+
+
+class Journal:
+    def __init__(self, folder, name):
+        self._file = (folder / f"{name}.journal").open("ab", buffering=0)
+        self.close = self._file.close
+
+    def write(self, *records):
+        self._file.write(_encode(records))
+
+
+def process_name(node, pid):
+    return f"{node}.{pid}"
+
+
+@cache
+def own():
+    """The journal of a process that the campaign started, or of a child of one."""
+    return Journal(Path.cwd(), process_name(os.environ["CHAOS_NODE"], os.getpid()))
+
+
+def files(folder, node="*"):
+    return sorted(folder.glob(f"{node}.*journal"))
+
+
+def read(folder, node="*"):
+    for path in files(folder, node):
+        lines = path.read_bytes()
+        yield from _decode(lines[: lines.rfind(b"\n") + 1])  # A kill can cut a long write short.

@@ -1,0 +1,60 @@
+"""The workers and producers of a campaign. Each has a seat, which is filled again when its process ends."""
+
+import time
+from contextlib import suppress
+
+import psutil
+
+from tests.chaos import journal
+from tests.chaos.journal import Doomed, Exited
+from tests.support.project import Process
+
+
+class Node:
+    def __init__(self, seat, command, env, proxy, folder, log):
+        self.seat, self.proxy = seat, proxy
+        self._command, self._env, self._folder, self._log = command, env, folder, log
+        self._lives = 0
+        self._start()
+
+    @property
+    def working(self):
+        """Whether it has got as far as its first job, and is not on its way out."""
+        self._worked = self._worked or bool(journal.files(self._folder, self.name))
+        return self._worked and not self._doomed and self.process.popen.poll() is None
+
+    def children(self):
+        """Those that have run a job. A worker whose first child dies as it starts is right to give up."""
+        with suppress(psutil.NoSuchProcess):
+            children = self.process.popen.children()
+            return [each for each in children if (self._folder / f"{self._name_of(each)}.journal").exists()]
+        return []
+
+    def end(self, signal):
+        self._doomed = True
+        self._log.write(Doomed(self.name, time.time()))
+        with suppress(psutil.NoSuchProcess):
+            self.process.signal(signal)
+
+    def kill_child(self, child):
+        self._log.write(Doomed(self._name_of(child), time.time()))
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+
+    def tend(self):
+        if self.process.popen.poll() is not None:
+            if not self._doomed:
+                self._log.write(Exited(self.name, self.process.output[-2_000:]))
+            self._start()
+
+    def close(self):
+        self.process.destroy()
+
+    def _start(self):
+        self._lives += 1
+        self.name, self._worked, self._doomed = f"{self.seat}-{self._lives}", False, False
+        env = self._env | {"CHAOS_NODE": self.name}
+        self.process = Process(self._command, self._folder, env, self._folder / f"{self.name}.log")
+
+    def _name_of(self, child):
+        return journal.process_name(self.name, child.pid)

@@ -1,0 +1,104 @@
+"""A producer: `python -m tests.chaos.producer SEAT SEED BULK`. It enqueues the mixed load until it is killed.
+
+Each step follows from the seed. One that raised or was killed is taken again, by this process or by the next in its
+seat. Half the steps have idempotency keys, and so must add nothing twice. The others get new labels each time.
+"""
+
+import itertools
+import os
+import random
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tests.chaos import journal, tasks
+from tests.chaos.journal import Began, Cancelled, Enqueued
+from tests.chaos.tasks import app
+from treadle import StoreUnavailable
+
+TENANTS = ("default", "acme", "globex", "initech")
+QUEUES = ("default", "mail")
+BACKLOG = 8  # In bulks. Beyond it a producer waits, so that the load fits any machine.
+PAUSE = 0.1
+
+
+class Step:
+    def __init__(self, name, seed, bulk):
+        self._random, self._bulk = random.Random(f"{seed} {name}"), bulk
+        self._keyed = self._random.random() < 0.5
+        self._name = name if self._keyed else f"{name}-{os.urandom(4).hex()}"
+        self._numbers = itertools.count()
+
+    def take(self):
+        self._send(self._quick() for _ in range(self._bulk))
+        self._send(self._assorted())
+        self._workflow()
+        self._cancellation()
+        if self._random.random() < 0.1:
+            self._send(self._job(tasks.rated, burst=self._name) for _ in range(4 * tasks.RATE))
+        if self._random.random() < 0.02:
+            self._send([self._job(tasks.crashing, always=self._random.random() < 0.2)])
+
+    def _quick(self):
+        pick = self._random.choice
+        delay = self._random.uniform(0, 2) if self._random.random() < 0.05 else 0
+        options = {"tenant": pick(TENANTS), "queue": pick(QUEUES), "priority": pick((-50, 0, 50)), "delay": delay}
+        return self._job(tasks.quick, options, failing=pick((1, 2)) if self._random.random() < 0.05 else 0)
+
+    def _assorted(self):
+        pick = self._random.choice
+        for _ in range(8):  # By name, a job comes without its limit's key.
+            task = pick((tasks.limited, app.ref("limited")))
+            yield self._job(task, {"queue": pick(QUEUES)}, account=self._random.randrange(2))
+        for _ in range(6):
+            yield self._job(tasks.slow, {"tenant": tasks.CAPPED_TENANT, "queue": pick(QUEUES)}, seconds=0.03)
+        for task in (tasks.slow, tasks.awaiting):
+            yield self._job(task, seconds=self._random.uniform(0.05, 0.5))
+        yield self._job(tasks.postponing)
+        yield self._job(tasks.doomed)
+
+    def _workflow(self):
+        parts = self._send(self._job(tasks.quick, failing=failing) for failing in (0, 0, 1))
+        merged = self._send([self._job(tasks.awaiting, {"after": parts}, seconds=0.01)])
+        self._send([self._job(tasks.quick, {"after": merged})])
+
+    def _cancellation(self):
+        [job] = self._send([self._job(tasks.slow, {"queue": "fickle"}, seconds=self._random.uniform(0, PAUSE))])
+        time.sleep(PAUSE)
+        if job.cancel():
+            journal.own().write(Cancelled(job.id))
+
+    def _job(self, task, options=None, **arguments):
+        label, options = f"{self._name}.{next(self._numbers)}", options or {}
+        prepared = task.using(**options, idempotency_key=label if self._keyed else None).prepare(
+            label=label, **arguments
+        )
+        return prepared, label, options
+
+    def _send(self, planned):
+        planned, asked_at = list(planned), time.time()
+        jobs = app.enqueue_many(prepared for prepared, _, _ in planned)
+        records = []
+        for job, (_, label, options) in zip(jobs, planned, strict=True):
+            # With a key, the job may be that of an earlier try, and its delay counts from then.
+            due = 0 if self._keyed else asked_at + options.get("delay", 0)
+            records.append(Enqueued(job.id, label, due, [each.id for each in options.get("after", ())]))
+        journal.own().write(*records)
+        return jobs
+
+
+def produce(seat, seed, bulk):
+    step = max((record.step for record in journal.read(Path.cwd(), f"{seat}-*") if type(record) is Began), default=0)
+    while True:
+        journal.own().write(Began(step))
+        with suppress(StoreUnavailable):
+            if app.admin.stats().counts["pending"] < BACKLOG * bulk:
+                Step(f"{seat}.{step}", seed, bulk).take()
+                step += 1
+                continue
+        time.sleep(PAUSE)
+
+
+if __name__ == "__main__":
+    produce(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,86 @@
+"""A store of the campaign's own, and the workers and producers that reach it, each through its own proxy."""
+
+import os
+import sys
+import threading
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from tests.chaos import tasks
+from tests.chaos.journal import Journal, Renewed
+from tests.chaos.nodes import Node
+from tests.support.place import Place
+from tests.support.postgres import PostgresServer
+from tests.support.project import TREADLE, Project
+from tests.support.proxy import Proxy
+from tests.support.redis import RedisServer
+from treadle import App, StoreUnavailable
+
+ROOT = Path(__file__).parents[2]
+WORKERS, PRODUCERS = 4, 2
+TIMEOUT = 2  # Of a call to the store. A long fault outlasts it.
+WORKER = [*TREADLE, "worker", "tests.chaos.tasks:app", "--processes", "1", "--grace", "0.2", "--log-level", "warning"]
+
+
+class Scene(ExitStack):
+    """`package` is the folder that the nodes import Treadle from."""
+
+    def __init__(self, kind, folder, package):
+        super().__init__()
+        self.kind, self.folder = kind, folder
+        self.file = folder / "jobs.db"
+        self._path = {"PYTHONPATH": os.pathsep.join(map(str, (package, ROOT)))}
+        self.workers, self.producers = [], []
+
+    @property
+    def nodes(self):
+        return self.workers + self.producers
+
+    def set_up(self, seed, bulk):
+        self._log = self.enter_context(closing(Journal(self.folder, "driver")))
+        self.server = self._start_server()
+        url = self.server.url if self.server else f"sqlite:///{self.file}"
+        project = Project(self.folder, Place(self.kind, url))
+        created = project.treadle("migrate", env=self._path)  # By the package on trial, whose SQL the store keeps.
+        assert created.returncode == 0, created.stderr
+        self.app = self.enter_context(closing(App(url)))
+        self.app.admin.set_tenant(tasks.CAPPED_TENANT, max_concurrent=tasks.CAP)
+        self.app.admin.set_tenant("acme", weight=3)
+        self.app.admin.schedule("tick", self.app.ref("tick").prepare(), every=0.25, overlap=True)
+        self.workers = [self._seat(f"w{number}", WORKER, url) for number in range(WORKERS)]
+        for seat in (f"p{number}" for number in range(PRODUCERS)):
+            command = [sys.executable, "-m", "tests.chaos.producer", seat, str(seed), str(bulk)]
+            self.producers.append(self._seat(seat, command, url))
+        ended = threading.Event()
+        watch = threading.Thread(target=self._watch_leases, args=(ended,))
+        watch.start()
+        self.callback(watch.join)
+        self.callback(ended.set)
+
+    def _start_server(self):
+        if self.kind == "redis":
+            return self.enter_context(RedisServer(self.folder / "redis", appendonly="yes", appendfsync="always"))
+        if self.kind == "postgres":
+            server = self.enter_context(closing(PostgresServer()))
+            server.create()
+            server.start()
+            return server
+        return None
+
+    def _seat(self, seat, command, url):
+        proxy = self.server and self.enter_context(Proxy(self.server.port))
+        if proxy:
+            url = url.replace(f":{self.server.port}", f":{proxy.port}")
+        env = os.environ | self._path | Place(self.kind, f"{url}?timeout={TIMEOUT}").env
+        return self.enter_context(closing(Node(seat, command, env, proxy, self.folder, self._log)))
+
+    def _watch_leases(self, ended):
+        """A renewal that this misses makes the checker more lenient, and never stricter."""
+        seen = {}
+        while not ended.wait(0.1):
+            names = {node.process.pid: node.name for node in self.workers}
+            with suppress(StoreUnavailable):
+                for worker in self.app.admin.workers():
+                    if worker.pid in names and seen.get(worker.id) != worker.seen_at:
+                        seen[worker.id] = worker.seen_at
+                        self._log.write(Renewed(names[worker.pid], worker.id, worker.seen_at.timestamp()))

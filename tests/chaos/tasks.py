@@ -1,0 +1,107 @@
+"""The campaign's app. Each run has a name, which it writes to its journal and gives the store as result or error."""
+
+import asyncio
+import itertools
+import os
+import time
+from contextlib import contextmanager
+
+from tests.chaos import journal
+from tests.chaos.journal import Doomed, Ended, Started
+from treadle import App, Limit, RetryLater, current_job
+
+LEASE = 2.0
+CONCURRENCY = 2  # For each account.
+RATE = 4  # A second, for each burst.
+CAPPED_TENANT, CAP = "capped", 3
+DOOMED_RETRIES = 1
+
+app = App(lease_timeout=LEASE)
+_runs = itertools.count()
+
+
+@contextmanager
+def recorded():
+    job, worker = current_job(), os.environ["CHAOS_NODE"]
+    process = journal.process_name(worker, os.getpid())
+    run, outcome = f"{process}.{next(_runs)}", "failed"
+    journal.own().write(Started(run, job.id, job.attempt, worker, process, time.time()))
+    try:
+        yield run
+        outcome = "completed"
+    except RetryLater:
+        outcome = "postponed"
+        raise
+    finally:
+        journal.own().write(Ended(run, outcome, time.time()))
+
+
+@app.task(name="quick", backoff=0.05)
+def quick(label: str, failing: int = 0) -> str:
+    with recorded() as run:
+        if current_job().attempt <= failing:
+            raise RuntimeError(run)
+        return run
+
+
+@app.task(name="slow")
+def slow(label: str, seconds: float) -> str:
+    with recorded() as run:
+        current_job().progress(0, 1)
+        time.sleep(seconds)
+        return run
+
+
+@app.task(name="awaiting")
+async def awaiting(label: str, seconds: float) -> str:
+    with recorded() as run:
+        await asyncio.sleep(seconds)
+        return run
+
+
+@app.task(name="postponing")
+def postponing(label: str) -> str:
+    with recorded() as run:
+        if current_job().attempt == 1:
+            raise RetryLater(0.2)
+        return run
+
+
+@app.task(name="limited", limit=Limit(concurrency=CONCURRENCY, by="account"))
+def limited(label: str, account: int) -> str:
+    with recorded() as run:
+        time.sleep(0.03)
+        return run
+
+
+@app.task(name="rated", limit=Limit(rate=f"{RATE}/s", by="burst"))
+def rated(label: str, burst: str) -> str:
+    with recorded() as run:
+        return run
+
+
+@app.task(name="mourn")
+def mourn(dead: str) -> str:
+    with recorded() as run:
+        return run
+
+
+@app.task(name="doomed", retries=DOOMED_RETRIES, backoff=0.05, on_dead=mourn)
+def doomed(label: str) -> str:
+    with recorded() as run:
+        raise RuntimeError(run)
+
+
+@app.task(name="crashing")
+def crashing(label: str, always: bool) -> str:
+    with recorded() as run:
+        if always or current_job().attempt == 1:
+            journal.own().write(Doomed(run.rpartition(".")[0], time.time()))
+            os._exit(1)
+        return run
+
+
+@app.task(name="tick")
+def tick() -> str:
+    with recorded() as run:
+        return f"{run} {current_job().scheduled_for.isoformat()}"
