@@ -28,11 +28,14 @@ CONFIG = """
 """
 
 
-def test_schemathesis_finds_nothing(api, tenant):
+@pytest.mark.timeout(300)
+def test_schemathesis_finds_nothing(api, tenant, kind):
+    # The phases that walk the schema's edges take most of the time, and what they send seldom reaches the store.
+    phases = "examples,coverage,fuzzing,stateful" if kind == "sqlite" else "fuzzing,stateful"
     api.project.write("schemathesis.toml", CONFIG.format(ids=[dead(tenant), submit(tenant), submit(tenant, **LATER)]))
-    done = api.project.run(
-        *(sys.executable, "-m", "schemathesis.cli", "run", f"{api.url}/openapi.json", "--no-color"),
+    run = api.project.start(
+        *(sys.executable, "-m", "schemathesis.cli", "run", f"{api.url}/openapi.json", "--phases", phases),
         *("--header", f"Authorization: Bearer {api.key}", "--header", f"X-Tenant-ID: {tenant.name}"),
         *("--exclude-path", "/api/admin/events"),  # Each would last until the stream ends.
     )
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert run.popen.wait() == 0, run.output

@@ -1,11 +1,12 @@
 """One request by a known caller. A route names who may call it by taking `Anyone`, `AsTenant` or `AsAdmin`."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, TypeVarTuple
 
-from fastapi import Depends, HTTPException, Request, Response
+from fastapi import Depends, HTTPException, Request
 from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope, Send
 
 from treadle import _checks
 from treadle._client.client import Client
@@ -85,11 +86,13 @@ async def as_admin(visit: Anyone) -> Visit:
 class DirectRoute(APIRoute):
     """For a route that takes `AsTenant` and nothing else. Solving dependencies would cost it a fifth of its rate."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        async def handle(request: Request) -> Any:
-            return await self.endpoint(await as_tenant(request))
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.app = self._answer
 
-        return handle
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self.endpoint(await as_tenant(Request(scope, receive)))
+        await response(scope, receive, send)
 
 
 AsTenant = Annotated[Visit, Depends(as_tenant)]
