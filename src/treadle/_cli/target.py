@@ -14,6 +14,7 @@ from treadle import _checks
 from treadle._cli.failures import named_as_flags
 from treadle._process.loader import load_app
 from treadle.app import App
+from treadle.errors import InvalidOption
 from treadle.settings import CHECKS, PARSERS, Settings
 
 UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL", "MAX_CONCURRENT_JOBS", "MAX_JOBS_PER_MINUTE")
@@ -47,10 +48,18 @@ def load(spec: str, settings: dict[str, Any]) -> App:
     return app
 
 
+def _only_django_knows_the_store() -> bool:
+    """Messages advise commands such as `treadle doctor`, which would here be about a new and empty store."""
+    named = os.environ.get("TREADLE_URL", "").strip() or os.path.exists("treadle.db")
+    return not named and os.path.exists("manage.py")
+
+
 @contextmanager
 def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
     """The app that `--app` names, or one with no tasks."""
     settings = overrides(url, namespace)
+    if spec is None and url is None and _only_django_knows_the_store():
+        raise InvalidOption("This is a Django project. Write `python manage.py treadle` for `treadle`, or give --url.")
     with redirect_stdout(sys.stderr):  # What an app prints as it is imported is not the command's output.
         app = App(**settings) if spec is None else load(spec, settings)
     with closing(app):

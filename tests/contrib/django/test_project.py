@@ -10,6 +10,7 @@ ONE_STORE = pytest.mark.stores("sqlite")
 
 
 def test_the_checks_that_run_inside_a_project_beside_its_worker(site):
+    site.configure(DEBUG=True)
     site.migrate()
     worker = site.worker("--queues", "default,mail")
     checks = [f"checks/{name}.py" for name in ("backend", "transactions", "dashboard")]
@@ -20,6 +21,7 @@ def test_the_checks_that_run_inside_a_project_beside_its_worker(site):
     worker.signal(signal.SIGTERM)
     assert worker.wait() == 0
     assert "state=RUNNING" not in worker.output
+    assert worker.output.count("path=shop.tasks.fail state=FAILED") == 1
 
 
 def test_migrate_creates_the_store_in_the_projects_database(site):
@@ -33,6 +35,32 @@ def test_migrate_creates_the_store_in_the_projects_database(site):
     listing = f"from django.db import connection; print([*connection.cursor().execute({tables!r})])"
     assert "treadle_jobs" in site.python(listing)
     assert not (site.project.folder / "treadle.db").exists()
+
+
+@ONE_STORE
+def test_another_database_can_hold_the_store_and_then_only_its_transactions_count(site):
+    site.configure({"database": "jobs"}, DATABASES={"default": site.database, "jobs": site.database | {"NAME": "jobs"}})
+    assert "Created Treadle's store." in site.manage("migrate", "--database", "jobs", "treadle", "--run-syncdb")
+    kept = site.python("""
+from django.db import transaction
+from shop.tasks import add, app
+for alias in "default", "jobs":
+    with transaction.atomic(alias):
+        add.enqueue(alias)
+        transaction.set_rollback(True, alias)
+print(*[job.args["a"] for job in app.admin.jobs()])
+""")
+    assert kept == "default"
+
+
+@pytest.mark.stores("postgres")
+def test_the_store_belongs_to_the_role_that_django_assumes(site, shared_postgres):
+    owner = site.database["USER"]
+    site.database |= {"USER": "postgres", "HOST": str(shared_postgres.folder), "OPTIONS": {"assume_role": owner}}
+    site.configure()
+    site.migrate()
+    query = "SELECT DISTINCT tableowner FROM pg_tables WHERE schemaname = 'treadle'"
+    assert site.python(f"from django.db import connection as c; print(*c.cursor().execute({query!r}))") == str((owner,))
 
 
 def test_each_attempt_closes_its_connection(site):
@@ -95,7 +123,7 @@ def test_the_command_has_treadles_own_with_the_app_filled_in(site):
 
     [job] = json.loads(site.manage("treadle", "jobs", "list", "--json"))["jobs"]
     assert job["result"] == 5
-    assert "Did you mean" in site.manage("treadle", "wroker", code=2)
+    assert "python manage.py treadle" in site.project.treadle("stats").stderr
 
 
 @ONE_STORE

@@ -45,9 +45,16 @@ def _load() -> App:
         django.setup()
     if urls := getattr(settings, "ROOT_URLCONF", None):
         import_module(urls)
-    djangos = logging.getLogger("django.tasks")
-    djangos.setLevel(djangos.level or logging.WARNING)  # Its two lines for each attempt repeat the worker's own.
+    _log_each_thing_once()
     return app
+
+
+def _log_each_thing_once() -> None:
+    """This changes only Django's defaults, and nothing that `LOGGING` asks for."""
+    tasks, django_ = logging.getLogger("django.tasks"), logging.getLogger("django")
+    tasks.setLevel(tasks.level or logging.WARNING)  # Its two lines for each attempt repeat the worker's own.
+    if "django" not in settings.LOGGING.get("loggers", ()):  # Its records also reach the worker's handler.
+        django_.handlers = [handler for handler in django_.handlers if handler.name != "console"]
 
 
 def _check(**_: Any) -> Iterator[checks.CheckMessage]:
