@@ -209,6 +209,17 @@ def test_an_upstream_job_can_end_while_its_dependent_is_uncommitted(store, worke
     assert state(store, second) == then
 
 
+@pytest.mark.stores("postgres")
+def test_an_upstream_job_is_not_pruned_while_its_dependent_is_uncommitted(store, worker, caller):
+    first = worker.start()
+    [second] = enlist(store, caller, [new(after=(first,))])
+    worker.settle(first, result=b"needed")
+    prune(store)
+    caller.commit()
+    go_on(store, "exchanges")
+    assert (state(store, second), record(store, first).result) == ("pending", b"needed")
+
+
 def test_dependents_that_race_with_their_upstream_jobs_all_run_once(store, reopen):
     workers = [Worker(reopen()) for _ in range(4)]
     rounds = [[worker.start() for worker in workers[:2]] for _ in range(15)]

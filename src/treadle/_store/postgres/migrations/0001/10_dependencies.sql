@@ -44,6 +44,11 @@ CREATE FUNCTION treadle.insert_dependents(
 DECLARE
     kept text[] := treadle.stand_ins(new_jobs, enlisted);
 BEGIN
+    -- Pruning cannot see the edges until they are committed. A lock on the rows would hold up their workers too.
+    PERFORM pg_advisory_xact_lock_shared(hashtext('treadle.edges'), stripe) FROM (
+        SELECT DISTINCT treadle.stripe(upstream)
+        FROM json_to_recordset(outside) AS new (after text[]), unnest(after) AS upstream
+    ) AS locks (stripe);
     SELECT upstream INTO missing
     FROM json_to_recordset(outside) AS new (number integer, tenant text, after text[]), unnest(after) AS upstream
     WHERE kept[number] IS NULL

@@ -9,6 +9,7 @@ DECLARE
     );
 BEGIN
     IF old <> '{}' THEN
+        old := ARRAY(SELECT ctid FROM treadle.jobs WHERE ctid = ANY (old) AND treadle.try_lock('treadle.edges', id));
         UPDATE treadle.jobs AS job SET spared_at = before + 600 WHERE ctid = ANY (old) AND (
             SELECT true FROM treadle.edges WHERE upstream = job.id
                 AND (SELECT state FROM treadle.jobs WHERE id = dependent) NOT IN ('completed', 'cancelled')
