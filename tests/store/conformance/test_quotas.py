@@ -221,3 +221,10 @@ def test_racing_repeats_add_one_job_and_spend_one(store, reopen):
 def test_a_full_batch_of_submissions_is_one_call(store):
     answers = store.submit([request(1, f"t{n % 10}", max_per_minute=60) for n in range(BATCH)])
     assert kinds(answers) == [Accepted] * 600 + [Refused] * 400
+
+
+def test_a_job_that_is_not_added_keeps_no_later_one_from_counting(store):
+    jobs = [new(idempotency_key="i"), new(idempotency_key="i", unique_key="u"), new(unique_key="u")]
+    [answer] = store.submit([Submission("default", jobs)])
+    assert answer == Accepted([jobs[0].id, jobs[0].id, jobs[2].id], [True, False, True])
+    assert tenant(store, "default").submitted == 2

@@ -33,15 +33,24 @@ END $$;
 CREATE FUNCTION treadle.would_add(new_jobs json) RETURNS boolean[] LANGUAGE plpgsql AS $$
 DECLARE
     kept text[] := treadle.stand_ins(new_jobs, false);
+    new record;
+    taken bytea[] := '{}';
+    added boolean[] := '{}';
 BEGIN
-    RETURN ARRAY(
-        SELECT kept[number] IS NULL AND number = min(number) OVER (PARTITION BY id)
-            AND (idempotency_key IS NULL OR number = min(number) OVER (PARTITION BY task, idempotency_key))
-            AND (unique_key IS NULL OR number = min(number) OVER (PARTITION BY task, unique_key))
+    FOR new IN
+        SELECT number, kept[number] IS NULL AND number = min(number) OVER (PARTITION BY id) AS unknown, array_remove(
+            ARRAY[treadle.digest('idempotent', task, idempotency_key), treadle.digest('unique', task, unique_key)], NULL
+        ) AS keys
         FROM ROWS FROM (json_to_recordset(new_jobs) AS (id text, task text, idempotency_key text, unique_key text))
-            WITH ORDINALITY AS new (id, task, idempotency_key, unique_key, number)
+            WITH ORDINALITY AS job (id, task, idempotency_key, unique_key, number)
         ORDER BY number
-    );
+    LOOP
+        added[new.number] := new.unknown AND NOT new.keys && taken;
+        IF added[new.number] AND new.keys <> '{}' THEN
+            taken := taken || new.keys;
+        END IF;
+    END LOOP;
+    RETURN added;
 END $$;
 
 -- An answer for each submission, as JSON.
