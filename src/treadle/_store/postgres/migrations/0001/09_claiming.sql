@@ -223,7 +223,7 @@ BEGIN
     IF gated THEN
         SELECT * INTO offered, looked, left_some FROM treadle.open_gates(demand, now);
     END IF;
-    IF taken_back <> '{}' OR offered > 0 THEN
+    IF taken_back <> '{}' OR gated THEN  -- Another claim may have opened a gate since the bookmark was refreshed.
         book := treadle.refresh(book, now);
     END IF;
     picked := treadle.pick(book.marks, demand, now);
