@@ -63,7 +63,10 @@ def test_options_of_a_task(unused, options, message):
         ({"meta": {"a": {"hunter2"}}}, "meta must have only text as keys and plain JSON values"),
         ({"meta": {1: "hunter2"}}, "meta must have only text as keys"),
         ({"meta": {"a": "hunter2" * 9_000}}, "meta is 63,008 bytes"),
-        ({"connection": "postgresql://ann:hunter2@localhost"}, "connection must be a sqlite3, psycopg or asyncpg"),
+        (
+            {"connection": "postgresql://ann:hunter2@localhost"},
+            "connection must be a sqlite3, psycopg, asyncpg or Django",
+        ),
     ],
 )
 def test_options_of_a_job(unused, options, message):
