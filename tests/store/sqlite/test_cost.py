@@ -115,6 +115,24 @@ def test_no_call_works_harder_behind_a_crowd(store, worker, others):
     assert {name: (few[name], many[name]) for name in few if not 0 < many[name] <= 1.5 * few[name]} == {}
 
 
+@pytest.mark.parametrize("others", ["one full key", "many full keys"])
+def test_a_limited_job_costs_no_more_behind_those_of_other_keys(store, worker, others):
+    def behind(count):
+        crowd(store, worker, others, count)
+        key = key_of(f"mine-{count}", "mine")
+
+        def life():
+            first, second = add_many(store, 2, task="limited", **MINE, limit_key=key)
+            assert worker.claim(2) == [first]
+            worker.settle(first)
+            assert store.delete([second], ANY_STATE) == 1
+
+        return steps(store, life)
+
+    few = behind(20)
+    assert behind(CROWD) <= 1.5 * few
+
+
 def test_a_claim_works_no_harder_among_many_tenants(store, worker):
     def claim_among(tenants):
         store.insert([new(tenant=f"{tenants}-{n}") for n in range(tenants)])

@@ -6,7 +6,7 @@ from treadle._store.records import NewJob
 from treadle._store.sqlite.database import Script, Statement
 from treadle._store.sqlite.identity import kept
 from treadle._store.sqlite.rows import LISTED, as_list
-from treadle.errors import InvalidJob
+from treadle._store.upstream import missing_upstream
 
 _MISSING = """
 SELECT key FROM json_each(?) AS upstream
@@ -28,10 +28,7 @@ def check(jobs: Sequence[NewJob]) -> Script[list[NewJob]]:
         if job.after and job.id not in earlier and not (yield kept(job)):
             stored = [upstream for upstream in job.after if earlier.get(upstream) != job.tenant]
             if missing := (yield _MISSING, (as_list(stored), job.tenant)):
-                raise InvalidJob(
-                    f"The upstream job {stored[missing[0][0]]} does not exist, or belongs to another tenant. "
-                    "Give `after` only jobs of the same tenant that have been enqueued and not yet pruned."
-                )
+                raise missing_upstream(stored[missing[0][0]])
             dependents.append(job)
         earlier.setdefault(job.id, job.tenant)
     return dependents

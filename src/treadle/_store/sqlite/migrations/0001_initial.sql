@@ -169,7 +169,7 @@ CREATE TRIGGER treadle_lane_update AFTER UPDATE OF worker, finished_at, limit_ke
 WHEN old.limit_key IS NOT NULL AND (old.worker IS NOT NULL OR old.state = 'pending') BEGIN
     UPDATE treadle_lanes SET look_at = 0 WHERE limit_key = old.limit_key AND look_at IS NOT 0;
     DELETE FROM treadle_lanes WHERE limit_key = old.limit_key AND task = old.task AND queue = old.queue AND NOT EXISTS (
-        SELECT 1 FROM treadle_jobs
+        SELECT 1 FROM treadle_jobs INDEXED BY treadle_keyed
         WHERE limit_key = old.limit_key AND task = old.task AND queue = old.queue AND state = 'pending' AND worker IS NULL
     );
 END;
@@ -178,7 +178,7 @@ CREATE TRIGGER treadle_lane_delete AFTER DELETE ON treadle_jobs
 WHEN old.limit_key IS NOT NULL AND (old.worker IS NOT NULL OR old.state = 'pending') BEGIN
     UPDATE treadle_lanes SET look_at = 0 WHERE limit_key = old.limit_key AND look_at IS NOT 0;
     DELETE FROM treadle_lanes WHERE limit_key = old.limit_key AND task = old.task AND queue = old.queue AND NOT EXISTS (
-        SELECT 1 FROM treadle_jobs
+        SELECT 1 FROM treadle_jobs INDEXED BY treadle_keyed
         WHERE limit_key = old.limit_key AND task = old.task AND queue = old.queue AND state = 'pending' AND worker IS NULL
     );
 END;
