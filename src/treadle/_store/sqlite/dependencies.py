@@ -58,7 +58,7 @@ def move_on(tx: Transaction) -> bool:
         _review(tx, job, allow_failed)
         left -= edges
     while left > 0 and (news := tx.execute(_NEXT_NEWS).fetchone()):
-        left -= _tell(tx, *news, most=left) or 1
+        left -= _tell(tx, left, *news) or 1
     if more := bool(tx.value(_ANY_WORK)):
         tx.topics.add(Topic.JOBS)
     return more
@@ -87,7 +87,7 @@ def _review(tx: Transaction, job: int, allow_failed: bool) -> None:
         _look_on(tx, job, allow_failed, 0)
 
 
-def _tell(tx: Transaction, news: int, upstream: str, state: str | None, most: int) -> int:
+def _tell(tx: Transaction, most: int, news: int, upstream: str, state: str | None) -> int:
     """Return how many dependents were told."""
     dependents = tx.execute(_DEPENDENTS, news, most).fetchall()
     if len(dependents) < most:
