@@ -10,6 +10,7 @@ from treadle._client import drivers
 from treadle._client.bulk import Bulk
 from treadle._client.client import Client
 from treadle._options import TASK_CHECKS, ScheduleOptions, TaskOptions, schedule_of
+from treadle._store.urls import Url
 from treadle._twins import twin
 from treadle._worker.options import WorkerOptions
 from treadle.admin import Admin
@@ -52,14 +53,14 @@ class App:
     """
 
     def __init__(
-        self, url: str | None = None, *, include: str | Iterable[str] | None = None, **settings: Unpack[SettingOptions]
+        self, url: Url | None = None, *, include: str | Iterable[str] | None = None, **settings: Unpack[SettingOptions]
     ) -> None:
         self._client = Client()
         self.admin = Admin(self._client)
         self.configure(url, include=include, **settings)
 
     def configure(
-        self, url: str | None = None, *, include: str | Iterable[str] | None = None, **settings: Unpack[SettingOptions]
+        self, url: Url | None = None, *, include: str | Iterable[str] | None = None, **settings: Unpack[SettingOptions]
     ) -> None:
         """Change what `App(...)` was given. Settings can change only until the app first uses its store."""
         checked = _checks.options("App", {"url": url, "include": include, **settings}, _APP_CHECKS)

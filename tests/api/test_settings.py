@@ -3,6 +3,7 @@ import sys
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import URL
 
 from treadle import App, InvalidOption, StoreError
 
@@ -18,6 +19,15 @@ def test_an_app_creates_its_store_in_the_current_folder_at_first_use(tmp_path):
     app.ref("mail").enqueue()
     app.close()
     assert (tmp_path / "treadle.db").exists()
+
+
+def test_the_url_of_a_sqlalchemy_engine_is_taken_with_its_password(tmp_path):
+    remote = URL.create("postgresql+asyncpg", "ann", "p@ss/word", "localhost", database="shop")
+    assert App(remote).settings.url == "postgresql://ann:p%40ss%2Fword@localhost/shop"
+    app = App(URL.create("sqlite", database=str(tmp_path / "my shop.db")))
+    app.ref("mail").enqueue()
+    app.close()
+    assert (tmp_path / "my shop.db").exists()
 
 
 def test_the_defaults():

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol, runtime_checkable
 
 from treadle import _checks
 from treadle._importing import late_imports
@@ -25,6 +25,16 @@ SCHEMES: dict[str, Kind] = {
 }
 
 
+@runtime_checkable
+class AlchemyUrl(Protocol):
+    """SQLAlchemy's `engine.url`, whose `str` has stars for the password."""
+
+    def render_as_string(self, hide_password: bool) -> str: ...
+
+
+Url = str | AlchemyUrl
+
+
 def kind_of(url: str) -> Kind:
     """The kind of store at a checked URL."""
     return SCHEMES[url.partition("://")[0]]
@@ -32,6 +42,8 @@ def kind_of(url: str) -> Kind:
 
 def check_url(option: str, value: object, folder: Path | None = None) -> str:
     """The URL in a form that means the same from any folder. It imports no driver."""
+    if isinstance(value, AlchemyUrl):
+        value = value.render_as_string(hide_password=False)
     scheme, separator, rest = value.strip().partition("://") if isinstance(value, str) else ("", "", "")
     scheme = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs also name a driver.
     if not separator or not scheme.isalnum():
