@@ -28,6 +28,9 @@ TASKS = """
         def __call__(self):
             raise AssertionError("a web app is not a factory")
 
+    def create_web():
+        return Web()
+
     web, cached, bound, holder = Web(), functools.cache(make), functools.partial(make), types.SimpleNamespace(app=app)
 """
 
@@ -86,6 +89,7 @@ def test_a_lone_app_may_have_any_name_and_its_includes_are_imported(write):
         ("chores:add", "is of type Task"),
         ("chores:web", "is of type Web"),
         ("chores:nothing", "returns NoneType"),
+        ("chores:create_web", "returns Web. Name a function that calls this factory"),
         ("chores:later", "a plain function"),
         ("shop", "has no Treadle App"),
         ("several", "Choose one: several:a, several:b"),

@@ -80,6 +80,8 @@ def _named(module: ModuleType, attribute: str) -> App:
     if not isinstance(app, App):
         what = f"{'is of type' if app is found else 'returns'} {type(app).__name__}"
         advice = "Name a Treadle App, or a plain function that returns one."
+        if callable(app) and app is not found:
+            advice = "Name a function that calls this factory, and then returns your Treadle App."
         raise InvalidOption(f"{module.__name__}:{attribute} {what}. {advice}")
     return app
 
