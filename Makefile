@@ -11,7 +11,7 @@ HAS_NODE := $(shell node -p 'parseInt(process.versions.node) >= 20 || ""' 2>/dev
 ON_NEWEST := --no-print-directory PYTHON=$(NEWEST) VENV=.venv/newest
 
 .PHONY: demo test test-fast test-html test-django test-newest lint lint-django lint-newest lint-dashboard
-.PHONY: dashboard bench constraints clean
+.PHONY: dashboard chaos bench constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/treadle demo
@@ -55,6 +55,9 @@ dashboard: $(NODE_PACKAGES)
 	npm --prefix dashboard run --silent build
 
 # All of them take about two and a half hours. `make bench ONLY="peers startup"` runs some.
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos
+
 bench: $(INSTALLED) .venv/peers/installed
 	$(BIN)/python -m benchmarks $(ONLY)
 

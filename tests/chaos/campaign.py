@@ -41,16 +41,17 @@ def _stored(scene):
 
 
 def _drain(scene, patience):
-    """Wait until every job is final and no claim is left, or until none has ended for `patience`."""
-    ended, give_up_at = None, None
+    """Wait until every job is final and no claim is left, or until nothing has moved for `patience`."""
+    counts, give_up_at = None, None
 
     def is_over():
-        nonlocal ended, give_up_at
+        nonlocal counts, give_up_at
         for worker in scene.workers:
             worker.tend()
         stats = scene.app.admin.stats()
-        if ended != (ended := sum(stats.counts[state] for state in FINAL)):
-            give_up_at = time.monotonic() + patience
-        return (ended == stats.total and not scene.app._client.store.claims()) or time.monotonic() > give_up_at
+        if stats.counts != counts:
+            counts, give_up_at = stats.counts, time.monotonic() + patience
+        all_final = sum(counts[state] for state in FINAL) == stats.total
+        return (all_final and not scene.app._client.store.claims()) or time.monotonic() > give_up_at
 
     until(is_over, "the jobs to end", timeout=20 * PATIENCE)

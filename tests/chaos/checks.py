@@ -101,7 +101,9 @@ def a_job_runs_again_only_for_a_reason(evidence):
 @check
 def a_dead_workers_jobs_are_rescued_in_time(evidence):
     """Within the lease plus 2 s, or 3 s after a rescuer connects. It has to stay in touch until then."""
-    stretches = [stretch for times in evidence.renewals.values() for stretch in _steady_stretches(times)]
+    stretches = []
+    for worker, times in evidence.renewals.items():  # One that is stopping renews, and does not rescue.
+        stretches += _steady_stretches([at for at in times if at < evidence.doomed.get(worker, inf)])
     for job, attempt, worker in rescues(evidence):
         # A renewal that was on its way may arrive after the kill.
         due = max(evidence.doomed.get(worker, inf), *evidence.renewals[worker]) + LEASE + 2
@@ -141,7 +143,7 @@ def nothing_takes_a_worker_down(evidence):
 @check
 def only_its_own_failures_count_against_a_job(evidence):
     for job in evidence.jobs.values():
-        if job.state == "cancelled" and job.queue == "fickle":
+        if job.state == "cancelled" and job.queue == tasks.FICKLE:
             continue
         failures = sum(attempt.outcome == "failed" for attempt in job.attempts)
         if job.failures != failures or (job.task == "doomed" and failures > tasks.DOOMED_RETRIES + 1):

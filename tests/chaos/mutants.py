@@ -45,7 +45,7 @@ MUTANTS = [
     ),
     *(Mutant(kind, *_RESCUE) for kind in ("sqlite", "postgres", "redis")),
     Mutant(
-        "sqlite", *_COUNT, "_store/sqlite/limits.py", "AND worker IS NOT NULL)", "AND worker IS NOT NULL AND 0 + 0)"
+        "sqlite", *_COUNT, "_store/sqlite/limits.py", "AND worker IS NOT NULL)", "AND 0 = 1 AND worker IS NOT NULL)"
     ),
     Mutant("postgres", *_LOCK, f"{_SQL}/*.sql", "treadle.try_lock('treadle.gates', key)", "true"),
     Mutant("redis", *_COUNT, "_store/redis/lua/lazy/usage.lua", "counting().count_under(lanes().HOLDERS, key)", "0"),

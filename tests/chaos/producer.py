@@ -14,11 +14,10 @@ from pathlib import Path
 
 from tests.chaos import journal, tasks
 from tests.chaos.journal import Began, Cancelled, Enqueued
-from tests.chaos.tasks import app
+from tests.chaos.tasks import QUEUES, app
 from treadle import StoreUnavailable
 
 TENANTS = ("default", "acme", "globex", "initech")
-QUEUES = ("default", "mail")
 BACKLOG = 8  # In bulks. Beyond it a producer waits, so that the load fits any machine.
 PAUSE = 0.1
 
@@ -48,9 +47,11 @@ class Step:
 
     def _assorted(self):
         pick = self._random.choice
-        for _ in range(8):  # By name, a job comes without its limit's key.
+        for _ in range(4):  # By name, a job comes without its limit's key.
             task = pick((tasks.limited, app.ref("limited")))
-            yield self._job(task, {"queue": pick(QUEUES)}, account=self._random.randrange(2))
+            yield self._job(task, {"queue": pick(QUEUES)}, account=pick(("busy", "busier")))
+        for queue in tasks.WORKERS:  # These fall due together, so all the workers race for one account's places.
+            yield self._job(tasks.limited, {"queue": queue, "delay": 0.2}, account=self._name)
         for _ in range(6):
             yield self._job(tasks.slow, {"tenant": tasks.CAPPED_TENANT, "queue": pick(QUEUES)}, seconds=0.03)
         for task in (tasks.slow, tasks.awaiting):
@@ -64,7 +65,7 @@ class Step:
         self._send([self._job(tasks.quick, {"after": merged})])
 
     def _cancellation(self):
-        [job] = self._send([self._job(tasks.slow, {"queue": "fickle"}, seconds=self._random.uniform(0, PAUSE))])
+        [job] = self._send([self._job(tasks.slow, {"queue": tasks.FICKLE}, seconds=self._random.uniform(0, PAUSE))])
         time.sleep(PAUSE)
         if job.cancel():
             journal.own().write(Cancelled(job.id))

@@ -17,7 +17,7 @@ from tests.support.redis import RedisServer
 from treadle import App, StoreUnavailable
 
 ROOT = Path(__file__).parents[2]
-WORKERS, PRODUCERS = 4, 2
+PRODUCERS = ("p0", "p1")
 TIMEOUT = 2  # Of a call to the store. A long fault outlasts it.
 WORKER = [*TREADLE, "worker", "tests.chaos.tasks:app", "--processes", "1", "--grace", "0.2", "--log-level", "warning"]
 
@@ -47,8 +47,10 @@ class Scene(ExitStack):
         self.app.admin.set_tenant(tasks.CAPPED_TENANT, max_concurrent=tasks.CAP)
         self.app.admin.set_tenant("acme", weight=3)
         self.app.admin.schedule("tick", self.app.ref("tick").prepare(), every=0.25, overlap=True)
-        self.workers = [self._seat(f"w{number}", WORKER, url) for number in range(WORKERS)]
-        for seat in (f"p{number}" for number in range(PRODUCERS)):
+        for seat in tasks.WORKERS:
+            command = [*WORKER, "--queues", ",".join((*tasks.QUEUES, tasks.FICKLE, seat))]
+            self.workers.append(self._seat(seat, command, url))
+        for seat in PRODUCERS:
             command = [sys.executable, "-m", "tests.chaos.producer", seat, str(seed), str(bulk)]
             self.producers.append(self._seat(seat, command, url))
         ended = threading.Event()

@@ -15,6 +15,9 @@ CONCURRENCY = 2  # For each account.
 RATE = 4  # A second, for each burst.
 CAPPED_TENANT, CAP = "capped", 3
 DOOMED_RETRIES = 1
+QUEUES = ("default", "mail")
+FICKLE = "fickle"  # The queue of the jobs that are cancelled.
+WORKERS = ("w0", "w1", "w2", "w3")  # Each also has a queue to itself, of its own name.
 
 app = App(lease_timeout=LEASE)
 _runs = itertools.count()
@@ -68,9 +71,9 @@ def postponing(label: str) -> str:
 
 
 @app.task(name="limited", limit=Limit(concurrency=CONCURRENCY, by="account"))
-def limited(label: str, account: int) -> str:
+def limited(label: str, account: str) -> str:
     with recorded() as run:
-        time.sleep(0.03)
+        time.sleep(0.05)
         return run
 
 
