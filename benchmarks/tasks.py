@@ -25,3 +25,8 @@ def spin() -> list[float]:
     began = time.monotonic()
     sum(n * n for n in range(500_000))
     return [began, time.monotonic()]
+
+
+@app.task
+async def astamp(n: int) -> float:
+    return time.monotonic()

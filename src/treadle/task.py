@@ -78,7 +78,8 @@ class TaskRef(Generic[P, R_co]):
         connection = await self._client.aambient() if self._connection is None else self._connection
         if connection is not None:
             return Job(self._client, (await enlisting.ainsert(self._client, connection, [[job]]))[0])
-        return Job(self._client, await asyncio.wrap_future(self._client.link.batcher.submit(job)))
+        self._client.link.batcher.submit(job, stored := asyncio.get_running_loop().create_future())
+        return Job(self._client, await stored)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:
         """Check the arguments now, for `app.enqueue_many` or a schedule."""

@@ -1,10 +1,13 @@
 """`enqueue_many`: any number of jobs, in chunks that a store can take."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 
 from treadle._client import enlisting
 from treadle._client.client import Client
+from treadle._store.background import in_background
 from treadle._store.protocol import BATCH
 from treadle._store.records import NewJob
 from treadle.errors import InvalidOption
@@ -18,15 +21,23 @@ class Bulk:
     def __init__(self, client: Client, jobs: Iterable[tuple[NewJob, object]], connection: object) -> None:
         self._client, self._jobs, self._connection = client, jobs, connection
         self._ids: list[str] = []
+        self._storing: Future[list[str]] | None = None
 
     def insert(self) -> list[str]:
         chunks, ambient = self._chunks(), self._client.ambient()
         with self._counting():
-            for chunk in chunks:
-                if (connection := ambient if self._connection is None else self._connection) is not None:
-                    # All are checked before any is written: the caller may catch an error and still commit.
-                    return enlisting.insert(self._client, connection, [chunk, *chunks])
-                self._ids += self._client.store.insert(chunk)
+            try:
+                for chunk in chunks:
+                    if (connection := ambient if self._connection is None else self._connection) is not None:
+                        # All are checked before any is written: the caller may catch an error and still commit.
+                        return enlisting.insert(self._client, connection, [chunk, *chunks])
+                    self._await_store()
+                    if len(chunk) < BATCH:
+                        self._ids += self._client.store.insert(chunk)
+                    else:  # The next is made while the store works on this one.
+                        self._storing = in_background(partial(self._client.store.insert, chunk))
+            finally:
+                self._await_store()
         return self._ids
 
     async def ainsert(self) -> list[str]:
@@ -40,6 +51,11 @@ class Bulk:
                     return await enlisting.ainsert(self._client, connection, [chunk, *chunks])
                 self._ids += await asyncio.to_thread(self._client.store.insert, chunk)
         return self._ids
+
+    def _await_store(self) -> None:
+        storing, self._storing = self._storing, None
+        if storing:
+            self._ids += storing.result()
 
     @contextmanager
     def _counting(self) -> Iterator[None]:

@@ -1,13 +1,12 @@
 """An exchange as one call of the procedure of that name, and what a client remembers from one to the next."""
 
-import threading
-from concurrent.futures import Future
 from itertools import groupby
 from operator import attrgetter
 
 import msgspec
 from msgspec.structs import astuple, replace
 
+from treadle._store.background import in_background
 from treadle._store.postgres import wire
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.inserting import encode
@@ -56,15 +55,7 @@ class Exchanger:
 
     def _side_by_side(self, exchange: Exchange) -> tuple[Exchanged, set[Topic]]:
         """Settle on one connection and claim on another, which puts two of the server's cores to work."""
-        settled: Future[tuple[Exchanged, set[Topic]]] = Future()
-
-        def settle() -> None:
-            try:
-                settled.set_result(self._call(replace(exchange, demand=None), keep_bookmark=False))
-            except BaseException as error:
-                settled.set_exception(error)
-
-        threading.Thread(target=settle, name="treadle-settle", daemon=True).start()
+        settled = in_background(lambda: self._call(replace(exchange, demand=None), keep_bookmark=False))
         try:
             answer, topics = self._call(Exchange(demand=exchange.demand))
         finally:

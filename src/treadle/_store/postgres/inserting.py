@@ -1,32 +1,56 @@
 """New jobs, on the store's own connection or on a caller's."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 import msgspec
 
 from treadle._store.parts import parts_of
 from treadle._store.postgres.connection import Statement
 from treadle._store.postgres.database import Database
-from treadle._store.postgres.wire import BOOLEAN, FLOAT, INTEGER
+from treadle._store.postgres.wire import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT, columns
 from treadle._store.protocol import Steps
 from treadle._store.records import NewJob
 from treadle._store.upstream import missing_upstream
 from treadle.errors import InvalidOption
 
 _INSERT = "SELECT treadle.insert_jobs($1, $2, $3, $4)"
-# The commonest enqueue, of one job that is due now and has no key, is a tenth faster without JSON or a function.
-_INSERT_PLAIN = """
-INSERT INTO treadle.jobs (
-    seq, state, created_at, run_at,
-    id, queue, tenant, task, priority, holdable, retries, timeout, group_name, parent_id, format, payload, meta
+_INSERT_PLAIN = "SELECT treadle.insert_plain($1, $2, $3)"
+# The commonest enqueue, of one plain job, is faster still as a prepared statement.
+_INSERT_ONE = """
+WITH added AS (
+    INSERT INTO treadle.jobs (
+        seq, state, created_at, run_at,
+        id, queue, tenant, task, priority, holdable, retries, timeout, group_name, parent_id, format, payload, meta
+    )
+    SELECT nextval('treadle.jobs_seq'), 'pending', now, now, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13
+    FROM (SELECT date_part('epoch', statement_timestamp()) + (SELECT clock_shift FROM treadle.meta) OFFSET 0)
+        AS clock (now)
+    {} ON CONFLICT (id) DO NOTHING RETURNING tenant, queue, task
 )
-SELECT nextval('treadle.jobs_seq'), 'pending', now, now, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13
-FROM (SELECT date_part('epoch', statement_timestamp()) + (SELECT clock_shift FROM treadle.meta) OFFSET 0) AS clock (now)
-{} ON CONFLICT (id) DO NOTHING
+INSERT INTO treadle.count_deltas SELECT *, 'pending', 0, 1, 1, 0 FROM added
 """
 # Two statements, since with `notify` as a parameter the server plans every call anew.
-_PLAIN_QUIET = _INSERT_PLAIN.format("")
-_PLAIN_NOTIFYING = _INSERT_PLAIN.format("WHERE pg_notify('treadle.jobs', '') IS NOT NULL")
+_ONE_QUIET = _INSERT_ONE.format("")
+_ONE_NOTIFYING = _INSERT_ONE.format("WHERE pg_notify('treadle.jobs', '') IS NOT NULL")
+_PLAIN = {
+    "id": TEXT,
+    "queue": TEXT,
+    "tenant": TEXT,
+    "task": TEXT,
+    "priority": INTEGER,
+    "holdable": BOOLEAN,
+    "retries": INTEGER,
+    "timeout": FLOAT,
+    "group": TEXT,
+    "parent_id": TEXT,
+    "format": TEXT,
+    "payload": BYTES,
+    "meta": BYTES,
+}
+_plain_row, _PLAIN_TYPES = attrgetter(*_PLAIN), [*_PLAIN.values()]
+_frills = attrgetter("idempotency_key", "unique_key", "limit_key", "delay", "at", "expires_in", "expires_at")
+_NO_FRILLS = _frills(NewJob("", "", b""))
 # Asked first, since a missing function would abort the caller's transaction.
 _PRESENT = "SELECT to_regclass('treadle.meta') IS NOT NULL"
 _ENLIST = """
@@ -45,10 +69,16 @@ encode = msgspec.json.Encoder().encode
 
 
 def insert(db: Database, jobs: Sequence[NewJob], *, notify: bool) -> list[str]:
-    plain = _PLAIN_NOTIFYING if notify else _PLAIN_QUIET
-    if len(jobs) == 1 and _is_plain(job := jobs[0]) and db.send_prepared(db.statement(plain, *_plain(job))):
-        return [job.id]
+    plain = set(map(_frills, jobs)) == {_NO_FRILLS}
+    if plain and len(jobs) == 1:
+        values = zip(_PLAIN_TYPES, _plain_row(jobs[0]), strict=True)
+        parameters = [None if value is None else kind.encode(value) for kind, value in values]
+        if db.send_prepared(db.statement(_ONE_NOTIFYING if notify else _ONE_QUIET, *parameters)):
+            return [jobs[0].id]
     parts, how = parts_of(jobs), (BOOLEAN.encode(notify), db.lock_timeout)
+    if plain:
+        db.send([db.statement(_INSERT_PLAIN, columns(_PLAIN_TYPES, [*map(_plain_row, part)]), *how) for part in parts])
+        return [job.id for job in jobs]
     answers = db.send([db.statement(_INSERT, encode(part), INTEGER.encode(len(part)), *how) for part in parts])
     return [job_id for part, [answer] in zip(parts, answers, strict=True) for job_id in stand_ins(part, *answer)]
 
@@ -87,29 +117,6 @@ def _outside(jobs: Sequence[NewJob]) -> Iterator[dict[str, object]]:
         if after := [upstream for upstream in job.after if earlier.get(upstream) != job.tenant]:
             yield {"number": number, "tenant": job.tenant, "after": after}
         earlier.setdefault(job.id, job.tenant)
-
-
-def _is_plain(job: NewJob) -> bool:
-    keyless = job.idempotency_key is None and job.unique_key is None and job.limit_key is None
-    return keyless and not job.delay and job.at is None and job.expires_in is None and job.expires_at is None
-
-
-def _plain(job: NewJob) -> tuple[bytes | None, ...]:
-    return (
-        job.id.encode(),
-        job.queue.encode(),
-        job.tenant.encode(),
-        job.task.encode(),
-        INTEGER.encode(job.priority),
-        BOOLEAN.encode(job.holdable),
-        None if job.retries is None else INTEGER.encode(job.retries),
-        None if job.timeout is None else FLOAT.encode(job.timeout),
-        None if job.group is None else job.group.encode(),
-        None if job.parent_id is None else job.parent_id.encode(),
-        job.format.encode(),
-        job.payload,
-        job.meta,
-    )
 
 
 def _elsewhere(db: Database) -> InvalidOption:

@@ -13,15 +13,11 @@ CREATE TABLE treadle.count_totals (
 CREATE TABLE treadle.count_deltas (LIKE treadle.count_totals) WITH (autovacuum_vacuum_scale_factor = 0);
 CREATE VIEW treadle.counts AS TABLE treadle.count_totals UNION ALL TABLE treadle.count_deltas;
 
--- Triggers keep the counts, so that no statement can forget to, not even one typed by hand.
+-- Triggers keep the counts, so that no statement can forget to, not even one typed by hand. Inserts count for
+-- themselves, since a trigger would add a fifth to the server's work for a single enqueue.
 CREATE FUNCTION treadle.count_changes() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     CASE TG_OP
-    WHEN 'INSERT' THEN
-        INSERT INTO treadle.count_deltas
-        SELECT tenant, queue, task, state, cause_hash,
-            count(*), count(*) FILTER (WHERE parked_on IS DISTINCT FROM 'limit'), count(*) FILTER (WHERE submitted)
-        FROM added GROUP BY 1, 2, 3, 4, 5;
     WHEN 'DELETE' THEN
         INSERT INTO treadle.count_deltas
         SELECT tenant, queue, task, state, cause_hash,
@@ -46,8 +42,6 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER count_inserts AFTER INSERT ON treadle.jobs
-    REFERENCING NEW TABLE AS added EXECUTE FUNCTION treadle.count_changes();
 CREATE TRIGGER count_deletes AFTER DELETE ON treadle.jobs
     REFERENCING OLD TABLE AS removed EXECUTE FUNCTION treadle.count_changes();
 CREATE TRIGGER count_updates AFTER UPDATE ON treadle.jobs

@@ -72,7 +72,12 @@ BEGIN
                     after::text <> '[]' AS tied, *
                 FROM json_populate_recordset(NULL::treadle.new_job, new_jobs)
             ) AS new
-            ON CONFLICT DO NOTHING RETURNING parked_on, limit_key, queue, task
+            ON CONFLICT DO NOTHING RETURNING tenant, queue, task, state, parked_on, limit_key
+        ), counted AS (
+            INSERT INTO treadle.count_deltas
+            SELECT tenant, queue, task, state, 0, count(*), count(*) - count(parked_on),
+                count(*) FILTER (WHERE submitted)
+            FROM added GROUP BY 1, 2, 3, 4
         ), stirred AS (
             INSERT INTO treadle.stirs SELECT DISTINCT limit_key, queue, task FROM added WHERE parked_on IS NOT NULL
         )
@@ -87,4 +92,34 @@ BEGIN
         END IF;
         -- The job that was in the way has been claimed or deleted since.
     END LOOP;
+END $$;
+
+-- Jobs that are due now and have no key, by column. Reading JSON is a third of the cost of `insert_jobs`.
+CREATE TYPE treadle.plain_jobs AS (
+    id text[], queue text[], tenant text[], task text[], priority integer[], holdable boolean[], retries integer[],
+    timeout float8[], group_name text[], parent_id text[], format text[], payload bytea[], meta bytea[]
+);
+
+CREATE FUNCTION treadle.insert_plain(new treadle.plain_jobs, notify boolean, lock_timeout text)
+RETURNS boolean LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    now float8 := treadle.now();
+    ignored text := set_config('lock_timeout', lock_timeout, true);
+BEGIN
+    IF notify THEN
+        ignored := pg_notify('treadle.jobs', '')::text;
+    END IF;
+    WITH added AS (
+        INSERT INTO treadle.jobs (
+            seq, state, created_at, run_at,
+            id, queue, tenant, task, priority, holdable, retries, timeout, group_name, parent_id, format, payload, meta
+        )
+        SELECT nextval('treadle.jobs_seq'), 'pending', now, now,
+            unnest(new.id), unnest(new.queue), unnest(new.tenant), unnest(new.task), unnest(new.priority),
+            unnest(new.holdable), unnest(new.retries), unnest(new.timeout), unnest(new.group_name),
+            unnest(new.parent_id), unnest(new.format), unnest(new.payload), unnest(new.meta)
+        ON CONFLICT (id) DO NOTHING RETURNING tenant, queue, task
+    )
+    INSERT INTO treadle.count_deltas SELECT *, 'pending', 0, count(*), count(*), 0 FROM added GROUP BY 1, 2, 3;
+    RETURN true;
 END $$;
