@@ -5,6 +5,7 @@ import sqlite3
 import sys
 import threading
 from contextlib import closing
+from contextvars import ContextVar
 from datetime import timedelta
 
 import pytest
@@ -97,6 +98,36 @@ def test_adrain_runs_coroutines_on_the_callers_loop(app, queue):
     asyncio.run(main())
 
 
+def test_drains_share_a_loop_as_a_workers_jobs_do_so_that_pools_of_connections_work(app):
+    loops = []
+
+    @app.task
+    async def note() -> None:
+        loops.append(asyncio.get_running_loop())
+
+    for _ in range(2):
+        with isolated(app) as queue:
+            note.enqueue()
+            queue.drain()
+    assert loops[0] is loops[1]
+
+
+@pytest.mark.parametrize("how", ["drain", "adrain"])
+def test_a_task_sees_none_of_the_tests_context_as_under_a_worker(app, queue, how):
+    if "django.db" in sys.modules:
+        pytest.skip("Django's test transaction needs the test's context")
+    user = ContextVar("user", default="nobody")
+    user.set("ada")
+
+    @app.task
+    async def awho() -> str:
+        return user.get()
+
+    jobs = [awho.enqueue(), app.task(lambda: user.get(), name="who").enqueue()]
+    queue.drain() if how == "drain" else asyncio.run(queue.adrain())
+    assert [job.result(0) for job in jobs] == ["nobody", "nobody"]
+
+
 def test_ctrl_c_in_a_task_ends_the_drain(app, queue):
     @app.task
     def interrupted() -> None:
@@ -125,3 +156,13 @@ def test_the_fixture_says_how_to_name_the_app(project):
     project.write("test_it.py", "def test_it(treadle_queue): ...")
     done = project.run(sys.executable, "-m", "pytest", "-p", "no:schemathesis")
     assert 'Set treadle_app = "shop.tasks:app"' in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.stores("sqlite")
+def test_the_fixture_calls_a_factory_once_from_the_projects_folder(project):
+    project.write("pytest.ini", "[pytest]\ntreadle_app = shop:create")
+    project.write("shop.py", "import treadle\ndef create(): print('made'); return treadle.App()")
+    project.write("tests/test_it.py", "def test_one(treadle_queue): ...\ndef test_two(treadle_queue): ...")
+    done = project.run("env", "-C", "tests", sys.executable, "-m", "pytest", "-s", "-p", "no:schemathesis")
+    assert (done.returncode, done.stdout.count("made")) == (0, 1), done.stdout

@@ -1,6 +1,7 @@
 """The pytest plugin."""
 
 from collections.abc import Iterator
+from contextlib import chdir
 from typing import TYPE_CHECKING
 
 import pytest
@@ -15,7 +16,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("treadle_app", "the app that treadle_queue isolates, as `treadle worker` takes it")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")  # As in a worker, a factory runs once: it may add hooks to an app that outlives it.
 def treadle_app(pytestconfig: pytest.Config) -> App:
     """The app that the setting `treadle_app` names. Override this fixture to make it some other way."""
     from treadle._process.loader import load_app
@@ -23,7 +24,8 @@ def treadle_app(pytestconfig: pytest.Config) -> App:
     if not (spec := pytestconfig.getini("treadle_app")):
         remedy = 'Set treadle_app = "shop.tasks:app" among pytest\'s options, or define a treadle_app fixture.'
         pytest.fail(f"treadle_queue does not know your app. {remedy}", pytrace=False)
-    return load_app(spec)
+    with chdir(pytestconfig.rootpath):
+        return load_app(spec)
 
 
 @pytest.fixture

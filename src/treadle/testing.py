@@ -1,12 +1,14 @@
 """For your own tests: a throwaway store, jobs that run when you say, and a clock that you move."""
 
 import asyncio
+import atexit
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -57,7 +59,8 @@ class IsolatedQueue:
         self._stepper.keep_up()
         attempts = 0
         while step := self._stepper.claim():
-            await asyncio.create_task(step.arun(step.task) if step.task.is_async else _on_a_thread(step))
+            attempt = step.arun(step.task) if step.task.is_async else _on_a_thread(step)
+            await asyncio.create_task(attempt, context=_context())
             attempts += 1
         return attempts
 
@@ -79,14 +82,14 @@ class IsolatedQueue:
 
 def _run(step: Step) -> None:
     if not step.task.is_async:
-        copy_context().run(step.run, step.task)
-    elif asyncio._get_running_loop() is not None:  # This thread's loop is busy with our caller.
+        _context().run(step.run, step.task)
+    elif asyncio._get_running_loop() or _runner().get_loop().is_running():  # The loop is busy with our caller.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, step.arun(step.task)).result()
     elif asgiref := _djangos_bridge():
-        copy_context().run(asgiref.async_to_sync(step.arun), step.task)
+        _context().run(asgiref.async_to_sync(step.arun), step.task)
     else:
-        asyncio.run(step.arun(step.task))
+        _runner().run(step.arun(step.task), context=_context())
 
 
 async def _on_a_thread(step: Step) -> None:
@@ -94,6 +97,19 @@ async def _on_a_thread(step: Step) -> None:
         await asgiref.sync_to_async(step.run)(step.task)
     else:
         await asyncio.to_thread(step.run, step.task)
+
+
+@cache
+def _runner() -> asyncio.Runner:
+    """One loop for the process, as in a worker: a module's pool of connections belongs to the first that uses it."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    atexit.register(runner.get_loop().close)
+    return runner
+
+
+def _context() -> Context:
+    """Empty, so that a task which leans on its request's context fails here too. Django's bridge needs the test's."""
+    return copy_context() if _djangos_bridge() else Context()
 
 
 def _djangos_bridge() -> ModuleType | None:
