@@ -282,6 +282,14 @@ def test_a_retried_dependent_heeds_what_became_of_its_upstream_job(store, worker
     assert state(store, second) is then
 
 
+def test_a_retried_dependent_loses_its_delay_like_any_other_job(store, worker):
+    first = worker.start()
+    store.cancel([second := after(store, first, delay=HOUR)], ANY_STATE)
+    store.retry([second], FINAL)
+    worker.settle(first)
+    assert worker.claim() == [second]
+
+
 def test_retrying_an_upstream_job_does_not_bring_back_what_it_cancelled(store, worker):
     second = after(store, first := add(store))
     store.cancel([first], ANY_STATE)

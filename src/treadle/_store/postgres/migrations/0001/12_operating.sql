@@ -22,7 +22,7 @@ BEGIN
     WITH retried AS (
         UPDATE treadle.jobs SET
             state = CASE WHEN waits_at IS NULL THEN 'pending'::treadle.state ELSE 'blocked' END,
-            run_at = CASE WHEN waits_at IS NULL THEN now ELSE run_at END,
+            run_at = now,
             failures = CASE WHEN finished_at IS NULL THEN failures ELSE 0 END,
             interruptions = CASE WHEN finished_at IS NULL THEN interruptions ELSE 0 END,
             crashes = CASE WHEN finished_at IS NULL THEN crashes ELSE 0 END,
