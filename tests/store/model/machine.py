@@ -1,0 +1,335 @@
+"""Makes each call on a store and on the reference, and compares the answers."""
+
+import re
+from contextlib import ExitStack, closing
+from itertools import count
+from uuid import UUID
+
+import pytest
+from hypothesis import note
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from msgspec.structs import replace
+
+from tests.store.conformance.kit import ANY_STATE, HOUR, YEAR, asks_again, catch_up, ids, new
+from tests.store.model import choices, claims, views
+from tests.store.model.choices import among, picks, rarely, some
+from tests.store.model.reference import Reference
+from tests.store.postgres.kit import enlist
+from tests.support.waiting import until
+from treadle._rules.transitions import CANCELLABLE, RETRYABLE
+from treadle._store.records import (
+    EXPIRED,
+    Demand,
+    Exchange,
+    Filter,
+    Kind,
+    Note,
+    Refused,
+    Settlement,
+    State,
+    Submission,
+    Swap,
+    Topic,
+    Totals,
+    WorkerProfile,
+)
+from treadle.errors import InvalidJob
+
+lost = rarely(True)  # The call's reply is lost, so it is made again.
+graphs = some(st.tuples(choices.jobs, choices.upstream), 5)
+
+
+def chosen(things, pick):
+    """Counting from the newest."""
+    return things[-1 - pick % len(things)]
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, open_handle, caller):
+        """`open_handle()` opens one new, empty store. `caller` is a connection to its database, if it can be shared."""
+        super().__init__()
+        self.closing, self.caller, self.serials = ExitStack(), caller, count(1)
+        self.store, *handles = (self.closing.enter_context(closing(open_handle())) for _ in range(4))
+        self.handles = dict(zip(choices.KNOWN, handles, strict=True))
+        self.model = Reference(self.store.now())
+        self.listener = self.closing.enter_context(closing(self.store.listen([Topic.JOBS])))
+        self.limits, self.max_concurrent = choices.STRICTEST, None
+        self.every, self.grants = [], []  # The id of each job, and the id and token of each claim, that there ever was.
+        self.asleep = {}  # By worker: its last demand, if that left a slot free and no wake-up has come since.
+
+    def teardown(self):
+        self.closing.close()
+
+    @initialize(max_concurrent=rarely(1, 2), graph=graphs)
+    def start(self, max_concurrent, graph):
+        self.max_concurrent = max_concurrent
+        for worker in self.handles:
+            self.renew(worker, YEAR)
+        self.insert(graph, lost=False)
+
+    # Producers
+
+    def job(self, knows_key, **fields):
+        id = UUID(int=0xFFF - next(self.serials))  # Their order is not that of insertion.
+        job = new(id=str(id), holdable=not fields["unique_key"], **fields)
+        self.every.append(job.id)
+        return replace(job, limit_key=claims.true_key(job, self.limits) if knows_key else None)
+
+    def graph(self, drafts):
+        jobs = []
+        for fields, ties in drafts:
+            if ties["any_job"]:  # It may be refused or found to be a repeat, and the protocol does not say which.
+                fields = fields | {"idempotency_key": None, "unique_key": None}
+            keyed = ids(job for job in jobs if job.idempotency_key or job.unique_key)  # Others may stand for them.
+            own = ids(job for job in [*self.model.jobs.values(), *jobs] if job.tenant == fields["tenant"])
+            earlier = [id for id in (self.every if ties["any_job"] and ties["after"] == 1 else own) if id not in keyed]
+            after = {chosen(earlier, ties["start"] + n): None for n in range(ties["after"]) if earlier}
+            jobs.append(self.job(**fields, after=tuple(after), allow_failed=ties["allow_failed"]))
+        return jobs
+
+    @rule(graph=graphs, lost=lost)
+    def insert(self, graph, lost):
+        self.both("insert", self.graph(graph), lost=lost)
+
+    @rule(jobs=some(choices.jobs, 6))
+    def insert_independent_jobs(self, jobs):
+        self.both("insert", [self.job(**fields) for fields in jobs])
+
+    @rule(graph=graphs, commit=among(True, True, False))
+    def insert_in_a_transaction(self, graph, commit):
+        if not self.caller:
+            return self.insert(graph, lost=False)
+        jobs, before = self.graph(graph), self.model.jobs
+        self.begin("enlist", jobs)
+        assert answer(enlist, self.store, self.caller, jobs) == answer(self.model.insert, jobs)
+        if commit:
+            self.caller.commit()
+        else:
+            self.caller.rollback()
+            self.model.jobs = before
+        self.move_on()
+
+    @rule(requests=some(st.tuples(choices.tenants, some(choices.jobs, 2) | picks, rarely(2)), 5), lost=lost)
+    def submit(self, requests, lost):
+        dead, submissions = ids(self.model.where(lambda job: job.state is State.DEAD)) or self.every, []
+        for tenant, what, max_per_minute in requests:
+            if isinstance(what, int):
+                submissions.append(Submission(tenant, [], chosen(dead, what), max_per_minute))
+            else:
+                jobs = [self.job(**fields | {"tenant": tenant}) for fields in what]
+                submissions.append(Submission(tenant, jobs, None, max_per_minute))
+        self.both("submit", submissions, lost=lost)
+        views.check_tenants(self.store, self.model)
+        self.wait(1)  # Or a slow machine would see the quota's minute end before the reference does.
+
+    @rule(kind=among(*Kind), swaps=st.lists(choices.swaps, max_size=2, unique_by=lambda swap: swap["name"]), lost=lost)
+    def swap(self, kind, swaps, lost):
+        self.both("swap", kind, [Swap(**s | {"job": s["job"] and self.job(**s["job"])}) for s in swaps], lost=lost)
+
+    # Workers
+
+    def demand(self, worker, slots=1, **fields):
+        tasks, token = choices.KNOWN[worker], f"token {next(self.serials)}"
+        rules = {"limits": {t: self.limits[t] for t in tasks & set(self.limits)}, "max_concurrent": self.max_concurrent}
+        return Demand(worker, token, tasks, slots, quick=tasks, **rules, **fields)
+
+    def by_job(self, reports):
+        """Gives each report a claim of its own job, which has ended long ago if it is to be stale."""
+        live = [(job.id, job.claim.token) for job in self.model.where(lambda job: job.claim)]
+        granted = ((self.grants if report["stale"] else live, report) for report in reports)
+        picked = ((chosen(grants, report["pick"]), report) for grants, report in granted if grants)
+        return {id: (id, token, report) for (id, token), report in picked}.values()
+
+    @rule(worker=choices.workers, demand=choices.demands, lost=lost)
+    def claim(self, worker, demand, lost):
+        self.work(worker, [], [], demand, lost)
+
+    @rule(worker=choices.workers, ends=some(choices.ends, 3), demand=choices.demands)
+    def turn_over(self, worker, ends, demand):
+        self.work(worker, [], ends, demand, lost=False)
+
+    @rule(
+        worker=choices.workers,
+        notes=st.lists(choices.notes, max_size=2),
+        ends=st.lists(choices.ends, max_size=3),
+        demand=st.none() | choices.demands,
+        lost=lost,
+    )
+    def work(self, worker, notes, ends, demand, lost):
+        exchange = Exchange(demand=demand and self.demand(worker, **demand))
+        for id, token, news in self.by_job(notes):
+            exchange.notes.append(Note(id, token, self.model.now, news["progress"], news["log"], news["lent"]))
+        for id, token, end in self.by_job(ends):
+            if outcome := end["outcome"]:
+                followup = end["followup"] and self.job(**end["followup"])
+                exchange.settlements.append(Settlement(id, token, history=token.encode(), followup=followup, **outcome))
+            else:
+                exchange.releases.append((id, token))
+        for _ in range(2 if lost else 1):
+            self.exchange(worker, exchange)
+
+    @rule(worker=choices.workers, queues=rarely(("p",), ("q",)))
+    def fill(self, worker, queues):
+        """A store may ask to be asked again, but not for ever."""
+        for _ in range(50):
+            demand = self.demand(worker, 9, queues=queues)
+            if claims.is_satisfied(demand, self.exchange(worker, Exchange(demand=demand))):
+                return
+        pytest.fail("the store keeps asking to be asked again")
+
+    def exchange(self, worker, exchange):
+        model, demand = self.model, exchange.demand
+        self.begin("exchange", exchange)
+        self.listen()
+        reply = self.handles[worker].exchange(exchange)
+        tell(f"claimed {ids(reply.jobs)}, unkeyed {ids(reply.unkeyed)}, due {reply.next_due} at {reply.now}")
+        blocked = ids(model.where(lambda job: job.state is State.BLOCKED))
+        assert set(reply.refused) == model.report(exchange)
+        moved = model.move_on()
+        model.promote()
+        if demand:
+            moved |= self.adopt_expiries()
+            misplaced = model.where(lambda job: job.limit_key not in (None, claims.true_key(job, self.limits)))
+            claims.accept(model, demand, reply, late=blocked + ids(misplaced))
+            for job in reply.jobs:
+                assert views.fields(job, views.GIVEN) == views.fields(model.jobs[job.id], views.GIVEN)
+            self.grants += [(job.id, demand.token) for job in reply.jobs]
+            self.asleep[worker] = demand if claims.is_satisfied(demand, reply) else None
+        if reply.unkeyed:
+            keyed = [(job.id, demand.token, claims.true_key(job, self.limits)) for job in reply.unkeyed]
+            self.exchange(worker, Exchange(keyed=keyed))
+        if moved and asks_again(reply):
+            self.finish_chores()
+        return reply
+
+    def adopt_expiries(self):
+        """A claim cancels those expired jobs that it happens to meet. True if dependents moved on for it."""
+        model = self.model
+        expired = model.where(lambda job: job.state is State.PENDING and model.is_expired(job))
+        met = [job.id for job in self.store.get(ids(expired)) if job.error == EXPIRED]
+        for id in met:
+            model.end(model.jobs[id], EXPIRED)
+        return bool(met) and model.move_on() | self.adopt_expiries()
+
+    @rule(worker=choices.workers, lease=choices.leases)
+    def renew(self, worker, lease):
+        demand = self.demand(worker)
+        rules = demand.limits, demand.max_concurrent
+        self.store.heartbeat(WorkerProfile(worker, "host", 1, "0.1.0", 9, None, tuple(demand.tasks), *rules), lease)
+        self.model.leases[worker] = self.model.now + lease
+        self.asleep.pop(worker, None)
+
+    @rule(worker=choices.workers, lost=lost)
+    def replace_worker(self, worker, lost):
+        self.store.sign_off(worker)
+        self.model.leases[worker] = 0
+        views.check_workers(self.store, self.model)
+        rescues = [Settlement(job.id, job.token, State.PENDING, b"lost", 0, 1) for job in self.store.abandoned()]
+        for _ in range(2 if lost else 1):
+            self.exchange("first", Exchange(rescues))
+        self.handles[worker].close()
+        self.renew(worker, YEAR)
+
+    @rule(limits=among(choices.STRICTEST, choices.LOOSER, choices.STEADY))
+    def deploy(self, limits):
+        self.limits = limits
+        for worker in self.handles:
+            self.renew(worker, YEAR)
+        self.sweep(YEAR)
+
+    @rule(retention=choices.retentions)
+    def sweep(self, retention):
+        self.begin("sweep", retention)
+        catch_up(self.store, retention)
+        self.store.sweep(retention)  # What the last one let go of.
+        self.model.sweep(retention)
+        self.model.promote()
+
+    @rule(hours=among(1, 1, 2))
+    def wait(self, hours):
+        self.store.advance_clock(hours * HOUR)
+        self.model.now += hours * HOUR
+
+    # Operators
+
+    @rule(verb=among("cancel", "retry", "retry", "delete"), picks=some(picks, 2), lost=lost)
+    def operate(self, verb, picks, lost):
+        states = {"cancel": CANCELLABLE, "retry": RETRYABLE, "delete": ANY_STATE}[verb]
+        fitting = ids(self.model.where(lambda job: job.state in states)) or self.every
+        self.both(verb, [chosen(fitting, pick) for pick in picks], states, lost=lost)
+
+    @rule(tenant=choices.tenants, settings=choices.settings, queue=choices.queues, paused=rarely(True, otherwise=False))
+    def configure(self, tenant, settings, queue, paused):
+        self.both("set_tenant", tenant, settings)
+        self.both("set_paused", queue, paused)
+
+    @rule(where=choices.filters, after=st.none() | picks, page=among(1, 3), serial=picks)
+    def look(self, where, after, page, serial):
+        store, model = self.store, self.model
+        self.both("add_totals", Totals({"runs": 1}, {"runs": 1}, worker="first", serial=serial + 1))
+        before, now = self.handles["first"].migrate()
+        assert before == now
+        upstream = None if after is None else chosen(self.every, after)
+        views.check_listing(store, model, Filter(**where, after=upstream), page)
+        views.check_counts(store, model, where.get("tenant", "default"))
+        views.check_workers(store, model)
+        views.check_the_rest(store, model)
+        assert [finding for finding in store.diagnose() if finding.level == "error"] == []
+
+    # After each step
+
+    @invariant()
+    def the_store_agrees_with_the_reference(self):
+        store, model = self.store, self.model
+        views.check_jobs(store, model, self.every)
+        views.check_counts(store, model)
+        views.check_tenants(store, model)
+        views.check_limits(store, model, self.limits)
+        views.check_graph(store, model)
+        views.check_backlog(store, model, replace(self.demand("first"), limits=choices.STRICTEST))
+
+    @invariant()
+    def no_worker_sleeps_beside_a_job_that_it_could_start(self):
+        if any(demand and claims.startable(self.model, demand) for demand in self.asleep.values()):
+            until(lambda: self.listen(0.1), "a wake-up", timeout=10)
+
+    def listen(self, timeout=0):
+        if heard := self.listener.wait(timeout):
+            self.asleep.clear()
+        return heard
+
+    def begin(self, *call):
+        tell(call)
+        self.model.now += 0.001
+
+    def both(self, method, *arguments, lost=False):
+        for _ in range(2 if lost else 1):
+            self.begin(method, *arguments)
+            assert answer(getattr(self.store, method), *arguments) == answer(getattr(self.model, method), *arguments)
+            self.move_on()
+
+    def move_on(self):
+        if self.model.move_on():
+            self.finish_chores()
+
+    def finish_chores(self):
+        """A store may leave dependents for later exchanges."""
+        assert not all(asks_again(self.store.exchange(Exchange())) for _ in range(50))
+        self.model.promote()
+
+
+def tell(news):
+    """For the report of a failure, without the zeros of ids and the fields that are unset."""
+    note(re.sub(r"00000000-[-0]{24}|, \w+=(None|False|0|0\.0|\(\)|\[\])(?=[,)])", "", f"  # {news}"))
+
+
+def answer(call, *arguments):
+    """What it returns or raises, without what depends on the running clock."""
+    try:
+        result = call(*arguments)
+    except InvalidJob:
+        return InvalidJob
+    if isinstance(result, list):
+        return [replace(each, retry_in=None) if isinstance(each, Refused) else each for each in result]
+    return result

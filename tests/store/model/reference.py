@@ -1,0 +1,282 @@
+"""The store protocol in memory, with no thought for cost. `claims.py` has the part that leaves a store some choice."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from treadle._store.records import (
+    EXPIRED,
+    FINAL,
+    UPSTREAM_LOST,
+    Accepted,
+    Document,
+    NewJob,
+    Refused,
+    State,
+    Submission,
+)
+from treadle.errors import InvalidJob
+
+DONE = {State.COMPLETED, State.CANCELLED}
+
+
+@dataclass
+class Claim:
+    worker: str
+    token: str
+    started_at: float | None
+    log: bytes | None = None
+    revoked: bool = False
+    lent: bool = False
+
+
+@dataclass
+class Job:
+    """What can change. The rest is read from `new`."""
+
+    new: NewJob
+    position: int
+    state: State
+    created_at: float
+    run_at: float
+    expires_at: float | None
+    unique_key: str | None
+    limit_key: str | None
+    never_unblocked: bool
+    submitted: bool = False
+    claim: Claim | None = None
+    finished_at: float | None = None
+    failures: int = 0
+    interruptions: int = 0
+    crashes: int = 0
+    history: bytes | None = None
+    result: bytes | None = None
+    progress: bytes | None = None
+    error: str | None = None
+    cause: str | None = None
+
+    def __getattr__(self, name):
+        return getattr(self.new, name)
+
+    @property
+    def is_waiting(self):
+        return self.state not in {State.RUNNING, *FINAL}
+
+
+class Reference:
+    def __init__(self, now):
+        self.now, self.inserted = now, 0
+        self.jobs, self.leases, self.paused = {}, {}, set()
+        self.settings = defaultdict(dict)  # By tenant, as is `submissions`.
+        self.submissions = defaultdict(list)
+        self.holds = defaultdict(float)  # By limit key, as is `starts`.
+        self.starts = defaultdict(list)
+        self.documents = defaultdict(dict)
+        self.totals, self.serials = Counter(), {}
+
+    def where(self, condition):
+        return [job for job in self.jobs.values() if condition(job)]
+
+    # Enqueueing
+
+    def insert(self, jobs):
+        """If it raises, `self.jobs` is as it was."""
+        kept, ids = dict(self.jobs), []
+        for new in jobs:
+            if not (job := stand_in(new, kept)):
+                if any(each not in kept or kept[each].tenant != new.tenant for each in new.after):
+                    raise InvalidJob(new.id)
+                job = kept[new.id] = self._admit(new)
+            ids.append(job.id)
+        self.jobs = kept
+        return ids
+
+    def _admit(self, new):
+        self.inserted += 1
+        run_at = self.now + new.delay
+        state = State.BLOCKED if new.after else State.SCHEDULED if new.delay else State.PENDING
+        expires_at = new.expires_in and self.now + new.expires_in
+        keys = new.unique_key, new.limit_key
+        return Job(new, self.inserted, state, self.now, run_at, expires_at, *keys, never_unblocked=bool(new.after))
+
+    def submit(self, submissions):
+        return [self._replay(each) if each.replay else self._submit(each) for each in submissions]
+
+    def _submit(self, submission):
+        before = self.jobs
+        ids = self.insert(submission.jobs)
+        added = [new.id == id and id not in before for new, id in zip(submission.jobs, ids, strict=True)]
+        if refusal := self._charge(submission, [job for id, job in self.jobs.items() if id not in before]):
+            self.jobs = before
+        return refusal or Accepted(ids, added)
+
+    def _replay(self, submission):
+        dead = self.where(lambda job: (job.id, job.tenant, job.state) == (submission.replay, submission.tenant, "dead"))
+        if refusal := self._charge(submission, dead):
+            return refusal
+        return Accepted([submission.replay], [bool(self.retry([job.id for job in dead], {State.DEAD}))])
+
+    def _charge(self, submission: Submission, jobs):
+        tenant, own = submission.tenant, self.settings[submission.tenant]
+        quotas = {
+            "max_per_minute": (own.get("max_per_minute", submission.max_per_minute), self.submitted(tenant)),
+            "max_pending": (own.get("max_pending"), self.pending(tenant)),
+        }
+        for quota, (limit, used) in quotas.items():
+            if jobs and limit is not None and used + len(jobs) > limit:
+                return Refused(quota, limit, None)
+        for job in jobs:
+            job.submitted = True
+            self.submissions[tenant].append(self.now)
+        return None
+
+    def submitted(self, tenant):
+        return sum(at > self.now - 60 for at in self.submissions[tenant])
+
+    def pending(self, tenant):
+        return len(self.where(lambda job: job.tenant == tenant and job.submitted and job.is_waiting))
+
+    # Working
+
+    def report(self, exchange):
+        """All of an exchange but its demand. Returns the settlements that are refused."""
+        for note in exchange.notes:
+            if job := self._claimed(note.id, note.token):
+                claim = job.claim
+                claim.started_at, claim.log = claim.started_at or note.started_at, note.log or claim.log
+                claim.lent, job.progress = note.lent, note.progress or job.progress
+                job.state = job.state if claim.revoked else State.RUNNING
+        accepted = [each for each in exchange.settlements if self._settle(each)]
+        self.insert([each.followup for each in accepted if each.followup])
+        for id, token, *key in exchange.releases + exchange.keyed:
+            if job := self._claimed(id, token):
+                self._release(job)
+                job.limit_key = key[0] if key else job.limit_key
+        return {each.id for each in exchange.settlements if each not in accepted}
+
+    def _claimed(self, id, token):
+        job = self.jobs.get(id)
+        return job if job and job.claim and job.claim.token == token else None
+
+    def _release(self, job):
+        job.state, job.claim = job.state if job.claim.revoked else State.PENDING, None
+
+    def _settle(self, settlement):
+        if not (job := self._claimed(settlement.id, settlement.token)):
+            return False
+        job.history = settlement.history
+        if job.claim.revoked:
+            self._release(job)
+            return False
+        for name in ("state", "failures", "interruptions", "crashes", "result", "error", "cause"):
+            setattr(job, name, getattr(settlement, name))
+        job.claim, job.progress = None, settlement.progress or job.progress
+        job.finished_at = self.now if job.state in FINAL else None
+        if settlement.delay is not None:
+            job.run_at = self.now + settlement.delay
+        if settlement.hold and job.limit_key:
+            self.holds[job.limit_key] = max(self.holds[job.limit_key], self.now + settlement.hold)
+        return True
+
+    def promote(self):
+        for job in self.where(lambda job: job.state in (State.SCHEDULED, State.RETRY) and job.run_at <= self.now):
+            job.state = State.PENDING
+
+    def is_alive(self, worker):
+        return self.leases.get(worker, 0) > self.now
+
+    # Dependencies
+
+    def awaited(self, job):
+        """The upstream jobs that are still there and that it has to wait for."""
+        enough = FINAL if job.allow_failed else DONE
+        return [self.jobs[id] for id in job.after if id in self.jobs and self.jobs[id].state not in enough]
+
+    def lost(self, job):
+        gone = [id for id in job.after if id not in self.jobs or self.jobs[id].state is State.CANCELLED]
+        return [] if job.allow_failed else gone
+
+    def move_on(self):
+        """Whether any blocked job was freed or cancelled. Upstream jobs come first in `jobs`, so one pass is enough."""
+        blocked = self.where(lambda job: job.state is State.BLOCKED)
+        for job in blocked:
+            if self.lost(job):
+                self.end(job, UPSTREAM_LOST)
+            elif not self.awaited(job):
+                job.never_unblocked, job.run_at = False, max(job.run_at, self.now)
+                job.state = State.SCHEDULED if job.run_at > self.now else State.PENDING
+        return any(job.state is not State.BLOCKED for job in blocked)
+
+    # Upkeep
+
+    def is_expired(self, job):
+        return job.state not in FINAL and not job.claim and job.expires_at is not None and job.expires_at <= self.now
+
+    def sweep(self, retention):
+        for job in self.where(self.is_expired):
+            self.end(job, EXPIRED)
+        self.move_on()
+        needed = {id for job in self.where(lambda job: job.state not in DONE) for id in job.after}
+        for job in self.where(lambda job: job.state in DONE and job.finished_at <= self.now - retention):
+            if not job.claim and job.id not in needed:
+                del self.jobs[job.id]
+
+    def add_totals(self, totals):
+        if totals.serial > self.serials.get(totals.worker, -1):
+            self.serials[totals.worker] = totals.serial
+            self.totals.update(totals.lasting)
+
+    # Operating
+
+    def end(self, job, error=None):
+        job.state, job.finished_at, job.error, job.unique_key, job.cause = State.CANCELLED, self.now, error, None, None
+        if job.claim:
+            job.claim.revoked = True
+
+    def cancel(self, ids, states):
+        for job in (jobs := self._among(ids, states)):
+            self.end(job)
+        return len(jobs)
+
+    def retry(self, ids, states):
+        for job in (jobs := self._among(ids, states)):
+            if job.state in FINAL:
+                job.failures = job.interruptions = job.crashes = 0
+                job.error = job.cause = job.expires_at = job.finished_at = None
+            job.state, job.run_at = State.BLOCKED if job.never_unblocked else State.PENDING, self.now
+        return len(jobs)
+
+    def delete(self, ids, states):
+        for job in (jobs := self._among(ids, states)):
+            del self.jobs[job.id]
+        return len(jobs)
+
+    def _among(self, ids, states):
+        return self.where(lambda job: job.id in ids and job.state in states)
+
+    def set_paused(self, queue, paused):
+        self.paused = self.paused | {queue} if paused else self.paused - {queue}
+
+    def set_tenant(self, name, settings):
+        merged = self.settings[name] | settings
+        self.settings[name] = {setting: value for setting, value in merged.items() if value is not None}
+
+    def swap(self, kind, swaps):
+        documents = self.documents[kind]
+        made = [swap for swap in swaps if swap.old == getattr(documents.get(swap.name), "value", None)]
+        for swap in made:
+            documents.pop(swap.name, None)
+            if swap.new is not None:
+                documents[swap.name] = Document(swap.name, swap.new, swap.due_at)
+        self.insert([swap.job for swap in made if swap.job])
+        return [swap in made for swap in swaps]
+
+
+def stand_in(new, kept):
+    alike = [job for job in kept.values() if (job.tenant, job.task) == (new.tenant, new.task)]
+    by_key = (
+        job
+        for key in ("idempotency_key", "unique_key")
+        for job in alike
+        if getattr(new, key) and getattr(job, key) == getattr(new, key)
+    )
+    return kept.get(new.id) or next(by_key, None)

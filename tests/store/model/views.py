@@ -1,0 +1,131 @@
+"""Each way of reading a store, held against the reference."""
+
+from collections import Counter
+
+from tests.store.conformance.kit import ids
+from tests.store.model import claims
+from tests.store.model.reference import Claim
+from treadle._store.protocol import BATCH
+from treadle._store.records import UPSTREAM_LOST, Kind, State, TenantRecord
+
+GIVEN = ("task", "queue", "tenant", "payload", "history", "failures", "interruptions", "crashes")
+STORED = (*GIVEN, "state", "priority", "group", "idempotency_key", "result", "progress")
+MOMENTS = ("created_at", "run_at", "expires_at", "finished_at")
+NO_CLAIM = Claim(None, None, None)
+
+
+def fields(job, names):
+    return {name: getattr(job, name) for name in names}
+
+
+def is_near(moment, expected):
+    return abs((moment or 0) - (expected or 0)) < claims.DRIFT
+
+
+def check_jobs(store, model, every):
+    """`every` has the ids of jobs that are gone too."""
+    records = store.get(every)
+    assert sorted(ids(records)) == sorted(model.jobs)
+    for record in records:
+        job = model.jobs[record.id]
+        claim = job.claim or NO_CLAIM
+        assert fields(record, STORED) == fields(job, STORED), job
+        assert [name for name in MOMENTS if not is_near(getattr(record, name), getattr(job, name))] == [], job
+        errors = [UPSTREAM_LOST.format(id) for id in job.after] if job.error == UPSTREAM_LOST else [job.error]
+        assert record.error in errors, job
+        assert (record.worker, record.token, record.log) == (claim.worker, claim.token, claim.log), job
+        assert record.revoked == claim.revoked and is_near(record.started_at, claim.started_at), job
+        # A claim may put right the key of any job that it meets.
+        assert record.limit_key == job.limit_key or not job.claim, job
+        job.limit_key = record.limit_key
+
+
+def check_counts(store, model, tenant=None):
+    jobs = model.where(lambda job: tenant in (None, job.tenant))
+    kept = {(each.queue, each.task, each.state): each.jobs for each in store.counts(tenant)}
+    assert kept == Counter((job.queue, job.task, job.state) for job in jobs)
+    causes = {(each.task, each.cause): each.jobs for each in store.causes(tenant)}
+    assert causes == Counter((job.task, job.cause) for job in jobs if job.state is State.DEAD)
+
+
+def check_tenants(store, model):
+    names = {job.tenant for job in model.jobs.values()} | {name for name, own in model.settings.items() if own}
+    records = store.tenants()
+    assert [record.name for record in records] == sorted(names)
+    for record in records:
+        name = record.name
+        assert record == TenantRecord(
+            name,
+            **model.settings[name],
+            running=claims.running(model, name),
+            waiting=sum(job.tenant == name and job.is_waiting for job in model.jobs.values()),
+            pending=model.pending(name),
+            submitted=model.submitted(name),
+            reset_in=record.reset_in,
+        )
+
+
+def check_limits(store, model, limits):
+    rules = {claims.true_key(job, limits): limits[job.task] for job in model.jobs.values() if job.task in limits}
+    uses = store.limit_use(rules)
+    for key, rule in rules.items():
+        use, opens = uses[key], (claims.rate_opens_at(model, key, rule), model.holds[key])
+        assert use.running == claims.holders(model, key), key
+        assert all(map(is_near, (use.rate_opens_at, use.held_until), (at * (at > model.now) for at in opens))), key
+
+
+def check_workers(store, model):
+    claimed = model.where(lambda job: job.claim)
+    listed = {claim.id: (claim.token, claim.queue, claim.revoked) for claim in store.claims()}
+    assert listed == {job.id: (job.claim.token, job.queue, job.claim.revoked) for job in claimed}
+    assert sorted(ids(store.abandoned())) == sorted(job.id for job in claimed if not model.is_alive(job.claim.worker))
+    running = Counter(job.claim.worker for job in claimed if job.state is State.RUNNING)
+    live = {worker.profile.id: worker.running for worker in store.workers()}
+    assert live == {worker: running[worker] for worker in model.leases if model.is_alive(worker)}
+
+
+def check_listing(store, model, where, page):
+    def matches(job):
+        wanted = fields(where, ("queue", "tenant", "task", "group", "idempotency_key", "cause"))
+        alike = all(value in (None, getattr(job, name)) for name, value in wanted.items())
+        return alike and job.state in where.states and where.after in (None, *job.after)
+
+    jobs, found = model.where(matches)[::-1], store.find(where, page)
+    if found:
+        found += store.find(where, BATCH, before=found[-1][0])
+    assert [id for _, id in found] == ids(jobs)
+    assert store.tally(where) == Counter(job.state for job in jobs)
+    assert store.states(ids(jobs)) == {job.id: job.state for job in jobs}
+
+
+def check_graph(store, model):
+    blockers = store.blockers(list(model.jobs))
+    assert set(blockers) == set(ids(model.where(lambda job: job.state is State.BLOCKED)))
+    for id, blocker in blockers.items():
+        awaited = model.awaited(model.jobs[id])
+        worst = [job for job in awaited if job.state is State.DEAD] or awaited
+        assert (blocker.id, blocker.state, blocker.remaining) in [(job.id, job.state, len(awaited)) for job in worst]
+    for job in model.where(lambda job: job.after):
+        assert store.upstream(job.id) == list(job.after)
+
+
+def check_backlog(store, model, demand):
+    """Whether a job with a limit key counts is up to the store, until nothing else is there to start a worker for."""
+    waiting = model.where(lambda job: job.is_waiting and job.state is not State.BLOCKED and not job.claim)
+    due = [job for job in waiting if job.run_at <= model.now and job.queue not in model.paused]
+    certain = [job for job in due if not job.limit_key and not model.is_expired(job)]
+    backlog = Counter({(each.queue, each.tenant): each.jobs for each in store.backlog()})
+    assert Counter((job.queue, job.tenant) for job in certain) <= backlog
+    assert backlog <= Counter((job.queue, job.tenant) for job in due)
+    assert backlog or not claims.startable(model, demand)
+
+
+def check_the_rest(store, model):
+    assert (store.paused(), store.lasting_totals()) == (model.paused, model.totals)
+    assert is_near(store.now(), model.now)
+    assert sum(figures.get("runs", 0) for figures in store.minutes(0).values()) <= model.totals["runs"]
+    for kind in Kind:
+        documents = sorted(model.documents[kind].values(), key=lambda each: each.name)
+        assert store.documents(kind) == documents
+        times = sorted(each.due_at for each in documents if each.due_at)
+        assert [each.due_at for each in store.soonest(kind, 2)] == times[:2]
