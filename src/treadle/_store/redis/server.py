@@ -64,7 +64,7 @@ class Server:
 
     def _ask(self, connection: Any, command: tuple[Word, ...]) -> Any:
         try:
-            connection.send_command(*command)
+            connection.send_packed_command([_pack(command)])
             reply = connection.read_response()
         except BaseException as error:
             # After a failover the host's name leads to another server, which only a new connection reaches.
@@ -75,3 +75,9 @@ class Server:
             raise
         self._idle.append(connection)
         return reply
+
+
+def _pack(command: tuple[Word, ...]) -> bytes:
+    """redis-py's own packing takes a fifth of a client's time for one enqueue."""
+    words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
+    return b"".join([b"*%d\r\n" % len(words), *[b"$%d\r\n%b\r\n" % (len(word), word) for word in words]])
