@@ -78,6 +78,6 @@ class Server:
 
 
 def _pack(command: tuple[Word, ...]) -> bytes:
-    """redis-py's own packing takes a fifth of a client's time for one enqueue."""
+    """redis-py's own packing takes about a seventh of a client's time for one enqueue."""
     words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
     return b"".join([b"*%d\r\n" % len(words), *[b"$%d\r\n%b\r\n" % (len(word), word) for word in words]])
