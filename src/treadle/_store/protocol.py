@@ -11,7 +11,8 @@ each in its own order, and in every unpaused queue. A backlog that is inserted w
 no claim has to wade through it. Whatever makes room rings `JOBS`, and room that comes with time shows in `next_due`. A
 job whose key does not fit the worker's rule gets the rule's one key, or is returned unkeyed if the rule has `by`, or
 loses its key if there is no rule. The rest of its former key's jobs then follow it at a claim's pace. Jobs that are
-parked under a rule that has been loosened, or that no live worker has any more, come back by the next sweep.
+parked under a rule that has been loosened, or that no live worker has any more, come back by the next sweep. While a
+parked job waits for its tenant's turn, one of another task, or one that was stored without the key, may pass it.
 
 **Dependencies.** A job with `after` is blocked until all those jobs are completed at once, or with `allow_failed` final
 or deleted. Then it is due at its own time or now, whichever is later, and they no longer matter. Until then, without

@@ -62,6 +62,12 @@ def is_ahead(rival, job):
     return (-rival.priority, rival.run_at) < (-job.priority, job.run_at)
 
 
+def cannot_pass(job, rival, demand):
+    """A parked job waits for its tenant's turn at its key, and holds up only its task's jobs that have that key."""
+    key = true_key(rival, demand.limits)
+    return key is None or (job.limit_key, job.task) == (key, rival.task)
+
+
 def may_be_held(model, job, demand):
     unlimited = job.task not in demand.limits and max_concurrent(model, job.tenant, demand) is None
     return unlimited and job.holdable and not job.interruptions and job.task in demand.quick
@@ -77,18 +83,12 @@ def accept(model, demand, answer, late):
         candidates, key = startable(model, demand), true_key(job, demand.limits)
         assert job in candidates, f"claimed against the rules: {job}"
         assert number < demand.slots or may_be_held(model, job, demand), f"held against the rules: {job}"
-        # A job with a key may be parked until its tenant's turn, which holds up only those that are stored under it.
-        keys = (None, key) if job.limit_key == key else (None,)
-        rivals = [each for each in candidates if true_key(each, demand.limits) in keys and each.id not in late]
+        rivals = [each for each in candidates if cannot_pass(job, each, demand) and each.id not in late]
         assert not [each for each in rivals if is_ahead(each, job)], f"claimed out of order: {job}"
         started = number < demand.slots
         job.claim = Claim(demand.worker, demand.token, model.now if started else None)
-        job.state, job.limit_key, job.unique_key, job.progress = (
-            State.RUNNING if started else job.state,
-            key,
-            None,
-            None,
-        )
+        job.state = State.RUNNING if started else job.state
+        job.limit_key, job.unique_key, job.progress = key, None, None
         if key and demand.limits[job.task].rate:
             model.starts[key].append(model.now)
     if is_satisfied(demand, answer):

@@ -72,6 +72,8 @@ class Machine(RuleBasedStateMachine):
 
     def job(self, knows_key, **fields):
         id = UUID(int=0xFFF - next(self.serials))  # Their order is not that of insertion.
+        if fields["idempotency_key"] and fields["unique_key"]:
+            fields["idempotency_key"] = "both"  # Or a batch could hold two jobs that may each stand for it.
         job = new(id=str(id), holdable=not fields["unique_key"], **fields)
         self.every.append(job.id)
         return replace(job, limit_key=claims.true_key(job, self.limits) if knows_key else None)
@@ -139,7 +141,8 @@ class Machine(RuleBasedStateMachine):
         live = [(job.id, job.claim.token) for job in self.model.where(lambda job: job.claim)]
         granted = ((self.grants if report["stale"] else live, report) for report in reports)
         picked = ((chosen(grants, report["pick"]), report) for grants, report in granted if grants)
-        return {id: (id, token, report) for (id, token), report in picked}.values()
+        # In order of id, as a store may insert their followups.
+        return sorted({id: (id, token, report) for (id, token), report in picked}.values())
 
     @rule(worker=choices.workers, demand=choices.demands, lost=lost)
     def claim(self, worker, demand, lost):
