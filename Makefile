@@ -11,7 +11,7 @@ HAS_NODE := $(shell node -p 'parseInt(process.versions.node) >= 20 || ""' 2>/dev
 ON_NEWEST := --no-print-directory PYTHON=$(NEWEST) VENV=.venv/newest
 
 .PHONY: demo test test-fast test-html test-django test-newest lint lint-django lint-newest lint-dashboard
-.PHONY: dashboard chaos bench constraints clean
+.PHONY: dashboard docs fuzz chaos bench constraints clean
 
 demo: $(INSTALLED)
 	$(BIN)/treadle demo
@@ -35,7 +35,7 @@ test-newest: lint-newest
 lint-newest:
 	$(MAKE) $(ON_NEWEST) lint-django
 
-lint: $(INSTALLED) $(if $(HAS_NODE),lint-dashboard)
+lint: docs $(if $(HAS_NODE),lint-dashboard)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -54,10 +54,17 @@ lint-dashboard: $(NODE_PACKAGES)
 dashboard: $(NODE_PACKAGES)
 	npm --prefix dashboard run --silent build
 
-# All of them take about two and a half hours. `make bench ONLY="peers startup"` runs some.
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build
+
+fuzz: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet atheris
+	for target in line rate duration cursor; do $(BIN)/python -m tests.fuzz $$target 600 || exit; done
+
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos
 
+# All of them take about two and a half hours. `make bench ONLY="peers startup"` runs some.
 bench: $(INSTALLED) .venv/peers/installed
 	$(BIN)/python -m benchmarks $(ONLY)
 

@@ -193,7 +193,7 @@ def _position(cursor: object) -> int | None:
         return None
     if not isinstance(cursor, str) or not re.fullmatch("[0-9]{1,18}", cursor.strip()):
         raise _checks.refuse("cursor", "the next_cursor of an earlier page", cursor)
-    return int(cursor)
+    return int(cursor.strip())
 
 
 _FILTER_CHECKS: dict[str, _checks.Check] = {

@@ -1,0 +1,60 @@
+"""`python -m tests.compatibility.stores` keeps a small store of each kind, as this release writes it."""
+
+import gzip
+import json
+import re
+import socket
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tests.compatibility import sample
+from tests.support.postgres import PostgresServer
+from tests.support.redis import RedisServer
+from treadle import __version__
+
+KEPT = Path(__file__).with_name("stores")
+NAMESPACE = "kept"
+
+
+@contextmanager
+def restored(kind, folder, dump=None):
+    """Yields the URL of a store that holds `dump`, and a function that dumps it."""
+    if kind == "sqlite":
+        path = folder / "jobs.db"
+        path.write_bytes(dump or b"")
+
+        def dump_sqlite():
+            with closing(sqlite3.connect(path)) as connection:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return path.read_bytes()
+
+        yield f"sqlite:///{path}", dump_sqlite
+    elif kind == "postgres":
+        with closing(PostgresServer()) as server:
+            server.create()
+            server.start()
+            server.sql((dump or b"").decode())
+            command = [server._programs / "pg_dump", "--inserts", "--no-owner", "--schema", NAMESPACE, server.url]
+            yield server.url, lambda: re.sub(rb"(?m)^\\.*\n", b"", subprocess.check_output(command))  # Only psql's.
+    else:
+        if dump:
+            (folder / "dump.rdb").write_bytes(dump)
+        with RedisServer(folder, appendonly="no") as server, server.client() as client:
+            yield server.url, lambda: client.save() and (folder / "dump.rdb").read_bytes()
+
+
+if __name__ == "__main__":
+    # What is kept names no machine and no folder of it.
+    socket.gethostname = lambda: "host"
+    sample.fail.__code__ = sample.fail.__code__.replace(co_filename="sample.py")
+    release = KEPT / __version__
+    release.mkdir(parents=True, exist_ok=True)
+    for kind in ("sqlite", "postgres", "redis"):
+        with tempfile.TemporaryDirectory() as folder, restored(kind, Path(folder)) as (url, dump):
+            with closing(sample.open_app(url, NAMESPACE)) as app:
+                facts = {"key": sample.fill(app), "contents": sample.contents(app)}
+            (release / f"{kind}.gz").write_bytes(gzip.compress(dump(), mtime=0))
+            (release / f"{kind}.json").write_text(json.dumps(facts, indent=1) + "\n")
