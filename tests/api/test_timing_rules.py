@@ -64,6 +64,10 @@ def test_the_latest_tick_is_the_last_of_all_the_ticks(line, after, later):
     assert rule.next(latest - 1) == latest
 
 
+def test_a_step_may_be_as_long_as_its_field():
+    assert cron("*/60 */24 * */12 *").next(at("2030-01-01 12:00")) == at("2030-01-02")
+
+
 def test_an_interval_keeps_its_phase_over_missed_ticks():
     rule = timing.checked(None, timedelta(seconds=30), None)
     assert (rule.next(1_000), rule.latest(1_000, 1_030), rule.latest(1_000, 4_019)) == (1_030, 1_030, 4_000)
@@ -85,6 +89,11 @@ def test_lines_and_zones_are_read_as_people_type_them(tz):
         ("0 0 3 * * *", None, None, "For seconds, use every="),
         ("61 * * * *", None, None, "bad minute"),
         ("0 24 * * *", None, None, "bad hour"),
+        ("0 22-6 * * *", None, None, "bad hour.* A range must rise"),
+        ("0 9 * * sat-sun", None, None, "bad day-of-week.* sat,sun"),
+        ("*/90 * * * *", None, None, "longer than its field.* use every="),
+        ("0 1,0-23/36 * * *", None, None, "longer than its field"),
+        ("0 0 */45 * *", None, None, "longer than its field"),
         ("0 0 30 2 *", None, None, "bad day-of-month"),
         ("0 0 */31 2 mon#2", None, None, "never comes"),
         ("0 0 * * ²L", None, None, "bad day-of-week"),
@@ -93,6 +102,9 @@ def test_lines_and_zones_are_read_as_people_type_them(tz):
         (5, None, None, "cron must be text"),
         ("@daily", None, "Berlin", "Did you mean 'Europe/Berlin'"),
         ("@daily", None, "Europe/Berlim", "Did you mean 'Europe/Berlin'"),
+        ("@daily", None, "New York", "Did you mean 'America/New_York'"),
+        *(("@daily", None, zone, "Name a city") for zone in ("PST", "CEST", "IST", "GMT+2", "UTC-5", "local")),
+        ("@daily", None, "localtime", "different hosts"),
         ("@daily", None, "Europe", "name of a time zone"),
         ("@daily", None, "../etc/passwd", "name of a time zone"),
         ("@daily", None, timezone(timedelta(hours=1)), "name of a time zone"),

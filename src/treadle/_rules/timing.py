@@ -1,8 +1,10 @@
 """When a schedule ticks. Moments are seconds since the epoch."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from itertools import takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -24,6 +26,8 @@ NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 _FIELDS = "minute, hour, day of the month, month and day of the week"
+_SPANS = (60, 24, 31, 12, 7)
+_HOSTS_ZONE = "localtime"
 
 
 class Interval(Struct, frozen=True, tag=True):
@@ -82,17 +86,27 @@ def _cron(text: object, zone: str) -> Cron:
             raise _checks.refuse("cron", "a known nickname", text, _checks.suggest(cron.line, NICKNAMES))
     elif len(fields) != 5:
         # With a field for seconds, cronsim drops its rules for clock changes.
-        hint = "For seconds, use every=." if len(fields) > 5 else ""
+        hint = "A list has no spaces. For seconds, use every=, and for a zone, tz=." if len(fields) > 5 else ""
         raise _checks.refuse("cron", f"five fields: {_FIELDS}", text, hint)
+    elif any(int(step) > span for field, span in zip(fields, _SPANS, strict=True) for step in _steps(field)):
+        raise InvalidOption(
+            f"cron {_checks.shown(text)} has a step that is longer than its field. A step starts anew in each hour, "
+            "day or month, so */90 would mean every 60 minutes. For such an interval, use every=."
+        )
     try:
         first = cron.next(datetime.now(UTC).timestamp())
     except CronSimError as error:
+        hint = " A range must rise, and sun is 0: write 22-23,0-6 or sat,sun." if "-" in text else ""
         raise InvalidOption(
-            f"cron {_checks.shown(text)} has a {str(error).lower()}. Its fields are {_FIELDS}."
+            f"cron {_checks.shown(text)} has a {str(error).lower()}. Its fields are {_FIELDS}.{hint}"
         ) from None
     if first == math.inf:
         raise InvalidOption(f"cron {_checks.shown(text)} names a day that never comes. Its fields are {_FIELDS}.")
     return cron
+
+
+def _steps(field: str) -> list[str]:
+    return re.findall("/([0-9]+)", field)
 
 
 def _zone(tz: object) -> str:
@@ -102,14 +116,20 @@ def _zone(tz: object) -> str:
     wanted = 'the name of a time zone, such as "Europe/Berlin"'
     if not isinstance(name, str):
         raise _checks.refuse("tz", wanted, tz)
+    if (folded := name.strip().lower().replace(" ", "_")) == _HOSTS_ZONE:
+        raise _checks.refuse("tz", wanted, name, "Workers on different hosts must agree on it.")
     try:
         return ZoneInfo(name).key
     except (LookupError, ValueError, OSError):
         zones = {zone.lower(): zone for zone in available_timezones()}  # Slow: it opens every zone's file.
-    if (folded := name.strip().lower().replace(" ", "_")) in zones:
+    if folded in zones:
         return zones[folded]
-    city = folded.rpartition("/")[2]
-    hint = _checks.suggest(
-        folded, [zone for each, zone in zones.items() if each.endswith(f"/{city}")] or zones.values()
-    )
-    raise _checks.refuse("tz", wanted, name, hint if len(hint) < 200 else "")
+    raise _checks.refuse("tz", wanted, name, _zone_hint(folded, zones.values()))
+
+
+def _zone_hint(typed: str, zones: Iterable[str]) -> str:
+    """Only places are offered. By spelling, PST is nearest to MST, and GMT+2 to Etc/GMT+2, which is four hours off."""
+    cities = {zone.rpartition("/")[2].lower(): zone for zone in sorted(zones) if "/" in zone and "Etc/" not in zone}
+    if near := get_close_matches(typed[: _checks.MAX_NAME].rpartition("/")[2], cities, n=1, cutoff=0.8):
+        return f"Did you mean {cities[near[0]]!r}?"
+    return "Name a city in it: an offset or an abbreviation does not say when the clocks change."
