@@ -34,6 +34,8 @@ class Limit:
     def __post_init__(self) -> None:
         if self.concurrency is None and self.rate is None:
             raise InvalidOption('A Limit needs a concurrency or a rate, as in Limit(concurrency=2, rate="10/s").')
+        if not isinstance(self.by, str | None):
+            raise _checks.refuse("Limit's by", 'the name of one parameter of the task, as in by="account_id"', self.by)
         self._rule("")
 
     def _rule(self, task: str) -> LimitRule:
