@@ -1,6 +1,7 @@
 """Schedules, fired step by step under a moved clock, and by a worker."""
 
 import logging
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -52,12 +53,14 @@ def test_a_hundred_missed_ticks_make_one_run_or_none(app, add, store, schedule, 
     assert app.admin.stats().total == runs + 1
 
 
-def test_a_tick_is_skipped_while_the_last_job_is_unfinished(app, add, store, schedule):
+def test_a_tick_is_skipped_while_the_last_job_is_unfinished(app, add, store, schedule, caplog):
     schedule("sum", add.prepare(1, 2), every=600)
     fire = started(app)
     for _ in range(3):
         store.advance_clock(600)
         fire()
+    [job] = app.admin.jobs()
+    assert caplog.text.count(f"Schedule 'sum' skips its ticks until job {job.id}, which is pending, ends") == 1
     assert app.admin.cancel(task=add) == 1
     fire()
     assert app.admin.stats().total == 1
@@ -72,6 +75,44 @@ def test_only_a_worker_that_declares_a_schedule_fires_it(app, other_app, add, st
     store.advance_clock(600)
     started(other_app)
     assert (app.admin.stats().total, app.admin.schedules()) == (0, [])
+
+
+def test_a_declared_schedule_whose_workers_are_down_is_not_removed_and_still_catches_up(app, other_app, add, store):
+    app.schedule("sum", add.prepare(1, 2), every=600)
+    started(app)
+    store.advance_clock(600)
+    assert other_app.admin.unschedule("sum") is False
+    with pytest.raises(InvalidOption, match="If it is in code, start its worker"):
+        other_app.admin.run_schedule("sum")
+    started(app)
+    assert app.admin.stats().total == 1
+
+
+def test_a_waiting_job_of_a_unique_task_stands_for_a_tick(app, store):
+    refresh = app.task(lambda: None, name="refresh", unique=True)
+    waiting = refresh.enqueue()
+    app.admin.schedule("refresh", refresh.prepare(), every=600)
+    store.advance_clock(600)
+    started(app)
+    [info] = app.admin.schedules()
+    assert [job.id for job in app.admin.jobs()] == [waiting.id]
+    assert info.last_run and info.last_state is None
+
+
+@pytest.mark.parametrize("month", [3, 10], ids=["spring", "autumn"])
+def test_daily_schedules_make_one_job_a_day_through_a_clock_change(app, add, store, month):
+    # The clocks change on the last Sunday, at 01:00 in London and at 02:00 in Berlin.
+    end = datetime(datetime.now(UTC).year + 1, month, 31, tzinfo=UTC)
+    sunday = end - timedelta(days=end.isoweekday() % 7)
+    store.advance_clock((sunday - timedelta(hours=36)).timestamp() - store.now())
+    for hour, zone in ((1, "Europe/London"), (2, "Europe/Berlin")):
+        app.admin.schedule(zone, add.prepare(hour, 30), cron=f"30 {hour} * * *", tz=zone, overlap=True)
+    for day in (1, 2, 3):
+        # Every look is a new worker's, which knows only what the store does. Some fall within the repeated hour.
+        for hours in (12, *[0.25] * 8, 10):
+            store.advance_clock(hours * 3_600)
+            started(app)
+        assert Counter(job.args["a"] for job in app.admin.jobs()) == {1: day, 2: day}
 
 
 def test_new_timing_has_missed_nothing_and_old_code_does_not_undo_it(app, other_app, add, store):

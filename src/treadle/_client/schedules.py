@@ -50,6 +50,7 @@ class Scheduler:
         self._store, self._lateness = store, lateness
         self._since: float | None = None
         self._announced: dict[str, Schedule] = {}
+        self._skipping: dict[str, str] = {}  # The job that each schedule was last said to wait for.
 
     def catch_up(self, declared: Mapping[str, Schedule]) -> bool:
         """Enqueue a batch of what was due at the first call. True if more may be."""
@@ -100,13 +101,20 @@ class Scheduler:
         tick = schedule.timing.latest(standing.cursor, now)
         standing = replace(standing, cursor=tick)
         missed = tick < max(self._since or now, now - self._lateness)
-        if (missed and not schedule.catch_up) or (not schedule.overlap and self._is_unfinished(standing.last_job)):
+        if (missed and not schedule.catch_up) or (not schedule.overlap and self._is_busy(document.name, standing)):
             return _swap(document.name, document, standing)
         return _run(document, standing, schedule, tick)
 
-    def _is_unfinished(self, job_id: str | None) -> bool:
-        """A cancelled job is, until its attempt has stopped."""
-        return any(job.state not in FINAL or job.worker for job in self._store.get([job_id])) if job_id else False
+    def _is_busy(self, name: str, standing: Standing) -> bool:
+        """Whether its last job is unfinished. A cancelled one is, until its attempt has stopped."""
+        for job in self._store.get([standing.last_job]) if standing.last_job else ():
+            if job.state not in FINAL or job.worker:
+                if self._skipping.get(name) != job.id:
+                    log.warning("Schedule %r skips its ticks until job %s, which is %s, ends", name, job.id, job.state)
+                self._skipping[name] = job.id
+                return True
+        self._skipping.pop(name, None)
+        return False
 
 
 def in_force(store: Store) -> dict[str, Standing]:
@@ -134,7 +142,8 @@ def save(store: Store, name: str, schedule: Schedule) -> None:
 def remove(store: Store, name: str) -> bool:
     def change(document: Document | None, standing: Standing | None) -> Swap | None:
         _refuse_declared(store, name, standing, "Remove it there, and restart the workers")
-        return Swap(name, document.value, None) if document else None
+        # A declared one keeps its place while its workers are down: they will declare it again.
+        return Swap(name, document.value, None) if document and not (standing and standing.declared) else None
 
     return _change(store, name, change) is not None
 
@@ -144,7 +153,9 @@ def run_now(store: Store, name: str) -> str:
 
     def change(document: Document | None, standing: Standing | None) -> Swap:
         if not document or not standing or (standing.declared and name not in _live(store)):
-            raise InvalidOption(f"No schedule {name!r} is in force. {_checks.suggest(name, in_force(store))}")
+            others = in_force(store)
+            hint = _checks.suggest(name, others) if others and not standing else "If it is in code, start its worker."
+            raise InvalidOption(f"No schedule {name!r} is stored, and no live worker declares it. {hint}")
         schedule = replace(standing.schedule, job=replace(standing.schedule.job, unique_key=None))
         return _run(document, standing, schedule, store.now())
 
