@@ -13,6 +13,7 @@ from treadle._store.protocol import BATCH
 from treadle._store.records import FINAL, Filter, State
 from treadle._twins import twin
 from treadle.admin import Admin
+from treadle.context import running
 from treadle.job import Deadline, Job, slot_lent
 
 REST = 3  # Times the length of a look, so that following a large group does not keep the store busy.
@@ -51,7 +52,8 @@ class Group:
 class Completions:
     def __init__(self, client: Client, where: Filter, deadline: Deadline) -> None:
         self._client, self._where, self._deadline = client, where, deadline
-        self._known: set[str] = set()
+        # A job that follows its own group would wait for itself.
+        self._known = {attempt.facts.id} if (attempt := running.get()) else set()
         self._open: list[str] = []
         self._ended: deque[str] = deque()
         self._rested_at = 0.0

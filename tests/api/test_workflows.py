@@ -129,6 +129,17 @@ def test_a_group_times_out_with_a_reason_and_is_cancelled_by_tenant(app, add):
     assert [*app.group("empty").as_completed()] == []
 
 
+@pytest.mark.stores("sqlite")
+def test_a_job_that_follows_its_own_group_does_not_wait_for_itself(app, add):
+    @app.task(retries=0)
+    def root() -> list[int]:
+        add.using(group="sums").enqueue(1, 2)
+        return [job.result() for job in app.group("sums").as_completed(PATIENCE)]
+
+    with app.worker():
+        assert root.using(group="sums").enqueue().result(PATIENCE) == [3]
+
+
 def test_a_task_that_follows_a_group_lends_its_slot_and_its_tenants(app, add):
     @app.task
     def parent() -> int:
