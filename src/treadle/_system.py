@@ -46,7 +46,10 @@ if sys.platform != "win32":
         poll = select.poll()
         if fd is not None:
             poll.register(fd, select.POLLIN)
-        return os.read(fd, 65_536) if poll.poll(timeout * 1000) and fd is not None else b""
+        try:
+            return os.read(fd, 65_536) if poll.poll(timeout * 1000) and fd is not None else b""
+        except BlockingIOError:  # Another program has the pipe open, such as a backup, and was quicker.
+            return b""
 
     def write_fifo(path: str, data: bytes) -> None:
         fd = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
