@@ -55,8 +55,9 @@ def visit(crawl: str, urls: Iterable[str], depth: int, report: Path, earlier: It
 
 
 if __name__ == "__main__":
-    if not (urls := sys.argv[1:]):
-        sys.exit("Usage: python crawler.py URL...")
+    urls = sys.argv[1:]
+    if not urls or not all(url.lower().startswith(("http://", "https://")) for url in urls):
+        sys.exit("Usage: python crawler.py URL... Each starts with http:// or https://.")
     crawl, report = f"crawl-{uuid4()}", Path("report.json").absolute()
     visit(crawl, urls, depth=3, report=report)
     for job in app.group(crawl).as_completed():
