@@ -20,7 +20,8 @@ def campaign(kind, options):
     totals, inflicted, passed, began = Counter(), Counter(), True, time.monotonic()
     for seed in range(options.seed, options.seed + options.rounds):
         folder = Path(tempfile.mkdtemp(prefix="treadle-chaos-"))
-        evidence, faults = run_round(kind, folder, seed=seed, faults=options.faults, jobs=options.jobs, bulk=1_000)
+        size = {"faults": options.faults, "jobs": options.jobs, "bulk": 1_000, "calm": 20_000}
+        evidence, faults = run_round(kind, folder, seed=seed, **size)
         breaches = checks.breaches(evidence)
         figures = {"faults": faults.total(), **_figures(evidence), "breaches": sum(map(len, breaches.values()))}
         print(f"{kind}, seed {seed}: {_listed(figures)}")
@@ -42,7 +43,7 @@ def prove(mutant, options):
     for seed in range(options.seed, options.seed + MUTANT_ROUNDS):
         with tempfile.TemporaryDirectory(prefix="treadle-chaos-") as name:
             package = mutant.build(Path(name, "mutant"))
-            size = {"faults": 30, "jobs": 1_000, "bulk": 50, "patience": 8}
+            size = {"faults": 30, "jobs": 1_000, "bulk": 50, "calm": 6_000, "patience": 8}
             evidence, _ = run_round(mutant.kind, Path(name), seed=seed, package=package, **size)
         if mutant.caught_by in (breaches := checks.breaches(evidence)):
             found = {name: len(each) for name, each in breaches.items()}

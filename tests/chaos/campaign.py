@@ -1,4 +1,4 @@
-"""One round: a new store, faults under load, a calm in which everything must finish, and the evidence."""
+"""One round: a new store, faults under load, a drain in which everything must finish, and the evidence."""
 
 import signal
 import time
@@ -15,12 +15,16 @@ from treadle import StoreUnavailable
 PACKAGE = Path(treadle.__file__).parents[1]
 
 
-def run_round(kind, folder, *, seed, faults, jobs, bulk, package=PACKAGE, patience=PATIENCE):
-    """Go on until there have been so many faults and so many jobs. Return the evidence, and the faults by name."""
+def run_round(kind, folder, *, seed, faults, jobs, bulk, calm=0, package=PACKAGE, patience=PATIENCE):
+    """Go on until there have been so many faults and so many jobs. Return the evidence, and the faults by name.
+
+    The first `calm` jobs meet no fault, and are not among `jobs`. Workers race hardest while all of them are up.
+    """
     with Scene(kind, folder, package) as scene:
         scene.set_up(seed, bulk)
         with Driver(scene, seed) as driver:
-            while driver.inflicted.total() < faults or _stored(scene) < jobs:
+            until(lambda: driver.rest(0.1) or _stored(scene) >= calm, "the first jobs", timeout=10 * PATIENCE)
+            while driver.inflicted.total() < faults or _stored(scene) < calm + jobs:
                 driver.strike()
         for producer in scene.producers:
             producer.tend()

@@ -29,8 +29,11 @@ class Driver(ExitStack):
             effect.enter_context(fault.inflict(target))
             self._open[target] = effect, time.monotonic() + seconds
             self.inflicted[fault.name] += 1
-            next_at = time.monotonic() + gap
-            until(lambda: self._tend() or time.monotonic() >= next_at, timeout=90)
+            self.rest(gap)
+
+    def rest(self, seconds):
+        ends_at = time.monotonic() + seconds
+        until(lambda: self._tend() or time.monotonic() >= ends_at)
 
     def _targets(self, fault):
         scene = self._scene

@@ -50,8 +50,9 @@ class Step:
         for _ in range(4):  # By name, a job comes without its limit's key.
             task = pick((tasks.limited, app.ref("limited")))
             yield self._job(task, {"queue": pick(QUEUES)}, account=pick(("busy", "busier")))
-        for queue in tasks.WORKERS:  # These fall due together, so all the workers race for one account's places.
-            yield self._job(tasks.limited, {"queue": queue, "delay": 0.2}, account=self._name)
+        # An account's jobs fall due together, one for each worker, so that all of them race for its places.
+        for delay, queue in itertools.product((0.2, 0.4, 0.6), tasks.WORKERS):
+            yield self._job(tasks.limited, {"queue": queue, "delay": delay}, account=f"{self._name} {delay}")
         for _ in range(6):
             yield self._job(tasks.slow, {"tenant": tasks.CAPPED_TENANT, "queue": pick(QUEUES)}, seconds=0.03)
         for task in (tasks.slow, tasks.awaiting):

@@ -29,7 +29,8 @@ class Scene(ExitStack):
         super().__init__()
         self.kind, self.folder = kind, folder
         self.file = folder / "jobs.db"
-        self._path = {"PYTHONPATH": os.pathsep.join(map(str, (package, ROOT)))}
+        # Processes start all the time, and should not each compile the package.
+        self._env = {"PYTHONPATH": os.pathsep.join(map(str, (package, ROOT))), "PYTHONDONTWRITEBYTECODE": ""}
         self.workers, self.producers = [], []
 
     @property
@@ -41,7 +42,7 @@ class Scene(ExitStack):
         self.server = self._start_server()
         url = self.server.url if self.server else f"sqlite:///{self.file}"
         project = Project(self.folder, Place(self.kind, url))
-        created = project.treadle("migrate", env=self._path)  # By the package on trial, whose SQL the store keeps.
+        created = project.treadle("migrate", env=self._env)  # By the package on trial, whose SQL the store keeps.
         assert created.returncode == 0, created.stderr
         self.app = self.enter_context(closing(App(url)))
         self.app.admin.set_tenant(tasks.CAPPED_TENANT, max_concurrent=tasks.CAP)
@@ -73,7 +74,7 @@ class Scene(ExitStack):
         proxy = self.server and self.enter_context(Proxy(self.server.port))
         if proxy:
             url = url.replace(f":{self.server.port}", f":{proxy.port}")
-        env = os.environ | self._path | Place(self.kind, f"{url}?timeout={TIMEOUT}").env
+        env = os.environ | self._env | Place(self.kind, f"{url}?timeout={TIMEOUT}").env
         return self.enter_context(closing(Node(seat, command, env, proxy, self.folder, self._log)))
 
     def _watch_leases(self, ended):
