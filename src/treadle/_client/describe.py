@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import msgspec
 
 from treadle._rules import history
 from treadle._rules.history import Outcome
+from treadle._rules.moments import is_moment, moment
 from treadle._rules.waiting import Surroundings, is_waiting, wait_reason
 from treadle._store.protocol import BATCH, Store
 from treadle._store.records import JobRecord, State, WorkerRecord
@@ -79,6 +79,8 @@ def describe_job(job: JobRecord, reason: str | None = None) -> JobInfo:
             damaged.append(what)
             return None
 
+    if not all(is_moment(at or 0) for at in (job.created_at, job.run_at, job.expires_at, job.finished_at)):
+        damaged.append("times")
     attempts = _attempts(job)
     progress = read("progress", job.progress, _decode_progress)
     return JobInfo(
@@ -127,7 +129,3 @@ def _attempts(job: JobRecord) -> tuple[Attempt, ...]:
         outcome = Outcome.CANCELLED if job.revoked else None
         attempts.append(Attempt(number, job.worker, moment(job.started_at), None, outcome, None, None, log))
     return tuple(attempts)
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

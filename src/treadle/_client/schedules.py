@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from treadle import _checks
 from treadle._client.client import born
-from treadle._client.describe import batches, decode_arguments, moment
+from treadle._client.describe import batches, decode_arguments
 from treadle._registry import Schedule
+from treadle._rules.moments import moment
 from treadle._rules.timing import Cron, Interval
 from treadle._store.protocol import Store
 from treadle._store.records import DEFAULT, FINAL, Document, Kind, NewJob, State, Swap

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from treadle._rules import limits
+from treadle._rules.moments import moment
 from treadle._store.records import (
     DEFAULT,
     FINAL,
@@ -115,5 +115,5 @@ def _tenant(job: JobRecord, around: Surroundings) -> str | None:
     return None
 
 
-def _when(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(sep=" ", timespec="seconds")
+def _when(seconds: float) -> str:
+    return moment(seconds).isoformat(sep=" ", timespec="seconds")

@@ -7,9 +7,9 @@ from math import ceil
 from msgspec import Struct
 
 from treadle._client.client import Client
-from treadle._client.describe import moment
 from treadle._rules import totals
 from treadle._rules.history import Outcome
+from treadle._rules.moments import moment
 
 MAX_MINUTES = 24 * 60
 MAX_POINTS = 100

@@ -8,7 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle._client.client import Client
-from treadle._client.describe import moment, surroundings
+from treadle._client.describe import surroundings
+from treadle._rules.moments import moment
 from treadle._rules.waiting import Surroundings
 from treadle._service.callers import Caller, discreet
 from treadle._store.records import Backlog, Count, State

@@ -8,7 +8,8 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from treadle._client.client import Client
-from treadle._client.describe import describe_worker, moment
+from treadle._client.describe import describe_worker
+from treadle._rules.moments import moment
 from treadle._service.callers import Caller, cause_for
 from treadle._service.jobs import find
 from treadle._service.rows import JobRow, rows

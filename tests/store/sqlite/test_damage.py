@@ -53,6 +53,13 @@ def test_a_payload_that_was_edited_as_text_still_runs(store, worker, outsider):
     assert record(store, job_id).payload == worker.take()[0].payload == b"[1]"
 
 
+@pytest.mark.parametrize("run_at", ["9e999", "run_at * 1000"])
+def test_a_job_whose_time_is_no_date_is_listed_as_damaged(app, store, outsider, run_at):
+    edit(outsider, app.ref("task").using(delay=60).enqueue().id, f"run_at = {run_at}")
+    [job] = app.admin.jobs()
+    assert (job.run_at.year, job.error) == (9999, "damaged in the store: times")
+
+
 def test_a_damaged_worker_is_left_out_until_its_next_heartbeat(store, worker, outsider):
     outsider.execute("UPDATE treadle_workers SET profile = 7")
     assert store.workers() == []

@@ -1,6 +1,7 @@
 """The store protocol on PostgreSQL. `Store` has each method's contract."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -130,8 +131,11 @@ class PostgresStore:
         return figures.counts(self._db, tenant)
 
     def workers(self) -> list[WorkerRecord]:
-        rows = self._db.query(_WORKERS)
-        return [WorkerRecord(msgspec.json.decode(profile, type=WorkerProfile), *rest) for profile, *rest in rows]
+        live = []
+        for profile, *rest in self._db.query(_WORKERS):
+            with suppress(ValueError):  # Its next heartbeat replaces a damaged profile.
+                live.append(WorkerRecord(msgspec.json.decode(profile, type=WorkerProfile), *rest))
+        return live
 
     def paused(self) -> set[str]:
         return {queue for (queue,) in self._db.query("SELECT queue FROM treadle.paused")}
