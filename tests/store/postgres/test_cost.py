@@ -193,6 +193,7 @@ def test_figures_and_rare_finds_read_little(store, worker, pages):
     add_many(store, MANY)
     worker.finish(worker.claim(BATCH), State.DEAD)
     for action in (
+        lambda: (store.counts(), store.counts("default"), found(store, cause="rare")),
         store.causes,
         store.backlog,
         lambda: found(store, cause="rare"),

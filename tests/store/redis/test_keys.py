@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, new
-from treadle._store.records import Exchange, Filter, State
+from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, key_of, new
+from treadle._store.records import Exchange, Filter, LimitRule, State
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 
@@ -73,13 +73,16 @@ def bury(store, worker, count):
     add_many(store, count, delay=HOUR)
     add_many(store, count, queue="paused", tenant="acme")
     add_many(store, count, task="unknown")
-    assert worker.claim() == []
+    keys = [key_of(f"{count}-{n % (count // 4)}" if n % 2 else 0) for n in range(count)]
+    store.insert([new("limited", priority=9, limit_key=key) for key in keys])
+    worker.finish(worker.claim(count))
+    assert worker.claim(count) == worker.claim() == []
 
 
 def test_claims_and_listings_cost_the_same_however_much_else_is_stored(serve, connect):
     server = serve()
     store, costs = connect(server.url), []
-    worker = Worker(store)
+    worker = Worker(store, ["task", "limited"], limits={"limited": LimitRule("limit", None, 1, HOUR, "account")})
     store.set_paused("paused", True)
     filters = [Filter(), Filter(tenant="default"), Filter(queue="done", task="unknown"), Filter(group="none")]
     with server.client() as behind:
