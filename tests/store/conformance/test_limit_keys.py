@@ -177,6 +177,18 @@ def test_jobs_that_were_parked_under_a_former_rule_come_back_by_the_next_sweep(s
     assert sorted([first, *name_keys(worker)]) == sorted(jobs)
 
 
+def test_a_task_that_was_removed_with_the_rule_strands_no_other_task_of_its_key(store):
+    old = limited(store, ("task", "removed"), concurrency=1)
+    old.start(**KEYED)
+    add_many(store, 9, task="removed", **KEYED)
+    waiting = add_many(store, 9, **KEYED)
+    assert old.claim() == []
+    store.sign_off(old.id)
+    worker = Worker(store)
+    catch_up(store)
+    assert [job_id for _ in waiting for job_id in worker.claim()] == waiting
+
+
 def test_a_tightened_rule_binds_at_once(store):
     loose, tight, jobs = limited(store, concurrency=3), limited(store, concurrency=2), add_many(store, 6, **KEYED)
     for job_id, expected in zip(loose.claim(9), ([], jobs[3:4], jobs[4:5]), strict=True):

@@ -2,12 +2,15 @@
 -- well, and otherwise parked. So parking and offering change no record, and offering twice changes nothing.
 --
 --   lanes      shelf   key > queue > tenant > its pending jobs, by rank
+--   tasks      zsets   one for each key that has lanes: the tasks that have had jobs in them
+--   doubts     shelf   task > keys that its rule may no longer fit, or whose mark may be lost
 --   marks      shelf   a limit's name > its keys, by when a claim should look whether they have room. Below 0, any
 --                      claim looks, and none is made for it
 --   holders    zset    the key and id of each claim, sorted by name
 --   holds      zset    keys by the end of their hold
 
-local LANES, MARKS, HOLDERS, HOLDS = root('lanes'), root('marks'), root('holders'), root('holds')
+local LANES, DOUBTS, MARKS = root('lanes'), root('doubts'), root('marks')
+local HOLDERS, HOLDS = root('holders'), root('holds')
 
 local function name_of(key)
   return string.match(key, '^[^\31]*')
@@ -30,9 +33,25 @@ local function ready_line(lane)
   return child(child(READY, lane.parent.name), lane.name)
 end
 
+local function tasks_of(key)
+  local shelf = child(LANES, key)
+  shelf.tasks = shelf.tasks or root('tasks' .. SEPARATOR .. key)
+  return shelf.tasks
+end
+
+-- Under each of its tasks, since no worker may know that of its first job.
+local function doubt(key)
+  after_flush(tasks_of(key), function(tasks)
+    for _, task in ipairs(members(tasks)) do
+      add(child(DOUBTS, task), '0', key)
+    end
+  end)
+end
+
 local function mark(shelf)
   local marks = marks_of(shelf.name)
   if call('EXISTS', shelf.key) == 0 then
+    call('UNLINK', tasks_of(shelf.name).key)
     return remove(marks, shelf.name)
   end
   if is_shared(shelf.name) then
@@ -80,6 +99,7 @@ local function place(job, visit)
   visit(lane, job.priority and -job.priority or '0', member)
   if visit == add then
     lane.entered[member] = true
+    add(tasks_of(job.limit_key), '0', job.task)
   else
     remove(ready_line(lane), member)
     lane.shortened = true
@@ -98,6 +118,7 @@ end
 
 return {
   LANES = LANES,
+  DOUBTS = DOUBTS,
   MARKS = MARKS,
   HOLDERS = HOLDERS,
   HOLDS = HOLDS,
@@ -106,6 +127,8 @@ return {
   marks_of = marks_of,
   lane_of = lane_of,
   ready_line = ready_line,
+  tasks_of = tasks_of,
+  doubt = doubt,
   stir = stir,
   revive = revive,
   place = place,

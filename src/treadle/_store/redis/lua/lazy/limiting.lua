@@ -1,10 +1,8 @@
 -- A claim's side of limits. Only a worker knows the rules, so all else leaves marks and doubts for claims to settle.
---
---   doubts     shelf   task > keys that its rule may no longer fit, or whose mark may be lost
 --lazy usage
 --lazy offering
 
-local demand, DOUBTS = request.demand, root('doubts')
+local demand, DOUBTS = request.demand, lanes().DOUBTS
 local rules, by_name, uses = demand.limits or {}, {}, {}
 for _, rule in pairs(rules) do
   by_name[rule.name] = rule

@@ -24,6 +24,9 @@ local function promote()
 end
 
 local function park_unknown(job)
+  if job.limit_key then -- The jobs behind it may have no rule any more.
+    lanes().doubt(job.limit_key)
+  end
   withdraw(job)
   job.unknown = true
   save(job, 'pending')
@@ -75,6 +78,7 @@ local function pick(demand, known, paused, claimed, unkeyed)
       terminate(job, 'cancelled', EXPIRED)
     elseif job and not known[job.task] then
       park_unknown(job)
+      claimed.limited = claimed.limited or job.limit_key
     elseif rule and not key then
       table.insert(unkeyed[1], id)
       table.insert(unkeyed[2], hold_unkeyed(job, demand))

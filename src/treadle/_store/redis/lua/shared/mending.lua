@@ -53,14 +53,15 @@ end
 
 -- It rings nothing: most of these keys are simply full. The keys go by in order, from one sweep to the next.
 local function doubt_keys()
-  local DOUBTS, last, lost = root('doubts'), call('HGET', META, 'doubted'), {}
+  local DOUBTS, last, lost = lanes().DOUBTS, call('HGET', META, 'doubted'), {}
   local keys = call('ZRANGE', lanes().LANES.key, last and '(' .. last or '-', '+', 'BYLEX', 'LIMIT', '0', SAMPLE)
   for _, key in ipairs(keys) do
     local lane, member = first_lane(child(lanes().LANES, key))
     local id = lane and string.sub(member, RANK_PREFIX + 1)
     local job = lane and job_at(lane, member, id, call('HGET', JOBS.key, id), lost, lanes().lane_of)
     if job then
-      add(child(DOUBTS, job.task), '0', key)
+      add(lanes().tasks_of(key), '0', job.task) -- They may have been evicted.
+      lanes().doubt(key)
     else
       lanes().stir(key)
     end
