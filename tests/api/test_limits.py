@@ -81,6 +81,13 @@ def test_every_way_to_pass_a_value_gives_one_key(unused):
     assert len({*map(key, [alike[0], pull.prepare(1, UUID(int=8)), pull.using(tenant="acme").prepare(1)])}) == 3
 
 
+def test_a_whole_number_has_one_key_with_or_without_its_point(unused):
+    @unused.task(limit=Limit(concurrency=1, by="zoom"))
+    def draw(zoom: float = 1) -> None: ...
+
+    assert draw.prepare()._job.limit_key == draw.prepare(1.0)._job.limit_key != draw.prepare(1.5)._job.limit_key
+
+
 def test_long_and_odd_values_have_short_keys_of_their_own(app):
     note = app.task(lambda text: None, name="note", limit=Limit(rate="1/h", by="text"))
     texts = ["x" * 100_000 + "a", "x" * 100_000 + "b", "\0", "\x1f\x1f", "", None, {"a": [1]}]
