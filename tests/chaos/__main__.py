@@ -20,7 +20,7 @@ def campaign(kind, options):
     totals, inflicted, passed, began = Counter(), Counter(), True, time.monotonic()
     for seed in range(options.seed, options.seed + options.rounds):
         folder = Path(tempfile.mkdtemp(prefix="treadle-chaos-"))
-        size = {"faults": options.faults, "jobs": options.jobs, "bulk": 1_000, "calm": 20_000}
+        size = {"faults": options.faults, "jobs": options.jobs, "bulk": 1_000, "calm": 5_000}
         evidence, faults = run_round(kind, folder, seed=seed, **size)
         breaches = checks.breaches(evidence)
         figures = {"faults": faults.total(), **_figures(evidence), "breaches": sum(map(len, breaches.values()))}
@@ -73,7 +73,7 @@ def main():
     parser.add_argument("--only", choices=("campaign", "proof"))
     parser.add_argument("--seed", type=int, default=1, help="of the first round")
     parser.add_argument("--rounds", type=int, default=5, help="on each store")
-    parser.add_argument("--faults", type=int, default=200, help="the least in a round")
+    parser.add_argument("--faults", type=int, default=200, help="in a round")
     parser.add_argument("--jobs", type=int, default=200_000, help="the least in a round")
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)

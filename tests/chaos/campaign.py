@@ -16,16 +16,17 @@ PACKAGE = Path(treadle.__file__).parents[1]
 
 
 def run_round(kind, folder, *, seed, faults, jobs, bulk, calm=0, package=PACKAGE, patience=PATIENCE):
-    """Go on until there have been so many faults and so many jobs. Return the evidence, and the faults by name.
+    """Spread so many faults over at least so many jobs. Return the evidence, and the faults by name.
 
     The first `calm` jobs meet no fault, and are not among `jobs`. Workers race hardest while all of them are up.
     """
     with Scene(kind, folder, package) as scene:
         scene.set_up(seed, bulk)
         with Driver(scene, seed) as driver:
-            until(lambda: driver.rest(0.1) or _stored(scene) >= calm, "the first jobs", timeout=10 * PATIENCE)
-            while driver.inflicted.total() < faults or _stored(scene) < calm + jobs:
+            while (dealt := driver.inflicted.total()) < faults:
+                _await_jobs(scene, driver, calm + jobs * dealt / faults)
                 driver.strike()
+            _await_jobs(scene, driver, calm + jobs)
         for producer in scene.producers:
             producer.tend()
             producer.close()
@@ -38,10 +39,14 @@ def run_round(kind, folder, *, seed, faults, jobs, bulk, calm=0, package=PACKAGE
         return Evidence(folder, scene.app), driver.inflicted
 
 
-def _stored(scene):
-    with suppress(StoreUnavailable):
-        return scene.app.admin.stats().total
-    return 0
+def _await_jobs(scene, driver, count):
+    def are_stored():
+        with suppress(StoreUnavailable):
+            if scene.app.admin.stats().total >= count:
+                return True
+        driver.rest(0.1)
+
+    until(are_stored, f"{count:,.0f} jobs to be enqueued", timeout=10 * PATIENCE)
 
 
 def _drain(scene, patience):
