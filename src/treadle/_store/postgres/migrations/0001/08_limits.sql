@@ -172,19 +172,18 @@ BEGIN
 END $$;
 
 -- Look at a batch of the due gates of this worker's tasks and queues. `left_some` if another claim should follow.
-CREATE FUNCTION treadle.open_gates(
-    demand treadle.demand, now float8, OUT offered integer, OUT looked boolean, OUT left_some boolean
-) LANGUAGE plpgsql AS $$
+CREATE FUNCTION treadle.open_gates(demand treadle.demand, now float8, OUT looked boolean, OUT left_some boolean)
+LANGUAGE plpgsql AS $$
 DECLARE
     most CONSTANT integer := 50 + 2 * demand.slots;  -- Claims themselves may leave two due for each slot.
+    offered integer := 0;
     place record;
     due text[];
     key text;
     gate treadle.gates;
 BEGIN
-    offered := 0;
     looked := false;
-    left_some := false;
+    left_some := EXISTS (SELECT FROM treadle.stirs);  -- Whoever is heeding them may commit just after this look.
     FOR place IN SELECT * FROM treadle.gated() WHERE demand.tasks ? task AND treadle.serves(demand, queue) LOOP
         due := ARRAY(
             SELECT limit_key FROM treadle.gates WHERE task = place.task AND queue = place.queue AND look_at <= now

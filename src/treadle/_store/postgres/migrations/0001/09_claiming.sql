@@ -213,7 +213,6 @@ CREATE FUNCTION treadle.claim(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     taken_back text[] := treadle.take_back(book.marks, demand);
-    offered integer := 0;
     looked boolean := false;
     left_some boolean := false;
     picked treadle.picked;
@@ -221,7 +220,7 @@ DECLARE
     used text;
 BEGIN
     IF gated THEN
-        SELECT * INTO offered, looked, left_some FROM treadle.open_gates(demand, now);
+        SELECT * INTO looked, left_some FROM treadle.open_gates(demand, now);
     END IF;
     IF taken_back <> '{}' OR gated THEN  -- Another claim may have opened a gate since the bookmark was refreshed.
         book := treadle.refresh(book, now);
