@@ -36,6 +36,17 @@ def test_it_is_an_executor(processes, leftovers):
         pool.submit(square, 1)
 
 
+def test_what_using_returns_shuts_the_pool_down_and_has_no_with_block():
+    view = (pool := Pool(1)).using(retries=1)
+    with pytest.raises(TypeError, match="with Pool"), view:
+        pass
+    future = view.submit(square, 3)
+    view.shutdown()
+    assert future.result(0) == 9
+    with pytest.raises(RuntimeError, match="shut down"):
+        pool.submit(square, 3)
+
+
 def test_a_future_has_every_field_that_this_pythons_own_has():
     assert vars(PromptFuture()).keys() == vars(Future()).keys()
 

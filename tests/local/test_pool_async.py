@@ -109,6 +109,11 @@ def test_blocking_the_loop_is_refused():
         async with Pool(1) as pool:
             with pytest.raises(RuntimeError, match="Use await pool"):
                 pool.wait()
+            future = pool.submit(asquare, 3)
+            for wait in future.result, future.exception, lambda _: list(pool.map(asquare, [1], timeout=1)):
+                with pytest.raises(RuntimeError, match="wrap_future"):
+                    wait(1)
+            assert await asyncio.wrap_future(future) == future.result() == 9
 
     asyncio.run(main())
 

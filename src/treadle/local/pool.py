@@ -59,6 +59,27 @@ class PoolFuture(PromptFuture[Any], Call):
         return cancelled
 
 
+class LoopFuture(PoolFuture):
+    """Its job is a coroutine, which could never end while its own loop is blocked on it."""
+
+    lanes: LoopLanes
+
+    def result(self, timeout: float | None = None) -> Any:
+        self._refuse_on_the_loop()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._refuse_on_the_loop()
+        return super().exception(timeout)
+
+    def _refuse_on_the_loop(self) -> None:
+        if not self.done() and self.lanes.loop.is_current:
+            raise RuntimeError(
+                "Waiting for this job here would block the event loop that it runs on. "
+                "Use pool.add() and await pool, or await asyncio.wrap_future(future)."
+            )
+
+
 class PoolView(Executor):
     """A pool, and the options for the jobs that it is given this way: what `using` returns."""
 
@@ -99,6 +120,14 @@ class PoolView(Executor):
         def map(
             self, fn: Callable[..., R], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
         ) -> Iterator[R]: ...
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.shutdown(wait, cancel_futures=cancel_futures)
+
+    def __enter__(self) -> Self:
+        if self is not self._pool:  # Some would expect the pool to end with the block, and some only the options.
+            raise TypeError("What using() returns has no with block. Write `with Pool(retries=2) as pool`.")
+        return self
 
     @property
     def _pool(self) -> "Pool":
@@ -192,9 +221,9 @@ class Pool(PoolView):
     def _put(self, function: Any, args: Any, kwargs: Any, policy: Policy, collected: bool) -> PoolFuture:
         if not callable(function):
             raise _not_a_function(function)
-        job, scheduler = PoolFuture(), self._scheduler
-        job.function, job.args, job.kwargs, job.policy = function, args, kwargs, policy
-        job.lanes = self._awaited if is_async(function) else self._plain
+        lanes, scheduler = self._awaited if is_async(function) else self._plain, self._scheduler
+        job = PoolFuture() if lanes is self._plain else LoopFuture()
+        job.function, job.args, job.kwargs, job.policy, job.lanes = function, args, kwargs, policy, lanes
         with self._lock:
             if scheduler.closed and (scheduler.cancelling or scheduler.over or not scheduler.is_calling):
                 raise RuntimeError("This pool is shut down, and takes no more jobs. Make a new one.")
