@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
@@ -41,6 +42,23 @@ def polled(awaited):
 )
 def test_sources(make):
     assert list(Pipeline(make())) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("read", [generator, async_generator])
+def test_a_function_that_returns_a_generator_is_called_once(read):
+    assert list(itertools.islice(Pipeline(lambda: read()), 4)) == [0, 1, 2]
+
+
+def test_a_function_whose_code_would_never_run_is_refused():
+    numbers = Pipeline([1])
+    for function in generator, async_generator:
+        for add in numbers.filter, numbers.sink:
+            with pytest.raises(InvalidOption, match="has a yield"):
+                add(function)
+    for function in contextmanager(generator), asynccontextmanager(async_generator):
+        for add in Pipeline, numbers.map, numbers.sink:
+            with pytest.raises(InvalidOption, match=r"generator\(\.\.\.\), and not"):
+                add(function)
 
 
 @anywhere

@@ -1,10 +1,9 @@
 """Stages that run on the thread that asks for their items, each as a generator."""
 
-import inspect
 from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator
 from itertools import islice
 from time import perf_counter
-from types import CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from treadle.local.report import NO_ITEM, StageStats, tell
@@ -46,18 +45,19 @@ def is_source(value: object) -> bool:
 
 
 def _iterator(segment: Segment, given: Any) -> Iterator[Any]:
-    if inspect.isgeneratorfunction(given) or inspect.isasyncgenfunction(given):
-        return segment.iterate(given())
     if callable(given) and not isinstance(given, Iterable | AsyncIterable):
         return _called(segment, given)
     return segment.iterate(given)
 
 
 def _called(segment: Segment, function: Callable[[], Any]) -> Flow:
-    while (item := function()) is not None:
-        if type(item) is CoroutineType and (item := segment.portal.wait(item)) is None:
-            return
+    item: Any = function()
+    if isinstance(item, GeneratorType | AsyncGeneratorType):  # Also from `lambda: read(path)`.
+        yield from segment.iterate(item)
+        return
+    while (item := segment.portal.wait(item) if type(item) is CoroutineType else item) is not None:
         yield item
+        item = function()
 
 
 def drawn(segment: Segment, iterator: Iterator[Any], stats: StageStats, watch: Stopwatch, origin: object) -> Flow:

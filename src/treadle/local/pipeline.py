@@ -18,7 +18,7 @@ from treadle.local.loops import see_through
 from treadle.local.processes import check_processes
 from treadle.local.report import Report
 from treadle.local.run import Run, Started
-from treadle.local.stages import Kind, Stage, is_managed, is_task
+from treadle.local.stages import Kind, Stage, is_generator_function, is_managed, is_task, is_uncalled_manager
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -112,6 +112,7 @@ class Pipeline(Runnable, Generic[T_co]):
         if not (is_source(source) or is_managed(source)):
             wanted = "an iterable, an async iterable, or a function that returns None at the end"
             raise _checks.refuse("A pipeline's source", wanted, source)
+        _refuse_if_idle(Kind.SOURCE, source)
         self._stages = (Stage(Kind.SOURCE, "source", source),)
 
     @overload
@@ -197,6 +198,7 @@ class Pipeline(Runnable, Generic[T_co]):
         if not (callable(function) or is_managed(function) or ("executor" in checked and is_task(function))):
             hint = "Add executor=app.executor()." if is_task(function) else "Pass the function without calling it."
             raise _checks.refuse(f"{kind.value}()'s argument", "a function that takes an item", function, hint)
+        _refuse_if_idle(kind, function)
         if "executor" in checked:
             if checked.get("processes"):
                 raise InvalidOption(f"{kind.value}() was given both processes and executor. Keep one.")
@@ -213,6 +215,15 @@ class Pipeline(Runnable, Generic[T_co]):
             raise InvalidOption(f"This pipeline has a stage named {given!r} already. Give one another name=.")
         numbered = (f"{default}_{number}" for number in itertools.count(2))
         return given or next(name for name in itertools.chain([default], numbered) if name not in taken)
+
+
+def _refuse_if_idle(kind: Kind, function: Any) -> None:
+    """Calling these runs none of their code, so every item would seem to have passed."""
+    if is_uncalled_manager(function):
+        name = function.__name__
+        raise InvalidOption(f"{name} makes a context manager. Give the pipeline {name}(...), and not {name}.")
+    if kind in (Kind.FILTER, Kind.SINK) and is_generator_function(function):
+        raise InvalidOption(f"{kind.value}()'s function has a yield, so it would never run. Use flat_map(), or return.")
 
 
 def _default_name(kind: Kind, function: Any) -> str:

@@ -13,6 +13,8 @@ from typing import Any
 
 from treadle.local.calls import Policy, is_async
 
+_MANAGER_MAKERS = ("contextmanager.<locals>.helper", "asynccontextmanager.<locals>.helper")
+
 
 class Kind(Enum):
     SOURCE = "source"
@@ -41,6 +43,15 @@ def is_task(function: Any) -> bool:
 
 def is_managed(given: object) -> bool:
     return isinstance(given, AbstractContextManager | AbstractAsyncContextManager)
+
+
+def is_uncalled_manager(given: object) -> bool:
+    """A `@contextmanager` function, as against what it returns."""
+    return inspect.isfunction(given) and given.__code__.co_qualname in _MANAGER_MAKERS
+
+
+def is_generator_function(given: object) -> bool:
+    return inspect.isgeneratorfunction(given) or inspect.isasyncgenfunction(given)
 
 
 def opener(manager: Any) -> Callable[[], Any]:
