@@ -14,7 +14,7 @@ from treadle._store.records import FINAL, Filter, State
 from treadle._twins import twin
 from treadle.admin import Admin
 from treadle.context import running
-from treadle.job import Deadline, Job, slot_lent
+from treadle.job import Deadline, Job, patience, slot_lent
 
 REST = 3  # Times the length of a look, so that following a large group does not keep the store busy.
 
@@ -40,7 +40,7 @@ class Group:
 
         Raises `TimeoutError` if some are still not final `timeout` after this call.
         """
-        return Completions(self._client, self._where, Deadline(timeout))
+        return Completions(self._client, self._where, Deadline(patience(self._client, timeout)))
 
     acounts = twin(counts)
     acancel = twin(cancel)

@@ -18,6 +18,8 @@ from treadle.info import JobInfo
 
 R_co = TypeVar("R_co", covariant=True)
 
+TEST_PATIENCE = 10.0
+
 
 class Job(Generic[R_co]):
     """Holds only an id: every method asks the store, and raises `JobNotFound` once the job is no longer kept."""
@@ -33,7 +35,7 @@ class Job(Generic[R_co]):
 
         Raises `JobFailed` if it is dead, `JobCancelled`, or `TimeoutError`, which leaves the job as it is.
         """
-        deadline = Deadline(timeout)
+        deadline = Deadline(patience(self._client, timeout))
         job = self._record()
         while job.state not in FINAL:
             with self._client.link.watcher.watching(self.id) as ended:
@@ -50,7 +52,7 @@ class Job(Generic[R_co]):
         """`result`, without holding a thread while it waits."""
         import asyncio
 
-        deadline = Deadline(timeout)
+        deadline = Deadline(patience(self._client, timeout))
         job = await self._arecord()
         while job.state not in FINAL:
             with self._client.link.watcher.watching(self.id) as ended:
@@ -103,7 +105,8 @@ class Job(Generic[R_co]):
     def _timed_out(self, job: JobRecord, deadline: "Deadline") -> TimeoutError:
         reason = describe_jobs(self._client.store, [job])[0].wait_reason
         why = f": {reason}" if reason else ""
-        return TimeoutError(f"Job {job.id} ({job.task}) is still {job.state} after {deadline.seconds:g} s{why}.")
+        hint = " In a test, jobs run when `isolated`'s queue is drained." if self._client.is_isolated else ""
+        return TimeoutError(f"Job {job.id} ({job.task}) is still {job.state} after {deadline.seconds:g} s{why}.{hint}")
 
     def _conclude(self, job: JobRecord) -> R_co:
         if job.state is State.CANCELLED:
@@ -129,6 +132,11 @@ class Deadline:
     @property
     def left(self) -> float | None:
         return None if self.seconds is None else max(0, self._began + self.seconds - time.monotonic())
+
+
+def patience(client: Client, timeout: float | timedelta | None) -> float | timedelta | None:
+    """A test that forgot to drain should fail and not hang. It does wait a while, since another thread may drain."""
+    return TEST_PATIENCE if timeout is None and client.is_isolated else timeout
 
 
 def slot_lent() -> AbstractContextManager[None]:
