@@ -144,7 +144,7 @@ class Admin:
         return self._client.store.migrate()
 
     def _diagnose(self) -> list[Finding]:
-        return doctor.diagnose(self._client.store)
+        return doctor.diagnose(self._client.store, self._client.worker_command)
 
     def _bulk(self, act: Callable[[Sequence[str], Collection[State]], int], where: Filter, limit: int | None) -> int:
         most = _checks.MAX_COUNT if limit is None else _checks.count("limit", limit, 1)

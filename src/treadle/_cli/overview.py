@@ -49,4 +49,4 @@ def workers(
             ]
             table(("worker", "running", "up", "seen", "version", "queues"), rows)
         else:
-            aside(f"No worker is in touch with {app.admin._location}. Start one with `treadle worker APP`.")
+            aside(f"No worker is in touch with {app.admin._location}. Start one with `{app._client.worker_command}`.")

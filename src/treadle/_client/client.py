@@ -36,6 +36,8 @@ class Link(NamedTuple):
 
 
 class Client:
+    worker_command = "treadle worker APP"  # For advice.
+
     def __init__(self) -> None:
         self.registry = Registry()
         self._given: dict[str, Any] = {}

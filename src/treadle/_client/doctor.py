@@ -8,7 +8,7 @@ from treadle._store.records import Finding, State
 from treadle.errors import StoreError
 
 
-def diagnose(store: Store) -> list[Finding]:
+def diagnose(store: Store, worker_command: str) -> list[Finding]:
     """The store's own findings and then, if it is usable, what keeps its jobs from running."""
     findings = store.diagnose()
     if any(finding.blocking for finding in findings):
@@ -21,7 +21,7 @@ def diagnose(store: Store) -> list[Finding]:
         versions = ", ".join(sorted({worker.version for worker in around.workers}))
         findings.append(Finding("ok", f"Workers in touch: {len(around.workers)} (Treadle {versions})"))
     else:
-        findings.append(Finding("warning", "No worker is in touch. Start one with `treadle worker APP`."))
+        findings.append(Finding("warning", f"No worker is in touch. Start one with `{worker_command}`."))
     stuck: Counter[str | None] = Counter()
     for count in counts:
         if count.state is State.PENDING and around.workers:

@@ -100,6 +100,8 @@ def _only(module: ModuleType) -> App:
     name = module.__name__
     if apps:
         raise InvalidOption(f"{name} has several apps. Choose one: {', '.join(f'{name}:{each}' for each in apps)}.")
+    if os.path.exists("manage.py"):
+        raise InvalidOption(f"{name} has no Treadle App. With Django, write `python manage.py treadle` and no APP.")
     raise InvalidOption(f"{name} has no Treadle App. Add `app = App()`, or name its factory as {name}:FUNCTION.")
 
 

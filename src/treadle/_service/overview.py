@@ -73,7 +73,7 @@ def overview(client: Client, caller: Caller) -> Overview:
         counts={state: sum(queue.counts[state] for queue in queues) for state in State},
         workers=len(around.workers) if caller.admin else None,
         queues=queues,
-        warnings=[*_obstacles(caller, around, queues, counts)][:MAX_WARNINGS],
+        warnings=[*_obstacles(client, caller, around, queues, counts)][:MAX_WARNINGS],
     )
 
 
@@ -81,12 +81,14 @@ def _serving(around: Surroundings, queue: str) -> int:
     return sum(worker.queues is None or queue in worker.queues for worker in around.workers)
 
 
-def _obstacles(caller: Caller, around: Surroundings, queues: list[Queue], counts: list[Count]) -> Iterator[Obstacle]:
+def _obstacles(
+    client: Client, caller: Caller, around: Surroundings, queues: list[Queue], counts: list[Count]
+) -> Iterator[Obstacle]:
     def worded(fact: str, remedy: str) -> str:
         return f"{fact}. {remedy}." if caller.admin else f"{discreet(fact)}."
 
     if not around.workers:
-        message = worded("No worker is running, so no job can start", "Start one with `treadle worker APP`")
+        message = worded("No worker is running, so no job can start", f"Start one with `{client.worker_command}`")
         yield Obstacle("no_worker", message, None, None, sum(queue.counts[State.PENDING] for queue in queues))
     served = set()
     for queue in queues:
