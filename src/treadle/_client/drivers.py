@@ -125,8 +125,14 @@ def _django(connection: Any) -> Driver:
     driver = blocking(connection.connection)
 
     def execute(sql: str, parameters: Parameters) -> Rows:
-        with connection.wrap_database_errors:
-            return driver.execute(sql, parameters)
+        try:
+            with connection.wrap_database_errors:
+                return driver.execute(sql, parameters)
+        except Exception:
+            # PostgreSQL answers COMMIT with a rollback from here on, and Django would still run `on_commit` hooks.
+            if driver.kind == "postgres" and connection.in_atomic_block:
+                connection.set_rollback(True)
+            raise
 
     return replace(driver, execute=execute)
 

@@ -7,7 +7,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from checks.kit import finished
 from django.core.cache import cache
-from django.db import IntegrityError, connection, connections, transaction
+from django.db import DatabaseError, IntegrityError, connection, connections, transaction
 from django.tasks.exceptions import TaskResultDoesNotExist
 from django.test import Client
 from shop import tasks
@@ -77,6 +77,17 @@ def test_a_broken_transaction_refuses_a_job_as_it_would_a_row():
             Order.objects.create(pk=order.pk)
         with pytest.raises(transaction.TransactionManagementError):
             tasks.add.enqueue(1)
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite's transaction survives an error")
+def test_django_knows_that_a_refused_job_has_spoiled_the_transaction():
+    committed = []
+    with transaction.atomic():
+        transaction.on_commit(lambda: committed.append(True))
+        connection.cursor().execute("SET TRANSACTION READ ONLY")
+        with pytest.raises(DatabaseError, match="read-only"):
+            tasks.add.enqueue(1)
+    assert not committed
 
 
 def test_an_uncommitted_result_says_why_it_is_missing():
