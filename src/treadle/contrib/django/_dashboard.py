@@ -4,10 +4,13 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, MutableMapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
+from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import NoReverseMatch, reverse
@@ -20,6 +23,7 @@ Message = MutableMapping[str, Any]
 
 # An open stream would take up a WSGI worker for each tab, so it ends after one event and the page asks again.
 _AGAIN = b'event: again\ndata: {"after":2}\n\n'
+_STAFF_ONLY = "Sign in to this site as a staff user, and reload the page."
 
 _starting = threading.Lock()
 
@@ -32,12 +36,11 @@ def _outside_transactions(view: Callable[..., HttpResponse]) -> Callable[..., Ht
 
 
 @_outside_transactions
+@login_not_required  # Or `LoginRequiredMiddleware` would answer the page's own requests with a redirect.
 @csrf_exempt  # The application refuses a request from another origin itself.
 def dashboard(request: HttpRequest, rest: str = "") -> HttpResponse:
     if not (request.user.is_active and getattr(request.user, "is_staff", False)):
-        if rest.startswith("api/"):
-            return JsonResponse({"detail": "Sign in to this site as a staff user, and reload the page."}, status=403)
-        return redirect_to_login(request.get_full_path(), _login_url())
+        return _refusal(request, rest)
     with _starting:
         application, loop = _server(os.getpid())
     exchange = Exchange(request.body)
@@ -94,8 +97,11 @@ def _scope(request: HttpRequest, rest: str) -> Message:
     }
 
 
-def _login_url() -> str | None:
-    try:
-        return reverse("admin:login")
-    except NoReverseMatch:
-        return None  # LOGIN_URL
+def _refusal(request: HttpRequest, rest: str) -> HttpResponse:
+    if rest.startswith("api/"):
+        return JsonResponse({"detail": _STAFF_ONLY}, status=403)
+    with suppress(NoReverseMatch):
+        return redirect_to_login(request.get_full_path(), reverse("admin:login"))
+    if request.user.is_authenticated:  # The site's own sign-in page may send such a user straight back.
+        raise PermissionDenied(_STAFF_ONLY)
+    return redirect_to_login(request.get_full_path())

@@ -3,7 +3,7 @@ import re
 
 import pytest
 from django.contrib.auth.models import User
-from django.test import AsyncClient, Client
+from django.test import AsyncClient, Client, modify_settings
 from django.urls import reverse
 from shop import tasks
 
@@ -30,10 +30,12 @@ def cancel(client, job, **headers):
     return client.post("/ops/jobs/api/admin/jobs/cancel", {"ids": [job.id]}, "application/json", headers=headers)
 
 
+@modify_settings(MIDDLEWARE={"append": "django.contrib.auth.middleware.LoginRequiredMiddleware"})
 def test_only_staff_get_in(waiting):
-    for client in Client(), signed_in("customer"), signed_in("former", is_staff=True, is_active=False):
-        assert client.get("/ops/jobs/").url == "/accounts/login/?next=/ops/jobs/"
-        assert client.get("/ops/jobs/metrics").status_code == 302
+    assert Client().get("/ops/jobs/").url == "/accounts/login/?next=/ops/jobs/"
+    former = signed_in("former", is_staff=True, is_active=False)
+    for client, status in (Client(), 302), (former, 302), (signed_in("customer"), 403):
+        assert [client.get(f"/ops/jobs/{page}").status_code for page in ("", "metrics")] == [status, status]
         assert client.get("/ops/jobs/api/admin/jobs").status_code == 403
         assert cancel(client, waiting).status_code == 403
     assert waiting.info().state == "scheduled"
