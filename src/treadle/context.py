@@ -29,6 +29,10 @@ class Running(Protocol):
     def stopping(self) -> object: ...
 
     @property
+    def is_drained(self) -> bool:
+        """Whether a test runs it, and not a worker."""
+
+    @property
     def upstream(self) -> list[JobInfo]: ...
 
     def report_progress(self, progress: tuple[float, float | None, str]) -> None: ...

@@ -47,6 +47,7 @@ class Attempt:
     # Defaults stand on the class, since most attempts change none of them.
     stopping: Outcome | None = None
     coroutine: "asyncio.Task[None] | None" = None
+    is_drained = False
     _progress: tuple[float, float | None, str] | None = None
     _upstream: list[JobInfo] | None = None
     _log = ""

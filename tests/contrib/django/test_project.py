@@ -65,10 +65,11 @@ def test_the_store_belongs_to_the_role_that_django_assumes(site, shared_postgres
 
 def test_each_attempt_closes_its_connection(site):
     site.migrate()
-    site.worker("--processes", "1")
+    site.worker("--processes", "1", "--concurrency", "1")
     left_open = site.python("""
 from checks.kit import finished
-from shop.tasks import left_open, aleft_open
+from shop.tasks import left_open, aleft_open, never_leave
+finished(never_leave.enqueue())
 print([finished(each.enqueue()).return_value for each in (left_open, aleft_open, aleft_open, left_open)])
 """)
     assert left_open == "[0, 0, 0, 0]"
@@ -91,10 +92,53 @@ print(*pids, finished(backend_pid.enqueue()).return_value)
     assert pids[0] == pids[1] != pids[2]
 
 
+@pytest.mark.stores("postgres")
+def test_each_attempt_gives_its_connection_back_to_djangos_pool(site):
+    site.database["OPTIONS"] = {"pool": {"min_size": 1, "max_size": 1}}
+    site.configure()
+    site.migrate()
+    site.worker("--processes", "1")
+    statuses = site.python("""
+from checks.kit import finished
+from django.db import transaction
+from shop.tasks import Order, aship, ship
+with transaction.atomic():
+    results = [each.using(retries=0).enqueue(Order.objects.create().pk) for each in (ship, aship) * 5]
+print(*{finished(each).status for each in results})
+""")
+    assert statuses == "SUCCESSFUL"
+
+
 def test_a_projects_own_tests_pass_and_leave_its_real_store_alone(site):
     site.migrate()
-    assert "Ran 7 tests" in site.manage("test", "shop", "--parallel", "2")
+    site.configure({"url": site.python("from shop.tasks import app; print(app.settings.url)")})
+    assert "Ran 10 tests" in site.manage("test", "shop", "--parallel", "2")
     assert json.loads(site.manage("treadle", "jobs", "list", "--json"))["jobs"] == []
+
+
+def test_the_store_follows_djangos_database_as_testserver_replaces_it(site):
+    site.migrate()
+    site.python("""
+from django.db import connection
+from shop.tasks import add, app
+app.admin.stats()
+connection.creation.create_test_db(verbosity=0)
+add.enqueue(1)
+assert app.admin.stats().total == 1
+""")
+    assert json.loads(site.manage("treadle", "jobs", "list", "--json"))["jobs"] == []
+
+
+@pytest.mark.stores("postgres")
+def test_a_url_of_the_projects_database_joins_its_transactions_whatever_its_login(site):
+    site.configure({"url": "postgres://postgres@{HOST}:{PORT}/{NAME}".format(**site.database)})
+    joined = site.python("""
+from django.db import transaction
+from shop.tasks import app
+with transaction.atomic():
+    print(app._client.ambient().alias)
+""")
+    assert joined == "default"
 
 
 @pytest.mark.stores("redis")
@@ -124,6 +168,8 @@ def test_the_command_has_treadles_own_with_the_app_filled_in(site):
     [job] = json.loads(site.manage("treadle", "jobs", "list", "--json"))["jobs"]
     assert job["result"] == 5
     assert "python manage.py treadle" in site.project.treadle("stats").stderr
+    assert "python manage.py treadle" in site.project.treadle("worker", "shop").stderr
+    assert "`python manage.py treadle worker`" in site.manage("treadle", "doctor")
 
 
 @ONE_STORE

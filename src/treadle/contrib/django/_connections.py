@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
@@ -12,14 +12,13 @@ from treadle.context import CurrentJob
 
 
 def fresh_connections(job: CurrentJob) -> Any:
+    if job._attempt.is_drained:  # The connections are the test's, which may have a transaction or forbid their use.
+        return nullcontext()
     return _on_this_thread() if asyncio._get_running_loop() is None else _on_a_thread_of_its_own()
 
 
 @contextmanager
 def _on_this_thread() -> Iterator[None]:
-    if _within_a_test():
-        yield
-        return
     for connection in connections.all(initialized_only=True):
         connection.queries_log.clear()
         connection.close_if_unusable_or_obsolete()
@@ -31,6 +30,9 @@ def _on_this_thread() -> Iterator[None]:
     finally:
         for connection in connections.all(initialized_only=True):
             connection.close_if_unusable_or_obsolete()
+            if connection.in_atomic_block:  # The task never left it, and Django would refuse to connect again.
+                connection.close()
+                del connections[connection.alias]
 
 
 @asynccontextmanager
@@ -40,14 +42,4 @@ async def _on_a_thread_of_its_own() -> AsyncIterator[None]:
         try:
             yield
         finally:
-            await sync_to_async(_close_all)()
-
-
-def _close_all() -> None:
-    if not _within_a_test():
-        connections.close_all()
-
-
-def _within_a_test() -> bool:
-    """A transaction that is open around an attempt is a test's, which drains its jobs on its own thread."""
-    return any(connection.in_atomic_block for connection in connections.all(initialized_only=True))
+            await sync_to_async(connections.close_all)()

@@ -36,7 +36,9 @@ class Place:
 def current_place() -> Place:
     # `mail.outbox` is the better known sign of a test run, but the locmem mail backend sets it in production too.
     testing = hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
-    return _place(testing, os.getpid())
+    _, alias = _configured()
+    # `testserver` renames the database without being a test run.
+    return _place(testing, os.getpid(), alias and connections.settings[alias]["NAME"])
 
 
 def backend_aliases() -> list[str]:
@@ -63,30 +65,35 @@ def options() -> dict[str, Any]:
 
 
 @cache
-def _place(testing: bool, pid: int) -> Place:
+def _configured() -> tuple[dict[str, Any], str | None]:
+    """The settings, and the alias that holds the store. It is first called before a test run renames the databases."""
     given = options()
     given.pop("include", None)
     if (alias := given.pop("database", DEFAULT_DB_ALIAS)) not in connections:
         raise ImproperlyConfigured(f"DATABASES has no {alias!r} for Treadle. {_checks.suggest(alias, connections)}")
-    connection = connections[alias]
-    in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()  # type: ignore[attr-defined]
     try:
         if "url" not in given and (text := os.environ.get("TREADLE_URL", "").strip()):
             given["url"] = check_url("TREADLE_URL", text)
     except InvalidOption as error:
         raise ImproperlyConfigured(str(error)) from None
-    inside = "url" not in given or (not in_memory and _is_at(connection, given["url"]))
-    if throwaway := testing or (inside and in_memory):
+    return given, alias if "url" not in given or _is_at(connections[alias], given["url"]) else None
+
+
+@cache
+def _place(testing: bool, pid: int, database_name: object) -> Place:
+    given, alias = _configured()
+    if throwaway := testing or (alias is not None and _is_in_memory(connections[alias])):
         # A file for each process, since parallel test runs fork.
-        given |= {"url": _sqlite_url(Path(_folder().name, f"{pid}.db")), "wakeup_url": None}
-    elif "url" not in given:
-        given["url"] = _url_of(connection)
-    return Place(given, alias if inside else None, throwaway)
+        given = given | {"url": _sqlite_url(Path(_folder().name, f"{pid}.db")), "wakeup_url": None}
+    elif alias is not None and "url" not in given:
+        given = given | {"url": _url_of(connections[alias])}
+    return Place(given, alias, throwaway)
 
 
 @receiver(setting_changed)
 def _forget(setting: str, **_: Any) -> None:
     if setting == "TASKS":
+        _configured.cache_clear()
         _place.cache_clear()
 
 
@@ -95,11 +102,21 @@ def _folder() -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix="treadle-", ignore_cleanup_errors=True)
 
 
+def _is_in_memory(connection: BaseDatabaseWrapper) -> bool:
+    return connection.vendor == "sqlite" and connection.is_in_memory_db()  # type: ignore[attr-defined]
+
+
 def _is_at(connection: BaseDatabaseWrapper, url: str) -> bool:
     try:
-        return _url_of(connection).partition("?")[0] == url.partition("?")[0]
+        return not _is_in_memory(connection) and _address(_url_of(connection)) == _address(url)
     except ImproperlyConfigured:
         return False
+
+
+def _address(url: str) -> tuple[str, str, str]:
+    """What tells one database from another, which the login and the options do not."""
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.rpartition("@")[2].lower().removesuffix(":5432"), parts.path
 
 
 def _url_of(connection: BaseDatabaseWrapper) -> str:

@@ -23,6 +23,8 @@ from treadle.settings import Settings
 
 
 class ProjectClient(Client):
+    worker_command = "python manage.py treadle worker"
+
     def __init__(self) -> None:
         super().__init__()
         self._place: Place | None = None
@@ -65,7 +67,7 @@ class ProjectClient(Client):
         if drivers.is_django(connection) and _in_transaction(connection := connections[connection.alias]):
             if connection not in self._rollbacks:
                 self._rollbacks[connection] = Rollbacks(connection, self._undo)
-            self._rollbacks[connection].watch([job.id for chunk in chunks for job in chunk], connection.savepoint_ids)
+            self._rollbacks[connection].watch([job.id for chunk in chunks for job in chunk])
         return ids
 
     def _follow(self) -> Place:

@@ -1,6 +1,6 @@
 """A test's store is not in the test's database, so a rollback has to be carried over to its jobs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -11,19 +11,30 @@ class Rollbacks:
 
     def __init__(self, connection: BaseDatabaseWrapper, undo: Callable[[list[str]], None]) -> None:
         self._undo = undo
-        self._uncommitted: dict[str, frozenset[str]] = {}  # Each job's savepoints.
-        _after(connection, "commit", self._uncommitted.clear)
-        _after(connection, "rollback", self._rolled_back)
-        _after(connection, "savepoint_rollback", self._rolled_back)
+        self._uncommitted: list[str] = []
+        self._savepoints: dict[str, int] = {}  # How many jobs came before each.
+        _after(connection, "_commit", self._forget)
+        _after(connection, "_rollback", self._rolled_back)
+        _after(connection, "_savepoint", self._saved)
+        _after(connection, "_savepoint_rollback", self._rolled_back_to)
 
-    def watch(self, ids: list[str], savepoints: Iterable[str]) -> None:
-        self._uncommitted.update(dict.fromkeys(ids, frozenset(savepoints)))
+    def watch(self, ids: list[str]) -> None:
+        self._uncommitted += ids
 
-    def _rolled_back(self, sid: str | None = None) -> None:
-        undone = [job_id for job_id, savepoints in self._uncommitted.items() if sid is None or sid in savepoints]
-        for job_id in undone:
-            del self._uncommitted[job_id]
+    def _saved(self, sid: str) -> None:
+        self._savepoints[sid] = len(self._uncommitted)
+
+    def _rolled_back_to(self, sid: str) -> None:
+        kept = self._savepoints.get(sid, 0)  # One that was not seen is older than the first job.
+        self._uncommitted, undone = self._uncommitted[:kept], self._uncommitted[kept:]
         self._undo(undone)
+
+    def _rolled_back(self) -> None:
+        self._undo(self._uncommitted)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._uncommitted, self._savepoints = [], {}
 
 
 def _after(connection: BaseDatabaseWrapper, name: str, then: Callable[..., None]) -> None:

@@ -118,6 +118,11 @@ async def aleft_open():
 
 
 @task(retries=0)
+def never_leave():
+    transaction.atomic().__enter__()
+
+
+@task(retries=0)
 def backend_pid():
     with connection.cursor() as cursor:
         return cursor.execute("SELECT pg_backend_pid()").fetchone()[0]

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from django.db import transaction
-from django.test import TestCase, TransactionTestCase
+from django.db import connection, transaction
+from django.test import SimpleTestCase, TestCase, TransactionTestCase
 
 from shop import tasks
 from shop.models import Order
@@ -39,6 +39,13 @@ class Drained(TestCase):
             raise KeyError
         assert [job.id for job in self.queue.jobs()] == [kept.id]
 
+    def test_so_does_a_savepoint_made_by_hand(self):
+        kept = tasks.add.enqueue(1)
+        savepoint = connection.savepoint()
+        tasks.add.enqueue(2)
+        transaction.savepoint_rollback(savepoint)
+        assert [job.id for job in self.queue.jobs()] == [kept.id]
+
     def test_the_clock_brings_a_retry(self):
         result = tasks.asecond_time.enqueue()
         self.queue.drain()
@@ -58,7 +65,22 @@ class Plain(TestCase):
     test_nor_the_other_way_round = test_no_job_outlasts_its_test
 
 
+class WithoutADatabase(SimpleTestCase):
+    async def test_a_plain_task_can_be_drained_on_an_event_loop(self):
+        with isolated(app) as queue:
+            result = await tasks.add.aenqueue(1)
+            queue.drain()
+            assert app.job(result.id).result(0) == 2
+
+
 class Committing(TransactionTestCase):
+    def test_a_drain_leaves_the_tests_connection_and_its_count_of_queries(self):
+        with isolated(app) as queue, self.assertNumQueries(3):
+            tasks.ship.enqueue(Order.objects.create(item="tea").pk)
+            raw = connection.connection
+            queue.drain()
+            assert connection.connection is raw
+
     def test_a_later_rollback_leaves_a_committed_job(self):
         with isolated(app) as queue:
             with transaction.atomic():
