@@ -61,6 +61,16 @@ def test_a_function_whose_code_would_never_run_is_refused():
                 add(function)
 
 
+def test_a_failure_is_one_line_with_its_hints_and_without_a_traceback():
+    def fail(item):
+        error = ValueError(item)
+        error.__notes__ = ["A hint.", "In its last attempt:\nTraceback"]
+        raise error
+
+    with pytest.raises(PipelineError, match=r"^Stage 'fail' failed on 1: ValueError: 1 A hint\.$"):
+        Pipeline([1]).map(fail).run()
+
+
 @anywhere
 def test_only_none_drops_an_item(how):
     assert list(Pipeline([0, "", None, [], False]).map(lambda item: item, **how)) == [0, "", [], False]

@@ -68,7 +68,9 @@ NO_ITEM: Any = object()
 
 def failure(stage: str, cause: BaseException, item: object = NO_ITEM) -> PipelineError:
     where = "" if item is NO_ITEM else f" on {_brief(_repr.repr(item), 120)}"
-    why = _brief(" ".join(line.strip() for line in traceback.format_exception_only(cause)), 500)
+    summary = traceback.TracebackException(type(cause), cause, None, compact=True)
+    summary.__notes__ = [note for note in summary.__notes__ or () if "\n" not in str(note)]  # Hints, and no tracebacks.
+    why = _brief(" ".join(line.strip() for line in summary.format_exception_only()), 500)
     error = PipelineError(f"Stage {stage!r} failed{where}: {why}")
     error.stage, error.item, error.__cause__ = stage, None if item is NO_ITEM else item, cause
     return error
