@@ -18,6 +18,8 @@ from treadle._values.signature import too_large
 from treadle.errors import InvalidJob
 from treadle.task import TaskRef, template_of
 
+SMALL_ORDER = 8 * 2**10  # Bytes. Checking a larger one can take most of a second, which an event loop cannot spare.
+
 
 @dataclass(slots=True)
 class Order:

@@ -1,10 +1,11 @@
 """What the HTTP API and the line protocol share, so that they cannot disagree."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
 
 from treadle._registry import Definition
 from treadle._service import keys, orders
@@ -17,7 +18,6 @@ from treadle._store.protocol import BATCH
 from treadle._store.records import NewJob
 from treadle.app import App
 from treadle.errors import InvalidJob, StoreUnavailable
-from treadle.info import JobInfo
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
@@ -39,6 +39,7 @@ class Service:
         self._submitter = Submitter(app._client)
         self._threads = ThreadPoolExecutor(THREADS, "treadle-service")
         self._reads = SharedReads()
+        self._turns = WeakValueDictionary[str | None, asyncio.Semaphore]()
 
     async def identify(self, key: str | None) -> Caller:
         """A key that is revoked stops working within a second."""
@@ -68,8 +69,19 @@ class Service:
         receipts = await _outcome(self._submitter.submit(jobs[0].tenant, jobs))
         return [Receipt(visible(caller, job), added) for job, added in receipts]
 
-    async def replay(self, caller: Caller, job_id: str) -> JobInfo:
-        return await self.call(self.jobs.replay, caller, job_id)
+    @asynccontextmanager
+    async def turn(self, caller: Caller) -> AsyncIterator[None]:
+        """A share of the threads, so that a tenant's flood waits behind itself and not ahead of others."""
+        turns = self._turns.setdefault(caller.tenant, asyncio.Semaphore(THREADS // 4))
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await turns.acquire()
+        except TimeoutError:
+            raise StoreUnavailable(TOO_SLOW) from None
+        try:
+            yield
+        finally:
+            turns.release()
 
     async def call(self, blocking: Callable[[*Args], R], *args: *Args) -> R:
         """On threads of our own, so that a store that hangs cannot use up those of a host application."""

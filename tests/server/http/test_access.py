@@ -21,6 +21,12 @@ def routes(api):
 
 
 @one_store
+def test_a_key_that_is_sent_in_another_way_is_told_the_way(api):
+    for header in "Authorization", "X-API-Key":
+        assert "Bearer KEY" in refusal(api.connect(key=None).get("/api/jobs", headers={header: api.key}), 401)
+
+
+@one_store
 def test_every_route_but_health_needs_a_valid_key(api):
     forged = api.key[:-1] + ("0" if api.key[-1] != "0" else "1")
     guarded = [route for route in routes(api) if route[1] != "/health"]

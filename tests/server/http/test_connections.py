@@ -10,7 +10,7 @@ from http.client import HTTPResponse
 
 import pytest
 
-from tests.server.http.calls import LATER, answer, refusal, submit
+from tests.server.http.calls import LATER, answer, post, refusal, submit
 from tests.support.servers import Server
 from tests.support.waiting import PATIENCE, until
 
@@ -132,13 +132,29 @@ def test_one_tenants_waits_leave_room_for_others_and_end_with_their_connections(
     job = submit(server.http, **LATER)
     waits = [server.send(get(f"/api/jobs/{job}?wait=60")) for _ in range(21)]
     status, body = reply(first_answered(waits))
-    assert (status, "20 for a tenant" in body["detail"]) == (429, True)
+    assert (status, "20 waiting requests for a tenant" in body["detail"]) == (429, True)
     refusal(server.http.get(f"/api/jobs/{job}?wait=0.01"), 429)
     with server.client("other") as other:
         answer(other.get(f"/api/jobs/{submit(other)}?wait=0.01"))
     for connection in waits:
         connection.close()
     until(lambda: server.http.get(f"/api/jobs/{job}?wait=0.01").status_code == 200)
+
+
+def test_one_tenants_uploads_are_bounded_and_leave_room_for_others_and_for_small_jobs(start):
+    server = start("site.MAX_BATCH_BYTES = 0")
+    large = {"payload": {"text": "x" * 10**6}, **LATER}
+    head = POST.replace(b"ID: a", b"ID: default").replace(b": 20", b": 1100000")
+    unfinished = [server.send(head + b"\r\n" + b" " * 1_099_999) for _ in range(5)]
+    status, body = reply(first_answered(unfinished))
+    assert (status, "bytes of bodies" in body["detail"]) == (429, True)
+    submit(server.http, **LATER)
+    with server.client("other") as other:
+        for _ in range(5):  # More than its room, which each gives back.
+            submit(other, **large)
+    for connection in unfinished:
+        connection.close()
+    until(lambda: post(server.http, **large).status_code == 201)
 
 
 def test_the_first_event_waits_for_no_tick(start):

@@ -103,6 +103,7 @@ def test_pages_are_newest_first_and_filtered_by_status(tenant):
     assert pages == [{"total": 5, "page": page, "page_size": 2, "has_next": page < 3} for page in (1, 2, 3, 4)]
     for status in "dead", "DLQ", " Dead ", "dead,completed":
         assert ids(tenant.get("/api/jobs", params={"status": status})) == [failed]
+    assert ids(tenant.get("/api/jobs?status=dead&status=completed")) == [failed]
     assert answer(tenant.get("/api/jobs?status=SCHEDULED"))["total"] == 4
     assert ids(tenant.get("/api/jobs?status=&page=&page_size=")) == [*waiting, failed]
 

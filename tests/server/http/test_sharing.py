@@ -2,13 +2,15 @@
 
 import asyncio
 import threading
+from contextlib import AsyncExitStack
 
 import pytest
 
-from treadle._service import Caller, Service
+from treadle._service import Caller, Keys, Service
 from treadle._service.service import THREADS
 from treadle.server.http.site import Site
 from treadle.server.http.visit import Visit
+from treadle.server.line.session import Session
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -39,5 +41,23 @@ def test_a_tenants_flood_leaves_threads_for_others(app):
         stuck = asyncio.gather(*(Visit(None, site, Caller("loud")).call(served.wait, 30) for _ in range(3 * THREADS)))
         await asyncio.create_task(Visit(None, site, Caller("quiet")).call(served.set))
         assert all(await stuck)
+
+    asyncio.run(flood())
+
+
+def test_the_line_protocol_takes_the_same_turns(app):
+    service, keys = Service(app), Keys(app)
+
+    async def flood():
+        loud, quiet = Session(service, print), Session(service, print)
+        await loud.answer(f"AUTH {keys.create('loud')}")
+        await quiet.answer(f"AUTH {keys.create('quiet')}")
+        async with AsyncExitStack() as turns:
+            for _ in range(THREADS // 4):
+                await turns.enter_async_context(service.turn(Caller("loud")))
+            waiting = asyncio.create_task(loud.answer("LIST"))
+            assert [await quiet.answer("LIST") for _ in range(10)] == [b"[]"] * 10
+            assert not waiting.done()
+        assert await waiting == b"[]"
 
     asyncio.run(flood())

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,8 +31,13 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return Json({"detail": shorten(detail, 2_000)}, status, headers)
 
 
-async def read(request: Request, shape: type[S], limit: int = ENVELOPE) -> S:
-    """Whatever its Content-Type, which `curl -d` gets wrong. The check of Origin is what stops other sites' forms."""
+async def read(
+    request: Request, shape: type[S], limit: int = ENVELOPE, take: Callable[[int], None] = lambda size: None
+) -> S:
+    """Whatever its Content-Type, which `curl -d` gets wrong. The check of Origin is what stops other sites' forms.
+
+    `take` is asked for room as a large body arrives. A small one always has room, whatever others are sending.
+    """
     if (declared := request.headers.get("content-length", "")).isdecimal() and int(declared) > limit:
         raise _too_large(limit)
     if request.headers.get("content-encoding", "identity").lower() != "identity":
@@ -42,6 +47,8 @@ async def read(request: Request, shape: type[S], limit: int = ENVELOPE) -> S:
         body += chunk
         if len(body) > limit:
             raise _too_large(limit)
+        if len(body) > ENVELOPE:
+            take(min(len(chunk), len(body) - ENVELOPE))
     if not body:
         raise HTTPException(400, "The body is empty. Send a JSON object.")
     return parse(body.removeprefix(codecs.BOM_UTF8), shape)

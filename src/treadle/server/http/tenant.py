@@ -12,17 +12,16 @@ from pydantic import BeforeValidator
 
 from treadle import _checks
 from treadle._service import reports
+from treadle._service.orders import SMALL_ORDER
 from treadle._store.records import DEFAULT, FINAL, Filter, NewJob, State
 from treadle.errors import InvalidJob, InvalidOption, TreadleError
 from treadle.info import JobInfo
 from treadle.server.http import bodies, openapi, shapes
-from treadle.server.http.bodies import ENVELOPE, Json
+from treadle.server.http.bodies import Json
 from treadle.server.http.filters import states
 from treadle.server.http.shapes import MAX_BATCH, job_of
 from treadle.server.http.visit import AsTenant, DirectRoute, Visit
 
-SMALL_BODY = 8 * 2**10  # Checking a large payload can take most of a second, which the event loop cannot spare.
-MAX_BATCH_BYTES = 16 * 2**20
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1_000
 MAX_DEPTH = 100_000  # The store has to pass every job before a page.
@@ -42,12 +41,13 @@ described = partial(openapi.described, parameters=[_TENANT])
 
 
 async def submit_job(visit: AsTenant) -> Response:
-    asked = await bodies.read(visit.request, shapes.JobRequest, visit.client.settings.max_payload + ENVELOPE)
-    if key := visit.header("Idempotency-Key"):
-        if asked.idempotency_key not in (None, key):
-            raise InvalidOption("The header Idempotency-Key and the body's idempotency_key differ. Keep one.")
-        asked.idempotency_key = key
-    job, added = await submit(visit, asked)
+    with visit.site.uploads.lent_to(visit.caller) as take:
+        asked = await bodies.read(visit.request, shapes.JobRequest, visit.site.max_job, take)
+        if key := visit.header("Idempotency-Key"):
+            if asked.idempotency_key not in (None, key):
+                raise InvalidOption("The header Idempotency-Key and the body's idempotency_key differ. Keep one.")
+            asked.idempotency_key = key
+        job, added = await submit(visit, asked)
     return Json(job_of(visit.client, job), 201 if added else 200)
 
 
@@ -71,21 +71,22 @@ async def submit_batch(visit: AsTenant) -> Response:
     """Adds all of the jobs or none."""
     if visit.header("Idempotency-Key"):
         raise InvalidOption("A batch takes no Idempotency-Key header. Give each job its own idempotency_key.")
-    limit = max(MAX_BATCH_BYTES, visit.client.settings.max_payload + ENVELOPE)
-    jobs = await visit.call(_prepare_batch, visit, await bodies.read(visit.request, shapes.UnreadBatch, limit))
-    receipts = await visit.service.submit(visit.caller, _tenant(visit), jobs)
+    with visit.site.uploads.lent_to(visit.caller) as take:
+        batch = await bodies.read(visit.request, shapes.UnreadBatch, visit.site.max_batch, take)
+        jobs = await visit.call(_prepare_batch, visit, batch)
+        receipts = await visit.service.submit(visit.caller, _tenant(visit), jobs)
     return Json(shapes.Batch([job_of(visit.client, job) for job, _ in receipts]), 201)
 
 
 @router.get("/jobs", **described(shapes.Page, 400))
 async def list_jobs(
     visit: AsTenant,
-    status: Annotated[str, Query(description="A state in any case, or several with commas. dlq means dead.")] = "",
+    status: Annotated[list[str], Query(default_factory=list, description="States in any case. dlq means dead.")],
     page: PageNumber = 1,
     page_size: PageSize = PAGE_SIZE,
 ) -> Response:
     """Newest first."""
-    return await visit.call(_page, visit, Filter(states("status", [status])), page, page_size)
+    return await visit.call(_page, visit, Filter(states("status", status)), page, page_size)
 
 
 @router.get("/jobs/{id}", **described(shapes.Job, 400, 404, 429))
@@ -135,7 +136,7 @@ async def get_stats(visit: AsTenant) -> Response:
 
 
 async def submit(visit: Visit, asked: shapes.JobRequest) -> tuple[JobInfo, bool]:
-    small = int(visit.request.headers.get("content-length", SMALL_BODY)) < SMALL_BODY
+    small = int(visit.request.headers.get("content-length", SMALL_ORDER)) < SMALL_ORDER
     job = _prepare(visit, asked) if small else await visit.call(_prepare, visit, asked)
     [receipt] = await visit.service.submit(visit.caller, _tenant(visit), [job])
     return receipt

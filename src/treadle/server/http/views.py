@@ -15,7 +15,7 @@ from treadle._service import Caller, bulk, catalogue, overview, reports, rows
 from treadle._service.callers import narrowed
 from treadle._store.records import State
 from treadle.server.http import bodies, events, tenant
-from treadle.server.http.bodies import ENVELOPE, Json
+from treadle.server.http.bodies import Json
 from treadle.server.http.filters import Selection, Where
 from treadle.server.http.openapi import described
 from treadle.server.http.shapes import JobRequest, Name
@@ -75,8 +75,9 @@ async def show_job(visit: Anyone, id: str) -> Response:
 
 @router.post("/jobs", **described(rows.JobDetail, 404, 429, body=TenantsJobRequest, statuses={201: "The job."}))
 async def add_job(visit: Anyone) -> Response:
-    asked = await bodies.read(visit.request, TenantsJobRequest, visit.client.settings.max_payload + ENVELOPE)
-    job, _ = await tenant.submit(replace(visit, caller=narrowed(visit.caller, asked.tenant)), asked)
+    with visit.site.uploads.lent_to(visit.caller) as take:
+        asked = await bodies.read(visit.request, TenantsJobRequest, visit.site.max_job, take)
+        job, _ = await tenant.submit(replace(visit, caller=narrowed(visit.caller, asked.tenant)), asked)
     return Json(await visit.change(rows.detail, visit.client, visit.caller, job.id), 201)
 
 

@@ -45,15 +45,15 @@ class Visit:
         return values.pop() if values else None
 
     async def call(self, blocking: Callable[[*Args], R], *args: *Args) -> R:
-        async with self.site.turn(self.caller):
+        async with self.service.turn(self.caller):
             return await self.service.call(blocking, *args)
 
     async def share(self, read: Callable[[*Args], R], *args: *Args) -> R:
-        async with self.site.turn(self.caller):
+        async with self.service.turn(self.caller):
             return await self.service.share(read, *args)
 
     async def change(self, write: Callable[[*Args], R], *args: *Args) -> R:
-        async with self.site.turn(self.caller):
+        async with self.service.turn(self.caller):
             return await self.service.change(write, *args)
 
 

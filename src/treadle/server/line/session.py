@@ -4,18 +4,23 @@ import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar, TypeVarTuple
 
 import msgspec
 
 from treadle import _checks
 from treadle._service import Caller, Service, Unauthorized, WrongState, explain
 from treadle._service.callers import require_admin
+from treadle._service.orders import SMALL_ORDER
 from treadle._store.records import Filter, State
 from treadle.errors import InvalidOption, JobNotFound, StoreError, TreadleError
 from treadle.info import JobInfo
 from treadle.server.line.objects import STATUSES, derived_id, home, shown_id, task_object
 from treadle.server.line.submitting import prepare, read_request
+
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
 
 log = logging.getLogger("treadle.server")
 
@@ -79,10 +84,11 @@ class Session:
 
     async def _submit(self, caller: Caller, text: str) -> Any:
         request, tenant = read_request(text), home(caller.tenant)
-        job = prepare(self._service, caller, request)
+        checked = partial(prepare, self._service, caller, request)
+        job = checked() if len(text) < SMALL_ORDER else await self._call(caller, checked)
         if request.task_id:
             with suppress(JobNotFound):  # It may be the UUID of a job, which it must not hide.
-                await self._service.call(self._service.jobs.get, Caller(tenant), request.task_id)
+                await self._call(caller, self._service.jobs.get, Caller(tenant), request.task_id)
                 return _OK | {"taskId": request.task_id}
         [receipt] = await self._service.submit(caller, tenant, [job])
         return _OK | {"taskId": shown_id(receipt.job, tenant)}
@@ -93,14 +99,16 @@ class Session:
     async def _cancel(self, caller: Caller, task_id: str) -> Any:
         job = await self._find(caller, "CANCEL", task_id)
         try:
-            await self._service.change(self._service.jobs.cancel, caller, job.id)
+            await self._change(caller, self._service.jobs.cancel, job.id)
         except WrongState:
             return {"status": "already_running"}
         return _OK
 
     async def _replay(self, caller: Caller, task_id: str) -> Any:
         try:
-            job = await self._service.replay(caller, (await self._find(caller, "REPLAY", task_id)).id)
+            job = await self._change(
+                caller, self._service.jobs.replay, (await self._find(caller, "REPLAY", task_id)).id
+            )
         except JobNotFound:
             return {"status": "error", "message": "not found"}
         except WrongState:
@@ -115,7 +123,7 @@ class Session:
 
     async def _stats(self, caller: Caller, argument: str) -> Any:
         _require_nothing("STATS", argument)
-        stats = await self._service.call(self._service.jobs.stats, caller)
+        stats = await self._call(caller, self._service.jobs.stats, caller)
         counts = dict.fromkeys(("pending", "running", "done", "failed", "cancelled"), 0)
         for state, status in STATUSES.items():
             counts[status.lower()] += stats.counts[state]
@@ -132,8 +140,8 @@ class Session:
         if not task_id:
             raise InvalidOption(f"{verb} needs a job's ID, as SUBMIT and LIST give it.")
         with suppress(JobNotFound):
-            return await self._service.call(self._service.jobs.get, caller, task_id)
-        return await self._service.call(self._service.jobs.get, caller, derived_id(home(caller.tenant), task_id))
+            return await self._call(caller, self._service.jobs.get, caller, task_id)
+        return await self._call(caller, self._service.jobs.get, caller, derived_id(home(caller.tenant), task_id))
 
     async def _newest(self, caller: Caller, where: Filter, count: int) -> list[msgspec.Raw]:
         def read(limit: int, before: int | None) -> tuple[list[bytes], str | None]:
@@ -143,7 +151,7 @@ class Session:
         objects: list[bytes] = []
         before = None
         while len(objects) < count:
-            part, cursor = await self._service.call(read, min(_PART, count - len(objects)), before)
+            part, cursor = await self._call(caller, read, min(_PART, count - len(objects)), before)
             objects += part
             if sum(map(len, objects)) > MAX_REPLY:
                 raise InvalidOption(f"These jobs come to over {MAX_REPLY // 2**20} MiB. Ask for fewer, as in LIST 10.")
@@ -151,6 +159,14 @@ class Session:
                 break
             before = int(cursor)
         return [*map(msgspec.Raw, reversed(objects))]
+
+    async def _call(self, caller: Caller, blocking: Callable[[*Args], R], *args: *Args) -> R:
+        async with self._service.turn(caller):
+            return await self._service.call(blocking, *args)
+
+    async def _change(self, caller: Caller, write: Callable[[Caller, str], JobInfo], job_id: str) -> JobInfo:
+        async with self._service.turn(caller):
+            return await self._service.change(write, caller, job_id)
 
     def _object(self, caller: Caller, job: JobInfo) -> dict[str, Any]:
         return task_object(job, home(caller.tenant), self._service.app._client.registry.tasks)
