@@ -26,7 +26,7 @@ def run_round(kind, folder, *, seed, faults, jobs, bulk, calm=0, package=PACKAGE
             while (dealt := driver.inflicted.total()) < faults:
                 _await_jobs(scene, driver, calm + jobs * dealt / faults)
                 driver.strike()
-            _await_jobs(scene, driver, calm + jobs)
+        _await_jobs(scene, driver, calm + jobs)
         for producer in scene.producers:
             producer.tend()
             producer.close()

@@ -79,7 +79,10 @@ def lose_reply(node):
 def kill_server(scene):
     scene.server.kill()
     yield
-    scene.server.start()
+    if scene.kind == "redis":
+        scene.server.start(awaiting="Server initialized")  # The others meet it while it loads its data.
+    else:
+        scene.server.start()
 
 
 @contextmanager

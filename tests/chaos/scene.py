@@ -62,7 +62,8 @@ class Scene(ExitStack):
 
     def _start_server(self):
         if self.kind == "redis":
-            return self.enter_context(RedisServer(self.folder / "redis", appendonly="yes", appendfsync="always"))
+            settings = {"appendonly": "yes", "appendfsync": "always", "auto_aof_rewrite_min_size": "16mb"}
+            return self.enter_context(RedisServer(self.folder / "redis", **settings))
         if self.kind == "postgres":
             server = self.enter_context(closing(PostgresServer()))
             server.create()
