@@ -71,6 +71,12 @@ def test_a_failure_is_one_line_with_its_hints_and_without_a_traceback():
         Pipeline([1]).map(fail).run()
 
 
+def test_a_quick_stage_that_seldom_returns_a_coroutine_has_it_awaited(monkeypatch):
+    monkeypatch.setattr("treadle.local.inline.QUICK", 1)  # However busy the machine is.
+    squares = Pipeline(range(3000)).map(lambda number: (square if number % 700 else asquare)(number))
+    assert list(squares) == [square(number) for number in range(3000)]
+
+
 @anywhere
 def test_only_none_drops_an_item(how):
     assert list(Pipeline([0, "", None, [], False]).map(lambda item: item, **how)) == [0, "", [], False]

@@ -130,7 +130,8 @@ class Step:
                 try:
                     if untimed:
                         untimed -= 1
-                        result = function(item)
+                        if type(result := function(item)) is CoroutineType:  # As from `cached(url) or fetch(url)`.
+                            result = self._segment.portal.wait(result)
                     else:
                         result = self._timed(item)
                         untimed = self._gap
