@@ -14,13 +14,16 @@ from tests.support.redis import free_port
 pytestmark = pytest.mark.slow
 
 HOST = """
-    import sys, uvicorn
+    import os, sys, uvicorn
     from fastapi import FastAPI
+    from fastapi.responses import JSONResponse
     from shop import app
     from treadle.server import Caller, asgi_app
 
     host = FastAPI()
-    host.mount("/ops/jobs", asgi_app(app, sign_in=lambda request: Caller(admin=True)))
+    jobs = asgi_app(app, sign_in=lambda request: Caller(admin=True))
+    refusal = JSONResponse({"detail": "Sign in as staff."}, 403)
+    host.mount("/ops/jobs", lambda *request: (refusal if os.path.exists("signed-out") else jobs)(*request))
     uvicorn.run(host, port=int(sys.argv[1]))
 """
 
@@ -113,6 +116,10 @@ def test_it_works_under_a_prefix_with_the_hosts_own_sign_in(site, open_tab):
     expect(tab.region("Result")).to_contain_text('"days": 7')
     expect(tab.page.get_by_role("banner")).to_contain_text("Live")
     expect(tab.button("Sign out")).to_have_count(0)
+
+    tab.tolerate("403")
+    site.write("signed-out", "")
+    tab.shows("You no longer have access.", "Sign in as staff.")
 
 
 def test_markup_shows_as_text(site, tab):

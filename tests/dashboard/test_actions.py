@@ -108,6 +108,24 @@ def test_a_selection_is_cancelled_retried_and_deleted(site, tab, own):
     assert [(job.id, job.state) for job in site.admin.jobs(tenant=own)] == [(spared.id, "scheduled")]
 
 
+def test_a_late_answer_does_not_turn_a_selection_into_all_that_match(site, tab, own):
+    chosen, spared = waiting(site, 2, tenant=own)
+    tab.go(f"jobs?tenant={own}&state=scheduled")
+    held = []
+    tab.page.route(re.compile(r"/jobs\?"), lambda route: held.append(route))
+    until(lambda: tab.page.title() and held)  # Playwright hears of a request only during a call.
+    tab.rows("Jobs", chosen.id[-8:]).get_by_role("checkbox").check()
+    tab.button("Delete").click()
+
+    chosen.cancel()
+    with tab.page.expect_request_finished(lambda request: "/jobs?" in request.url):
+        tab.page.unroute_all()
+    expect(tab.page.get_by_role("navigation", name="States")).to_contain_text("Cancelled 1")
+    tab.confirm("Delete 1 job")
+
+    assert [job.id for job in site.admin.jobs(tenant=own)] == [spared.id]
+
+
 def test_all_that_match_are_changed_beyond_the_first_page(site, tab, own):
     jobs, others = waiting(site, 60, tenant=own), waiting(site, 1, tenant="another")
     tab.go(f"jobs?tenant={own}")
@@ -269,13 +287,14 @@ def test_a_job_is_submitted_from_a_form(site, tab, own):
     tab.field("region").select_option(label="us")
     tab.field("draft").select_option(label="true")
     tab.field("columns").fill('["orders"]')
+    tab.field("days").fill("09")
     for label, text in {"Priority": " High ", "Delay": "3600", "Tenant": own}.items():
         tab.field(label).fill(text)
     tab.button("Submit job").click()
 
     [job] = until(lambda: site.admin.jobs(tenant=own))
     expect(tab.page).to_have_url(re.compile(job.id))
-    assert job.args == {"region": "us", "draft": True, "columns": ["orders"]}
+    assert job.args == {"region": "us", "days": 9, "draft": True, "columns": ["orders"]}
     assert (job.priority, round((job.run_at - job.created_at).total_seconds())) == (50, 3600)
 
 

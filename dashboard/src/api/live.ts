@@ -6,7 +6,8 @@ import { events } from "./events";
 import type { Overview } from "./models";
 import { useSession } from "./session";
 
-export type Contact = { status: "connecting" | "live" | "no server" } | { status: "no store"; detail: string };
+export type Contact =
+  { status: "connecting" | "live" | "no server" } | { status: "no store" | "refused"; detail: string };
 
 const LIVE: Contact = { status: "live" };
 const RETRY_MS = 1000;
@@ -51,6 +52,7 @@ async function follow(path: string, client: QueryClient, stop: AbortSignal, repo
     } catch (error) {
       if (hasStatus(error, 401)) void client.invalidateQueries({ queryKey: ["session"] });
       else if (error instanceof ApiError && error.status === 503) report({ status: "no store", detail: error.message });
+      else if (error instanceof ApiError && error.status === 403) report({ status: "refused", detail: error.message });
       else report({ status: "no server" });
     }
     await new Promise((resolve) => setTimeout(resolve, pause ?? RETRY_MS));

@@ -1,7 +1,8 @@
 import { ServerOff } from "lucide-react";
 import type { JobRow, Worker } from "../api/models";
-import { useWorkers } from "../api/queries";
+import { useOverview, useWorkers } from "../api/queries";
 import { number, plural } from "../lib/format";
+import { Advice } from "../ui/Advice";
 import { Card } from "../ui/Card";
 import { Empty } from "../ui/Empty";
 import { Loaded } from "../ui/Loaded";
@@ -56,10 +57,7 @@ export function WorkersPage() {
               {workers.length ? (
                 <Table label="Workers" columns={COLUMNS} rows={workers} rowKey={(worker) => worker.id} />
               ) : (
-                <Empty icon={ServerOff} tone="warning" title="No worker is in touch">
-                  Jobs wait until one is. Start it with <code>treadle worker APP</code>, on the same store as this
-                  server.
-                </Empty>
+                <NoWorkers />
               )}
             </div>
             {workers.map((worker) => worker.jobs.length > 0 && <Running key={worker.id} worker={worker} />)}
@@ -67,6 +65,16 @@ export function WorkersPage() {
         )}
       </Loaded>
     </Page>
+  );
+}
+
+/** The server knows the command, which differs in a Django project. */
+function NoWorkers() {
+  const warning = useOverview().data?.warnings.find(({ kind }) => kind === "no_worker");
+  return (
+    <Empty icon={ServerOff} tone="warning" title="No worker is in touch">
+      <Advice text={warning?.message ?? ""} /> It must use the same store as this server.
+    </Empty>
   );
 }
 

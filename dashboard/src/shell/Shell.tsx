@@ -58,14 +58,20 @@ function CurrentPage({ path }: { path: string }) {
   );
 }
 
+const LOSSES = {
+  "no server": "Lost the server.",
+  "no store": "The server has lost its store.",
+  refused: "You no longer have access.",
+};
+
 function LostContact({ contact }: { contact: Contact }) {
   if (contact.status === "live" || contact.status === "connecting") return null;
   return (
     <div className="offline">
       <Notice tone="error" role="alert">
-        <strong>{contact.status === "no store" ? "The server has lost its store." : "Lost the server."}</strong> What
-        you see is out of date, and will catch up by itself.{" "}
-        {contact.status === "no store" ? contact.detail : "Check that the server is running and can be reached."}
+        <strong>{LOSSES[contact.status]}</strong> What you see is out of date
+        {contact.status === "refused" ? "." : ", and will catch up by itself."}{" "}
+        {"detail" in contact ? contact.detail : "Check that the server is running and can be reached."}
       </Notice>
     </div>
   );

@@ -15,6 +15,7 @@ const CONTACT = {
   live: ["ok", "Live"],
   "no server": ["error", "Reconnecting"],
   "no store": ["error", "Store away"],
+  refused: ["error", "No access"],
 } as const;
 
 export function Sidebar({ contact }: { contact: Contact }) {

@@ -18,7 +18,7 @@ export function SignIn({ refusal }: { refusal: Error }) {
       <h1>Sign in</h1>
       <p className="muted">
         Open the link that the server printed when it started, or make a key with{" "}
-        <code>treadle keys create --admin</code>
+        <code>treadle keys create --admin</code>. If this page is part of a site, sign in there and reload it.
       </p>
       <ErrorNotice error={key.get() ? refusal : null} />
       <Input

@@ -21,13 +21,17 @@ interface Props {
 export function JobList({ filter, counts }: Props) {
   const { admin } = useSession();
   const { cursor } = useRoute().params;
-  const [ids, setIds] = useState<ReadonlySet<string>>(new Set());
-  // Rows hold still while some are selected, or the next click could land on another job.
-  const query = useJobs(filter, cursor, ids.size > 0);
+  // Rows hold still while some are selected, or the next click could land on another job. The selection keeps its
+  // page, since an answer that was already on its way might lack those jobs.
+  const [selection, setSelection] = useState<{ page: JobPage; ids: ReadonlySet<string> }>();
+  const query = useJobs(filter, cursor, selection !== undefined);
+  const ids = selection?.ids ?? new Set();
   return (
     <Loaded query={query}>
-      {(page) =>
-        page.jobs.length ? (
+      {(latest) => {
+        const page = selection?.page ?? latest;
+        const setIds = (ids: Set<string>) => setSelection(ids.size ? { page, ids } : undefined);
+        return page.jobs.length ? (
           <>
             <Toolbar
               filter={filter}
@@ -45,8 +49,8 @@ export function JobList({ filter, counts }: Props) {
           </>
         ) : (
           <NoJobs filtered={Object.keys(filter).length > 0 || Boolean(cursor)} />
-        )
-      }
+        );
+      }}
     </Loaded>
   );
 }

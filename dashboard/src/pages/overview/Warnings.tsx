@@ -4,6 +4,7 @@ import { useFailures, useLatestJob } from "../../api/queries";
 import { useSession } from "../../api/session";
 import { plural } from "../../lib/format";
 import { href } from "../../lib/route";
+import { Advice } from "../../ui/Advice";
 import { Button } from "../../ui/Button";
 import { Notice } from "../../ui/Notice";
 import { Time } from "../../ui/Time";
@@ -61,8 +62,7 @@ function Stuck({ warning: { kind, message, queue, task, jobs } }: { warning: Obs
   );
   return (
     <Notice tone={kind === "no_worker" ? "error" : "warning"} actions={actions}>
-      <strong>{fact}</strong>{" "}
-      {remedy.split(/`(treadle .*)`/).map((part, n) => (n % 2 ? <code key={n}>{part}</code> : part))}
+      <strong>{fact}</strong> <Advice text={remedy} />
     </Notice>
   );
 }

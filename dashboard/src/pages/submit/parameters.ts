@@ -48,17 +48,18 @@ function resolved(schema: Schema, root: Schema): Schema {
 export function payloadOf(parameters: Parameter[], texts: Texts): Record<string, unknown> {
   return Object.fromEntries(
     parameters.flatMap(({ name, kind }) => {
-      const text = texts[name];
-      return text ? [[name, kind === "text" ? text : parsedOrText(text)]] : [];
+      const text = kind === "json" ? texts[name]?.trim() : texts[name];
+      return text ? [[name, valueOf(kind, text)]] : [];
     }),
   );
 }
 
-function parsedOrText(text: string): unknown {
+function valueOf(kind: Parameter["kind"], text: string): unknown {
+  if (kind === "text") return text;
   try {
     return parse(text);
   } catch {
-    return text;
+    return kind === "number" ? Number(text) : text; // The field takes .5 and 007, which JSON does not.
   }
 }
 
