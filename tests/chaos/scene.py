@@ -18,7 +18,8 @@ from treadle import App, StoreUnavailable
 
 ROOT = Path(__file__).parents[2]
 PRODUCERS = ("p0", "p1")
-TIMEOUT = 2  # Of a call to the store. A long fault outlasts it.
+# Of a call, so that a long fault outlasts it. Redis gives half to each of two tries.
+TIMEOUTS = {"sqlite": 2, "postgres": 2, "redis": 4}
 WORKER = [*TREADLE, "worker", "tests.chaos.tasks:app", "--processes", "1", "--grace", "0.2", "--log-level", "warning"]
 
 
@@ -75,7 +76,7 @@ class Scene(ExitStack):
         proxy = self.server and self.enter_context(Proxy(self.server.port))
         if proxy:
             url = url.replace(f":{self.server.port}", f":{proxy.port}")
-        env = os.environ | self._env | Place(self.kind, f"{url}?timeout={TIMEOUT}").env
+        env = os.environ | self._env | Place(self.kind, f"{url}?timeout={TIMEOUTS[self.kind]}").env
         return self.enter_context(closing(Node(seat, command, env, proxy, self.folder, self._log)))
 
     def _watch_leases(self, ended):
