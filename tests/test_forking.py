@@ -51,6 +51,7 @@ def test_a_fork_waits_for_every_import_of_a_first_enqueue(project):
         sys.addaudithook(lambda event, about: event != "import" or late_imports._is_owned() or print(about[0]))
         app.ref("bill").enqueue([1])
         bill.enqueue(Line(decimal.Decimal(1)))
+        late_imports.acquire()  # What is imported at exit is no enqueue's doing.
     """
     done = project.run(sys.executable, project.write("script.py", script))
 

@@ -11,7 +11,7 @@ import typer
 
 import treadle
 from treadle._cli import cli
-from treadle._service import Service
+from treadle._service.service import Service
 from treadle.server.http.application import application
 from treadle.server.http.site import Site
 from treadle.server.line.session import Session

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from treadle import App, InvalidOption, Limit, _checks
 from treadle._rules.limits import parse_rate, rate_text
-from treadle._service import Service
+from treadle._service.service import Service
 from treadle.server.line.session import Session
 
 SEEDS = {

@@ -4,7 +4,6 @@ from treadle._service.callers import Caller, explain
 from treadle._service.errors import Forbidden, OverQuota, TooLarge, Unauthorized, WrongState
 from treadle._service.keys import KeyInfo, Keys
 from treadle._service.orders import Order
-from treadle._service.service import Service
 
 __all__ = [
     "Caller",
@@ -13,7 +12,6 @@ __all__ = [
     "Keys",
     "Order",
     "OverQuota",
-    "Service",
     "TooLarge",
     "Unauthorized",
     "WrongState",

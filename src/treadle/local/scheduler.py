@@ -140,7 +140,7 @@ class Scheduler:
             while not self.over and time.monotonic() < self._deadline:
                 self._changed.wait(TICK)
             self._retire()
-        for thread in self._threads:
+        for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join(TICK)
             while thread.is_alive() and time.monotonic() < self._deadline:
                 thread.join(TICK)
@@ -153,8 +153,8 @@ class Scheduler:
 
     def spawn(self, target: Callable[[], object], name: str) -> threading.Thread:
         thread = threading.Thread(target=self.context.copy().run, args=(target,), name=name, daemon=True)
+        self._threads.append(thread)  # First, since Ctrl-C may come while `start` waits for a thread that runs already.
         thread.start()
-        self._threads.append(thread)
         return thread
 
     def _new_line(self, priority: int) -> deque[Call]:

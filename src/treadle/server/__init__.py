@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from treadle import _checks
-from treadle._service import Caller, Service
+from treadle._service import Caller
 from treadle.app import App
 
 if TYPE_CHECKING:
@@ -21,7 +21,9 @@ def asgi_app(
 
     `sign_in`, a `def` or `async def`, is given each request that has no key, and returns who sent it or None.
     """
-    from treadle.server.http.application import application  # The line protocol's clients need no web framework.
+    # Late, since the line protocol's clients and `treadle --help` need neither asyncio nor a web framework.
+    from treadle._service.service import Service
+    from treadle.server.http.application import application
     from treadle.server.http.site import Site
 
     if not isinstance(app, App):

@@ -12,7 +12,7 @@ from ipaddress import ip_address
 from typing import Protocol
 
 from treadle._process.child import STOP_SIGNALS
-from treadle._service import Service
+from treadle._service.service import Service
 from treadle._system import allow_open_files, describe_exit
 from treadle._worker.threads import post
 from treadle.app import App

@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from treadle._service import Caller, Keys, Service
+from treadle._service import Caller, Keys
+from treadle._service.service import Service
 from treadle._service.service import THREADS
 from treadle.server.http.site import Site
 from treadle.server.http.visit import Visit

@@ -48,6 +48,7 @@ def new_machine(place, request, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_a_store_does_what_the_reference_does(new_machine, kind):
     used = {"enlist"} if kind == "redis" else set()
     options = settings(

@@ -9,7 +9,7 @@ from typing import Any
 
 import uvicorn
 
-from treadle._service import Service
+from treadle._service.service import Service
 from treadle._system import allow_open_files
 from treadle.server.http.application import application
 from treadle.server.http.connection import Connection, Crowd

@@ -8,7 +8,8 @@ from functools import cached_property
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from treadle._service import Caller, Service, Unauthorized
+from treadle._service import Caller, Unauthorized
+from treadle._service.service import Service
 from treadle.server.http.bodies import ENVELOPE
 from treadle.server.http.room import Room
 

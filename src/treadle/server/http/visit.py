@@ -10,8 +10,9 @@ from starlette.types import Receive, Scope, Send
 
 from treadle import _checks
 from treadle._client.client import Client
-from treadle._service import Caller, Service
+from treadle._service import Caller
 from treadle._service.callers import narrowed, require_admin
+from treadle._service.service import Service
 from treadle.errors import InvalidOption
 from treadle.server.http.site import Site
 

@@ -5,7 +5,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from treadle._service import Service
+from treadle._service.service import Service
 from treadle.server.line.connection import Connection
 from treadle.server.line.session import Session
 

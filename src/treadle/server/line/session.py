@@ -10,9 +10,10 @@ from typing import Any, TypeVar, TypeVarTuple
 import msgspec
 
 from treadle import _checks
-from treadle._service import Caller, Service, Unauthorized, WrongState, explain
+from treadle._service import Caller, Unauthorized, WrongState, explain
 from treadle._service.callers import require_admin
 from treadle._service.orders import SMALL_ORDER
+from treadle._service.service import Service
 from treadle._store.records import Filter, State
 from treadle.errors import InvalidOption, JobNotFound, StoreError, TreadleError
 from treadle.info import JobInfo

@@ -9,8 +9,9 @@ import msgspec
 
 from treadle import _checks
 from treadle._registry import Definition
-from treadle._service import Caller, Order, Service
+from treadle._service import Caller, Order
 from treadle._service.orders import reachable
+from treadle._service.service import Service
 from treadle._store.records import NewJob
 from treadle.errors import InvalidJob
 from treadle.server.line.objects import META_KEY, PRIORITIES, Note, as_text, derived_id, home
