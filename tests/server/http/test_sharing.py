@@ -7,8 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from treadle._service import Caller, Keys
-from treadle._service.service import Service
-from treadle._service.service import THREADS
+from treadle._service.service import THREADS, Service
 from treadle.server.http.site import Site
 from treadle.server.http.visit import Visit
 from treadle.server.line.session import Session
