@@ -19,7 +19,7 @@ PEERS_BIN = Path(".venv/peers/bin").absolute()  # `make bench` installs the peer
 @contextmanager
 def new_store(kind):
     """SQLite and PostgreSQL flush every commit, and Redis its log every second."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         if kind == "sqlite":
             yield f"sqlite:///{folder}/jobs.db"
         elif kind == "postgres":
