@@ -97,6 +97,32 @@ def test_reload_restarts_the_servers_too(serve, project):
     assert server.process.wait() == 0
 
 
+def test_the_log_says_why_a_request_failed_although_the_app_used_dictconfig(serve, project):
+    project.write(
+        "tasks.py",
+        """
+        import logging.config
+
+        from treadle.demo import app
+
+        logging.config.dictConfig({"version": 1})
+
+        @app.on_enqueue
+        def refuse(job):
+            raise RuntimeError(f"the hook broke on {job.task}")
+        """,
+    )
+    server = serve("serve", "tasks.py", "--no-auth", *ANY_PORTS)
+
+    assert "Its log says why" in server.connect().ask('SUBMIT {"type":"SLEEP"}')["error"]
+    answer = httpx.post(f"{server.site}/api/admin/jobs", json={"job_type": "echo"}, trust_env=False, timeout=30)
+    assert "Its log says why" in answer.json()["detail"]
+
+    server.process.signal(signal.SIGINT)
+    assert server.process.wait() == 0
+    assert re.findall(r"RuntimeError: the hook broke on (\w+)", server.process.output) == ["SLEEP", "echo"]
+
+
 @pytest.mark.parametrize("flag", ["--port", "--line-port"])
 def test_a_port_in_use_is_named(treadle, flag):
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -47,8 +47,10 @@ def configure_logs(level: int, as_json: bool) -> None:
     if not any(map(_is_terminal, ours.handlers)):
         ours.addHandler(handler)
     ours.propagate = bool(root.handlers) and not any(map(_is_terminal, root.handlers))
-    for name in ("treadle", "treadle.job", "treadle.store", "treadle.worker"):
-        logging.getLogger(name).disabled = False  # `dictConfig` disables the loggers that exist.
+    # `dictConfig` disables the loggers that exist. It is uvicorn's that says why a request got a 500.
+    for name in [*root.manager.loggerDict]:
+        if name.partition(".")[0] == "treadle" or name == "uvicorn.error":
+            logging.getLogger(name).disabled = False
     if not root.handlers:
         root.addHandler(handler)
         root.setLevel(min(level, logging.INFO))  # An attempt's log keeps INFO, however quiet the terminal is.
