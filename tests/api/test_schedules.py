@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.waiting import PATIENCE, until
 from treadle import InvalidJob, InvalidOption, current_job
-from treadle._client.schedules import Scheduler
 from treadle._store.records import Kind, Swap
+from treadle._worker.scheduler import Scheduler
 
 
 def started(app):

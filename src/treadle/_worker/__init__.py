@@ -1,5 +1,8 @@
 """The worker: a supervisor that talks to the store, and children that run the tasks.
 
-In the supervisor: `supervisor`, `ledger`, `lookahead`, `upkeep`, `crew`, `child`, `hosts`, `health`.
-In a child: `runner`, `lanes`, `attempt`, `reporter`. Between them: `frames`.
+Towards the store, the `supervisor` has its `identity`, `contact`, `ledger`, `meter` and `upkeep`, and a `timekeeper`
+that calls the `scheduler`. Towards the tasks it has a `crew`, which by `lookahead` and `dealing` gives each `flight` to
+a `child` on one of the `hosts`. In a child: `runner`, `lanes`, `attempt`, `reporter`. Between the two: `frames`.
+
+`embedded` is `app.worker()`, and `stepping` is the worker of `treadle.testing`.
 """

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from treadle._checks import MAX_SECONDS
 from treadle._client.client import Client
-from treadle._client.schedules import Scheduler
 from treadle._rules.history import next_number
 from treadle._store.records import Demand, Exchanged
 from treadle._worker.attempt import Attempt, capture_logs
@@ -17,6 +16,7 @@ from treadle._worker.frames import Finished, Report
 from treadle._worker.identity import Identity
 from treadle._worker.ledger import Ledger
 from treadle._worker.options import WorkerOptions
+from treadle._worker.scheduler import Scheduler
 
 
 class Stepper:

@@ -3,10 +3,10 @@
 import asyncio
 import time
 
-from treadle._client.schedules import Scheduler
 from treadle._registry import Registry
 from treadle._store.protocol import Store
 from treadle._worker.contact import RETRY_SECONDS, Contact
+from treadle._worker.scheduler import Scheduler
 from treadle._worker.threads import wait
 from treadle.errors import StoreUnavailable
 from treadle.settings import Settings

@@ -1,0 +1,62 @@
+"""A schedule as a document in the store. Every change is a compare-and-swap, so any number of workers may race."""
+
+import logging
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle._client.client import born
+from treadle._registry import Schedule
+from treadle._store.records import Document, NewJob, Swap
+from treadle._values.meta import with_tick
+
+log = logging.getLogger("treadle.worker")
+
+
+class Standing(Struct, frozen=True):
+    """A schedule, and how far it has come."""
+
+    schedule: Schedule
+    declared: bool
+    cursor: float  # Ticks up to here have been run or skipped.
+    last_at: float | None = None
+    last_job: str | None = None
+
+    @property
+    def next_at(self) -> float:
+        return self.schedule.timing.next(self.cursor)
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Standing).decode
+
+
+def renewed(standing: Standing | None, schedule: Schedule, declared: bool, now: float) -> Standing:
+    """New timing starts from now: it has missed nothing."""
+    if standing is None:
+        return Standing(schedule, declared, now)
+    cursor = standing.cursor if standing.schedule.timing == schedule.timing else now
+    return replace(standing, schedule=schedule, declared=declared, cursor=cursor)
+
+
+def run(document: Document, standing: Standing, schedule: Schedule, tick: float) -> Swap:
+    job = born(replace(schedule.job, meta=with_tick(schedule.job.meta, tick)))
+    return swap(document.name, document, replace(standing, last_at=tick, last_job=job.id), job)
+
+
+def swap(name: str, old: Document | None, new: Standing, job: NewJob | None = None) -> Swap:
+    # A declared schedule has no due time in the store, since only the workers that declare it may fire it.
+    return Swap(name, old.value if old else None, _encode(new), None if new.declared else new.next_at, job)
+
+
+def read(document: Document | None) -> Standing | None:
+    if document is None:
+        return None
+    try:
+        standing = _decode(document.value)
+        _ = standing.next_at  # This host may lack its time zone.
+    except (ValueError, LookupError) as error:
+        log.error("Schedule %r cannot be read (%s). Store it again, or remove it.", document.name, error)
+        return None
+    return standing
