@@ -14,9 +14,9 @@ from treadle._store.urls import Url
 from treadle._twins import twin
 from treadle._worker.options import WorkerOptions
 from treadle.admin import Admin
-from treadle.errors import InvalidJob, InvalidOption, JobNotFound
+from treadle.errors import InvalidJob, InvalidOption
 from treadle.group import Group
-from treadle.job import Job
+from treadle.job import Job, clean_id
 from treadle.settings import CHECKS, SettingOptions, Settings
 from treadle.task import PreparedJob, Task, TaskRef, register, template, template_of, unpack
 
@@ -106,10 +106,7 @@ class App:
 
     def job(self, id: str | UUID) -> Job[Any]:
         """The job with this id. Raises `JobNotFound`."""
-        try:
-            job: Job[Any] = Job(self._client, str(UUID(str(id).strip())))
-        except ValueError:
-            raise JobNotFound(f"{_checks.shown(id)} is not a job's id, which is a UUID of 36 characters.") from None
+        job: Job[Any] = Job(self._client, clean_id(id))
         job._record()
         return job
 

@@ -4,6 +4,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
 from typing import Generic, TypeVar, cast
+from uuid import UUID
 
 from treadle import _checks
 from treadle._client.client import Client
@@ -132,6 +133,13 @@ class Deadline:
     @property
     def left(self) -> float | None:
         return None if self.seconds is None else max(0, self._began + self.seconds - time.monotonic())
+
+
+def clean_id(given: object) -> str:
+    try:
+        return str(UUID(str(given).strip()))
+    except ValueError:
+        raise JobNotFound(f"{_checks.shown(given)} is not a job's id, which is a UUID of 36 characters.") from None
 
 
 def patience(client: Client, timeout: float | timedelta | None) -> float | timedelta | None:

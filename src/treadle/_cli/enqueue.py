@@ -29,8 +29,8 @@ class TakesNegativeNumbers(TyperCommand):
         for word in (ctx.params["task"], *(ctx.params["words"] or ())):
             if word in before_dashes and re.match(r"-[^0-9.]", word):
                 flag, known = word.partition("=")[0], [name for each in self.params for name in each.opts]
-                hint = _checks.suggest(flag, (name for name in known if name.startswith("--")))
-                advice = hint if hint.startswith("Did") else "Give the task's own arguments as name=value."
+                hint = _checks.nearest(flag, (name for name in known if name.startswith("--")))
+                advice = hint or "Give the task's own arguments as name=value."
                 ctx.fail(f"No such option: {flag}. {advice}")
         return rest
 
@@ -119,8 +119,7 @@ def _remark_if_unknown(app: App, task: str) -> None:
     with suppress(StoreError):  # The job is stored, and an error now would have it enqueued again.
         known = {name for worker in app.admin.workers() for name in worker.tasks}
         if known and task not in known:
-            hint = _checks.suggest(task, known)
-            aside(f"No worker knows this task, so the job waits. {hint if hint.startswith('Did') else ''}".strip())
+            aside(f"No worker knows this task, so the job waits. {_checks.nearest(task, known)}".strip())
 
 
 def _await(job: Job[Any]) -> None:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from treadle._cli.offspring import Offspring
-from treadle._process.child import STOP_SIGNALS
 from treadle._process.logs import configure_logs
+from treadle._process.signals import STOP_SIGNALS
 from treadle._system import describe_exit
 from treadle.errors import WorkerError
 

@@ -1,12 +1,12 @@
 """Tenants' settings, from what users write and for what they read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypedDict
 
 from treadle import _checks
 from treadle._store.protocol import Store
-from treadle._store.records import DEFAULT
+from treadle._store.records import DEFAULT, TenantRecord
 from treadle.errors import InvalidOption
 from treadle.info import TenantInfo
 from treadle.settings import Settings
@@ -33,19 +33,30 @@ def checked(options: Mapping[str, object]) -> dict[str, int | None]:
     return dict.fromkeys(options) | _checks.options("set_tenant()", options, _CHECKS)
 
 
-def describe(store: Store, settings: Settings) -> list[TenantInfo]:
+def with_limits(
+    store: Store, settings: Settings, names: Sequence[str] | None = None
+) -> Iterator[tuple[TenantRecord, int | None, int | None]]:
+    """Each tenant, with the `max_concurrent` and the `max_per_minute` that are in force for it."""
     # It is the workers' setting that binds, and an operator's shell may not share their environment.
     workers = store.workers()
     concurrent = workers[-1].profile.max_concurrent if workers else settings.max_concurrent_jobs
+    for each in store.tenants(names):
+        if each.name == DEFAULT:
+            yield each, each.max_concurrent, each.max_per_minute
+        else:
+            yield each, each.max_concurrent or concurrent, each.max_per_minute or settings.max_jobs_per_minute
+
+
+def describe(store: Store, settings: Settings) -> list[TenantInfo]:
     return [
         TenantInfo(
             name=each.name,
             weight=each.weight or 1,
-            max_concurrent=each.max_concurrent or (None if each.name == DEFAULT else concurrent),
-            max_per_minute=each.max_per_minute or (None if each.name == DEFAULT else settings.max_jobs_per_minute),
+            max_concurrent=concurrent,
+            max_per_minute=per_minute,
             max_pending=each.max_pending,
             running=each.running,
             waiting=each.waiting,
         )
-        for each in store.tenants()
+        for each, concurrent, per_minute in with_limits(store, settings)
     ]

@@ -1,1 +1,1 @@
-"""A worker as processes: finding the app, logging, and the entry points of the supervisor and of its children."""
+"""A worker as processes: finding the app, logging, signals, and the entry points of a supervisor and a child."""

@@ -115,8 +115,7 @@ def _instead(missing: str) -> str:
 def _nearby(name: str, folder: Path, suffix: str) -> str:
     modules = [file.stem + suffix for file in folder.glob("*.py")]
     packages = [file.parent.name for file in folder.glob("*/__init__.py")]
-    hint = _checks.suggest(name, [*modules, *packages])
-    return hint if hint.startswith("Did") else ""
+    return _checks.nearest(name, [*modules, *packages])
 
 
 def _user_frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -10,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from treadle._process.child import STOP_SIGNALS, Briefing
+from treadle._process.child import Briefing
 from treadle._process.logs import configure_logs
+from treadle._process.signals import on_stop_signal
 from treadle._worker.health import serve_health
 from treadle._worker.hosts import ProcessLauncher
 from treadle._worker.options import WorkerOptions
 from treadle._worker.supervisor import Supervisor
-from treadle._worker.threads import post
 from treadle.app import App
 
 # -P keeps the project's own modules, which may have names like `queue`, from standing in for what a child starts with.
@@ -39,13 +38,8 @@ def run_worker(
 
     async def supervise() -> None:
         supervisor = Supervisor(client, options, ProcessLauncher(_CHILD, folder, briefing))
-        loop = asyncio.get_running_loop()
+        on_stop_signal(supervisor.stop)
         with ExitStack() as stack:
-            for number in STOP_SIGNALS:
-                try:
-                    loop.add_signal_handler(number, supervisor.stop)
-                except NotImplementedError:  # Windows
-                    signal.signal(number, lambda *_: post(loop, supervisor.stop))
             if health:
                 stack.enter_context(closing(await serve_health(*health, lambda: supervisor.trouble)))
             await supervisor.run()

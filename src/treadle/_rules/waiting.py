@@ -36,7 +36,7 @@ class Surroundings:
             return f"queue {queue!r} is paused"
         if not self.workers:
             return f"no worker serves the store at {self.location}"
-        if not (serving := self._serving(queue)):
+        if not (serving := self.serving(queue)):
             return f"no worker serves queue {queue!r}"
         if not any(task in worker.tasks for worker in serving):
             # The usual cause is one module that was imported under two names.
@@ -48,17 +48,17 @@ class Surroundings:
 
     def limit_of(self, job: JobRecord) -> tuple[str, LimitRule] | None:
         """The job's limit key and its rule, as the newest worker that could run it has them."""
-        knowing = [worker for worker in self._serving(job.queue) if job.task in worker.tasks]
+        knowing = [worker for worker in self.serving(job.queue) if job.task in worker.tasks]
         rule = knowing[-1].limits.get(job.task) if knowing else None
         return (key, rule) if rule and (key := limits.key_under(rule, job.limit_key)) else None
 
     def max_concurrent(self, tenant: TenantRecord, queue: str) -> int | None:
         if tenant.max_concurrent or tenant.name == DEFAULT:
             return tenant.max_concurrent
-        defaults = [worker.max_concurrent or 0 for worker in self._serving(queue)]
+        defaults = [worker.max_concurrent or 0 for worker in self.serving(queue)]
         return max(defaults) if defaults and all(defaults) else None
 
-    def _serving(self, queue: str) -> list[WorkerProfile]:
+    def serving(self, queue: str) -> list[WorkerProfile]:
         return [worker for worker in self.workers if worker.queues is None or queue in worker.queues]
 
 

@@ -9,12 +9,13 @@ from treadle._client.client import Client
 from treadle._rules.transitions import CANCELLABLE, RETRYABLE
 from treadle._service.callers import Caller, require_admin
 from treadle._service.errors import Forbidden, OverQuota
-from treadle._service.jobs import PART, clean_id, in_sight
+from treadle._service.jobs import PART, in_sight
 from treadle._service.orders import reachable
 from treadle._service.submitting import submission
 from treadle._store.protocol import BATCH, Store
 from treadle._store.records import Filter, Refused, State
 from treadle.errors import JobNotFound
+from treadle.job import clean_id
 
 Selection = Filter | list[str]
 _DEAD = frozenset({State.DEAD})

@@ -2,12 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from uuid import UUID
 
 from msgspec.structs import replace
 
-from treadle import _checks
 from treadle._client.describe import describe_jobs
 from treadle._rules.transitions import CANCELLABLE
 from treadle._service.callers import Caller, cause_for, narrowed, visible
@@ -19,6 +16,7 @@ from treadle._store.records import Filter, JobRecord, Refused, State
 from treadle.app import App
 from treadle.errors import InvalidOption, JobNotFound
 from treadle.info import JobInfo, JobPage, Stats
+from treadle.job import clean_id
 
 PART = 50
 MAX_PAGE_BYTES = 64 * 2**20
@@ -106,9 +104,3 @@ def in_sight(store: Store, caller: Caller, where: Filter) -> Filter:
         causes = {cause_for(caller, each.cause): each.cause for each in store.causes(caller.tenant)}
         where = replace(where, cause=causes.get(where.cause, where.cause))
     return replace(where, tenant=narrowed(caller, where.tenant).tenant)
-
-
-def clean_id(text: str) -> str:
-    with suppress(ValueError):
-        return str(UUID(text.strip()))
-    raise JobNotFound(f"{_checks.shown(text)} is not a job's id, which is a UUID of 36 characters.")

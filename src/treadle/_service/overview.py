@@ -62,7 +62,7 @@ def overview(client: Client, caller: Caller) -> Overview:
             name=name,
             paused=name in around.paused,
             counts={state: by_queue[name][state] for state in State},
-            workers=_serving(around, name) if caller.admin else None,
+            workers=len(around.serving(name)) if caller.admin else None,
             runnable=sum(each.jobs for each in backlogs[name]),
             oldest_due_at=min((moment(each.oldest_due_at) for each in backlogs[name]), default=None),
         )
@@ -75,10 +75,6 @@ def overview(client: Client, caller: Caller) -> Overview:
         queues=queues,
         warnings=[*_obstacles(client, caller, around, queues, counts)][:MAX_WARNINGS],
     )
-
-
-def _serving(around: Surroundings, queue: str) -> int:
-    return sum(worker.queues is None or queue in worker.queues for worker in around.workers)
 
 
 def _obstacles(
@@ -95,7 +91,7 @@ def _obstacles(
         name, pending = queue.name, queue.counts[State.PENDING]
         if queue.paused:
             yield Obstacle("paused", f"Queue {name!r} is paused, so its jobs wait.", name, None, pending)
-        elif _serving(around, name):
+        elif around.serving(name):
             served.add(name)
         elif pending and around.workers:
             message = worded(f"No worker serves queue {name!r}", "Add it to a worker's --queues")

@@ -9,11 +9,12 @@ from msgspec.structs import asdict, replace
 
 from treadle._client.client import Client
 from treadle._client.describe import describe_worker
+from treadle._client.tenants import with_limits
 from treadle._rules.moments import moment
 from treadle._service.callers import Caller, cause_for
 from treadle._service.jobs import find
 from treadle._service.rows import JobRow, rows
-from treadle._store.records import DEFAULT, Filter, State
+from treadle._store.records import Filter, State
 from treadle.admin import Admin
 
 SAMPLED_FAILURES = 20  # Each costs two reads.
@@ -114,14 +115,8 @@ def schedules(admin: Admin) -> list[Schedule]:
 
 
 def tenants(client: Client, caller: Caller) -> list[Tenant]:
-    store, settings = client.store, client.settings
-    live = store.workers()  # It is their setting that binds.
-    concurrent = live[-1].profile.max_concurrent if live else settings.max_concurrent_jobs
+    names = None if caller.tenant is None else [caller.tenant]
     return [
-        Tenant(
-            **asdict(each),
-            concurrent_limit=each.max_concurrent or (None if each.name == DEFAULT else concurrent),
-            per_minute_limit=each.max_per_minute or (None if each.name == DEFAULT else settings.max_jobs_per_minute),
-        )
-        for each in store.tenants(None if caller.tenant is None else [caller.tenant])
+        Tenant(**asdict(each), concurrent_limit=concurrent, per_minute_limit=per_minute)
+        for each, concurrent, per_minute in with_limits(client.store, client.settings, names)
     ]

@@ -108,6 +108,10 @@ def retries_of(client: Client, job: JobInfo) -> int | None:
     return task.retries if task and job.retries is None else job.retries
 
 
+def retries_made(job: JobInfo) -> int:
+    return max(0, job.failures - (job.state is State.DEAD))  # No retry followed a dead job's last failure.
+
+
 def _preview(job: JobRecord) -> str:
     return job.payload[:PREVIEW].decode(errors="ignore") + ("…" if len(job.payload) > PREVIEW else "")
 

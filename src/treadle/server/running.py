@@ -11,10 +11,9 @@ from contextlib import AsyncExitStack, ExitStack, closing
 from ipaddress import ip_address
 from typing import Protocol
 
-from treadle._process.child import STOP_SIGNALS
+from treadle._process.signals import on_stop_signal
 from treadle._service.service import Service
 from treadle._system import allow_open_files, describe_exit
-from treadle._worker.threads import post
 from treadle.app import App
 from treadle.errors import TreadleError, WorkerError
 from treadle.server.banner import banner
@@ -62,12 +61,7 @@ class _Life:
     async def live(
         self, http: socket.socket, line: socket.socket | None, start_worker: Callable[[], Worker] | None
     ) -> None:
-        loop = asyncio.get_running_loop()
-        for number in STOP_SIGNALS:
-            try:
-                loop.add_signal_handler(number, self._signalled)
-            except NotImplementedError:  # Windows
-                signal.signal(number, lambda *_: post(loop, self._signalled))
+        on_stop_signal(self._signalled)
         self._worker = start_worker() if start_worker else None
         working = asyncio.create_task(self._follow_worker())
         try:

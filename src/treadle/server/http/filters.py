@@ -8,9 +8,9 @@ from msgspec import Meta, Struct
 
 from treadle import _checks
 from treadle._service import bulk
-from treadle._service.jobs import clean_id
 from treadle._store.records import Filter, State
 from treadle.errors import InvalidOption, JobNotFound
+from treadle.job import clean_id
 from treadle.server.http.shapes import MAX_BATCH
 
 MAX_CAUSE = 2_000

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct
 from treadle import _checks
 from treadle._client.client import Client
 from treadle._service import Order
-from treadle._service.rows import retries_of
+from treadle._service.rows import retries_made, retries_of
 from treadle._store.records import State
 from treadle.errors import InvalidOption
 from treadle.info import Attempt, JobInfo, Progress
@@ -132,7 +132,7 @@ def job_of(client: Client, job: JobInfo) -> Job:
         payload=job.args,
         status=job.state,
         priority=job.priority,
-        retry_count=max(0, job.failures - (job.state is State.DEAD)),  # No retry followed its last failure.
+        retry_count=retries_made(job),
         max_retries=retries_of(client, job),
         result=job.result,
         error=job.error,

@@ -9,6 +9,7 @@ from uuid import UUID
 import msgspec
 
 from treadle._registry import Definition
+from treadle._service.rows import retries_made
 from treadle._store.records import DEFAULT, KEY_SEPARATOR, State
 from treadle.info import JobInfo
 
@@ -62,7 +63,7 @@ def task_object(job: JobInfo, tenant: str, tasks: Mapping[str, Definition]) -> d
         "scheduledAt": note.scheduled_at or _milliseconds(delayed),
         "createdAt": _milliseconds(job.created_at),
         "completedAt": _milliseconds(job.finished_at),
-        "retryCount": max(0, job.failures - (job.state is State.DEAD)),  # The last failure led to no retry.
+        "retryCount": retries_made(job),
         "maxRetries": (task.retries if task else 0) if job.retries is None else job.retries,
         "nextRetryAt": _milliseconds(job.run_at if job.state is State.RETRY else None),
         "result": None if job.result is None else as_text(job.result),
