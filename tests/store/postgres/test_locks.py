@@ -1,7 +1,9 @@
 """Who waits for whom, and what happens when commits come out of order."""
 
 import math
+import os
 import random
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -110,6 +112,25 @@ def test_a_bookmark_is_not_trusted_after_a_restart_that_a_pooler_hid(postgres_se
         # As on another server, whose transaction ids are behind those that the bookmark has seen.
         postgres_server.sql(f"UPDATE {place.namespace}.jobs SET state = 'pending', finished_at = NULL, moved_by = '3'")
         assert worker.claim() == [job_id]
+
+
+@pytest.mark.slow
+def test_a_claim_is_listed_though_a_crash_gave_it_a_transaction_id_that_was_used_before(postgres_server, open_at):
+    postgres_server.restart(restart_after_crash="on")
+    store = open_at(postgres_server.url)
+    worker, job_id = Worker(store), add(store)
+    [(log_writer,)] = postgres_server.sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+    os.kill(log_writer, signal.SIGSTOP)
+    try:
+        with postgres_server.connect() as other:
+            for _ in range(50):  # None of these reaches the disk, so recovery hands their ids out again.
+                other.execute("SELECT pg_current_xact_id()")
+        assert store.claims(worker.id) == []
+    finally:
+        os.kill(log_writer, signal.SIGKILL)
+    until(lambda: postgres_server.log.count("ready to accept connections") == 3)
+    assert worker.claim() == [job_id]
+    assert [claim.id for claim in store.claims(worker.id)] == [job_id]
 
 
 def test_an_open_transaction_that_has_enqueued_holds_up_nobody(store, worker, caller):

@@ -2,9 +2,10 @@ from contextlib import suppress
 
 import pytest
 
-from tests.store.conformance.kit import Worker, add, found
+from tests.store.conformance.kit import HOUR, Worker, add, catch_up, drain, found, limited, totals
 from tests.store.postgres.kit import troubles
 from treadle._store.postgres import schema
+from treadle._store.records import State
 from treadle._version import __version__
 from treadle.errors import StoreError
 
@@ -72,6 +73,15 @@ def test_a_namespace_may_be_a_keyword(open_at, sql):
         assert troubles(store) == []
     finally:
         sql('DROP SCHEMA "order" CASCADE')
+
+
+def test_a_database_that_publishes_all_its_tables_can_hold_a_store(open_at, postgres_server):
+    postgres_server.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+    store = open_at(postgres_server.url)
+    add(store, after=(add(store),))
+    drain(limited(store, concurrency=1))
+    catch_up(store, retention=HOUR)
+    assert totals(store) == {State.COMPLETED: 2}
 
 
 def test_a_dropped_schema_is_made_anew(store, sql):

@@ -6,6 +6,8 @@ CREATE TABLE treadle.meta (
     clock_shift float8 NOT NULL,
     id uuid NOT NULL  -- Tells this store from its namesake in another database.
 );
+-- Every table without a primary key needs this, or in a database that publishes all its tables no row could change.
+ALTER TABLE treadle.meta REPLICA IDENTITY FULL;
 INSERT INTO treadle.meta VALUES (0, '0.1.0', 0, gen_random_uuid());
 
 CREATE TYPE treadle.state AS ENUM (

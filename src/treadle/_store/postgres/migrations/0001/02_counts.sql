@@ -11,6 +11,7 @@ CREATE TABLE treadle.count_totals (
     PRIMARY KEY (tenant, queue, task, state, cause_hash)
 );
 CREATE TABLE treadle.count_deltas (LIKE treadle.count_totals) WITH (autovacuum_vacuum_scale_factor = 0);
+ALTER TABLE treadle.count_deltas REPLICA IDENTITY FULL;
 CREATE VIEW treadle.counts AS TABLE treadle.count_totals UNION ALL TABLE treadle.count_deltas;
 
 -- Triggers keep the counts, so that no statement can forget to, not even one typed by hand. Inserts count for

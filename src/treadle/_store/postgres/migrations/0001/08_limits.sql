@@ -31,6 +31,7 @@ CREATE TABLE treadle.stirs (
     queue text COLLATE "C",  -- With the task, a line that may have no gate yet.
     task text COLLATE "C"
 ) WITH (autovacuum_vacuum_scale_factor = 0);
+ALTER TABLE treadle.stirs REPLICA IDENTITY FULL;
 CREATE INDEX stirs_by_key ON treadle.stirs (limit_key);
 
 CREATE TABLE treadle.holds (limit_key text COLLATE "C" PRIMARY KEY, ends_at float8 NOT NULL);

@@ -19,6 +19,7 @@ CREATE TABLE treadle.reviews (
     first_seq bigint NOT NULL DEFAULT 0,
     last_seq bigint NOT NULL DEFAULT 9223372036854775807
 ) WITH (autovacuum_vacuum_scale_factor = 0);
+ALTER TABLE treadle.reviews REPLICA IDENTITY FULL;
 
 CREATE FUNCTION treadle.review_ended() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
