@@ -90,20 +90,22 @@ class TaskRef(Generic[P, R_co]):
 
     def _build(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], max_payload: int = 0) -> NewJob:
         task, job = self._definition, self._template
+        limit = max_payload or self._client.settings.max_payload
         unique_key = limit_key = None
         if task is None:
-            payload = encode_unknown(self.name, args, kwargs)
+            payload = encode_unknown(self.name, args, kwargs, limit)
         else:
             named = task.signature.name_arguments(args, kwargs, _JOB_OPTIONS)
-            payload = task.signature.encode(named)
+            payload = task.signature.encode(named, limit)
+        if len(payload) > limit:
+            raise too_large(self.name, payload, limit)
+        if task is not None:
             if task.unique:  # No parameter has the empty name.
                 unique_key = task.signature.fingerprint(
                     named | {"": (job.after, job.allow_failed)} if job.after else named
                 )
             if task.limit:
                 limit_key = task.limit_key(INHERIT, payload)
-        if len(payload) > (limit := max_payload or self._client.settings.max_payload):
-            raise too_large(self.name, payload, limit)
         # A claim frees a unique key, so such a job must not be claimed before it can start.
         holdable = unique_key is None and job.timeout is None and len(payload) <= MAX_HELD_PAYLOAD
         return replace(job, payload=payload, unique_key=unique_key, limit_key=limit_key, holdable=holdable)

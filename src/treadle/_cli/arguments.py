@@ -55,7 +55,9 @@ def checked(signature: Signature, positional: tuple[str, ...], named: Mapping[st
 def _value(word: str) -> Any:
     try:
         return msgspec.json.decode(word)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise InvalidJob("An argument is nested more than about 200 deep. Flatten it.") from None
+    except ValueError as error:
         if re.match(r"""\s*(\{\s*(["']|\w+\s*:)|\[\s*["'{])""", word):
             raise InvalidJob(
                 f"An argument starts like JSON, but {error}. Put JSON in single quotes, with double quotes inside."

@@ -103,5 +103,7 @@ def priority(text: str | None) -> int | str | None:
 def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
     try:
         return None if text is None else msgspec.json.decode(text, type=dict[str, Any])
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise InvalidOption(f"{flag} is nested more than about 200 deep. Flatten it.") from None
+    except ValueError as error:
         raise InvalidOption(f"""{flag} must be a JSON object, such as '{{"id": 7}}'. {error}.""") from None

@@ -37,14 +37,19 @@ class Codec:
         if not self._scalars:
             _ = self._adapter
 
-    def encode(self, value: object) -> object:
-        """What `msgspec.json.encode` turns into the value's JSON."""
+    def encode(self, value: object, most: float = math.inf) -> object:
+        """What `msgspec.json.encode` turns into the value's JSON.
+
+        JSON of over `most` bytes is for the caller to refuse, and is not read back: that can take 50 times its size.
+        """
         if type(value) in self._scalars and _is_plain(value):
             return value
         _refuse_lazy(value)
         adapter = self._adapter
         with suppress(Exception):  # Users' validators and comparisons may raise anything.
             text = adapter.dump_json([value], by_alias=True, round_trip=True, warnings="error")
+            if len(text) - len("[]") > most:
+                return msgspec.Raw(text[1:-1])
             if adapter.validate_json(text) == [value]:
                 # A model can be set to write Infinity, which only pydantic reads.
                 return _checked_json(text[1:-1]) if b"Infinity" in text else msgspec.Raw(text[1:-1])
@@ -91,7 +96,7 @@ class Codec:
         return self._annotation.__name__ if isinstance(self._annotation, type) else str(self._annotation)
 
 
-def encode_unchecked(value: object) -> object:
+def encode_unchecked(value: object, most: float = math.inf) -> object:
     """As `Codec.encode`, for a value whose annotation only the worker knows."""
     if type(value) in _SCALARS and _is_plain(value):
         return value
@@ -101,6 +106,8 @@ def encode_unchecked(value: object) -> object:
 
     try:
         text = to_json([value], bytes_mode="base64", inf_nan_mode="constants", round_trip=True)
+        if len(text) - len("[]") > most:
+            return msgspec.Raw(text[1:-1])
         from_json(text, allow_inf_nan=False)
     except ValueError:
         text = b""

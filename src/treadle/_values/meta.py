@@ -21,9 +21,11 @@ def encode(option: str, value: object) -> bytes:
     if TICK in value:
         raise InvalidOption(f"{option} has the key {TICK!r}, which schedules use. Rename it.")
     try:
-        text = msgspec.json.encode(_PLAIN.encode(dict(value)))
+        text = msgspec.json.encode(_PLAIN.encode(dict(value), MAX_META))
     except Unfit:
-        raise InvalidOption(f"{option} must have only text as keys and plain JSON values. Convert the rest.") from None
+        raise InvalidOption(
+            f"{option} must have only text as keys and plain JSON values, at most about 200 deep. Convert the rest."
+        ) from None
     if len(text) > MAX_META:
         raise InvalidOption(f"{option} is {len(text):,} bytes of JSON; at most {MAX_META:,} fit. Use an argument.")
     return text

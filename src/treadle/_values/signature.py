@@ -5,7 +5,9 @@ The keys are parameter names. A caller who does not know the function keys its p
 
 import hashlib
 import inspect
+import math
 from collections.abc import Callable, Container, Mapping
+from contextlib import suppress
 from functools import partial
 from inspect import Parameter
 from types import SimpleNamespace
@@ -70,12 +72,12 @@ class Signature:
                 raise InvalidJob(f"{self._task}: {name!r} cannot be stored as a keyword argument. Rename it.")
         return named | extra
 
-    def encode(self, named: Mapping[str, Any]) -> bytes:
+    def encode(self, named: Mapping[str, Any], most: float = math.inf) -> bytes:
         encoded = {}
         for name, value in named.items():
             try:
-                codec = self._codec(name)
-                encoded[name] = [*map(codec.encode, value)] if name == self._rest else codec.encode(value)
+                encode = self._codec(name).encode
+                encoded[name] = [encode(each, most) for each in value] if name == self._rest else encode(value, most)
             except Unfit as unfit:
                 raise InvalidJob(f"{self._task}: argument {name!r} {unfit}.") from None
         return _dumps(self._task, encoded)
@@ -105,9 +107,9 @@ class Signature:
         args = [named.pop(name, self._defaults.get(name)) for name in self._positional]
         return [*args, *(named.pop(self._rest, ()) if self._rest else ())], named
 
-    def encode_result(self, value: object) -> bytes:
+    def encode_result(self, value: object, most: float = math.inf) -> bytes:
         try:
-            return _encode(self._result.encode(value))
+            return _encode(self._result.encode(value, most))
         except Unfit as unfit:
             raise InvalidJob(f"{self._task}: the result {unfit}.") from None
 
@@ -150,24 +152,26 @@ def _scope(function: Callable[..., Any]) -> dict[str, Any]:
     return getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
 
 
-def encode_unknown(task: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
+def encode_unknown(task: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], most: int) -> bytes:
     """The payload for a task whose function is not at hand."""
     encoded = {}
     for name, value in (*enumerate(args), *kwargs.items()):
         if isinstance(name, str) and name.isdigit():
             raise InvalidJob(f"{task}: {name!r} cannot be stored as a keyword argument. Rename it.")
         try:
-            encoded[str(name)] = encode_unchecked(value)
+            encoded[str(name)] = encode_unchecked(value, most)
         except Unfit as unfit:
             raise InvalidJob(f"{task}: argument {name!r} {unfit}.") from None
     return _dumps(task, encoded)
 
 
 def too_large(task: str, payload: bytes, limit: int) -> InvalidJob:
-    sizes = {name: len(text) for name, text in _split(payload).items()}
-    largest = max(sizes, key=sizes.__getitem__)
+    largest = ""
+    with suppress(ValueError, RecursionError):  # JSON of this size has not been checked, and may hold a NaN.
+        sizes = {name: len(text) for name, text in _split(payload).items()}
+        largest = f"the largest being {_checks.shown(max(sizes, key=sizes.__getitem__))}, "
     return InvalidJob(
-        f"{task}: the arguments are {len(payload):,} bytes of JSON, the largest being {largest!r}, "
+        f"{task}: the arguments are {len(payload):,} bytes of JSON, {largest}"
         f"and max_payload is {limit:,}. Pass a path or an id instead, or raise TREADLE_MAX_PAYLOAD."
     )
 

@@ -162,8 +162,8 @@ class Attempt:
 
     def _returned(self, task: Definition, value: object) -> Ending:
         try:
-            result = task.signature.encode_result(value)
-            if len(result) > (limit := self.client.settings.max_payload):
+            limit = self.client.settings.max_payload
+            if len(result := task.signature.encode_result(value, limit)) > limit:
                 raise InvalidJob(
                     f"{task.name}: the result is {len(result):,} bytes of JSON, and max_payload is {limit:,}. "
                     "Return a path or an id instead, or raise TREADLE_MAX_PAYLOAD."

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator
 
 from treadle import _checks
-from treadle._service import reports
+from treadle._service import TooLarge, reports
 from treadle._service.orders import SMALL_ORDER
 from treadle._store.records import DEFAULT, FINAL, Filter, NewJob, State
 from treadle.errors import InvalidJob, InvalidOption, TreadleError
@@ -157,6 +157,8 @@ def _prepare_batch(visit: Visit, batch: shapes.UnreadBatch) -> list[NewJob]:
     jobs = []
     for index, text in enumerate(batch.jobs):
         try:
+            if len(text) > visit.site.max_job:  # Before it is built, which can take 25 times its size.
+                raise TooLarge(f"A job may have {visit.site.max_job:,} bytes. Send less, or raise TREADLE_MAX_PAYLOAD.")
             jobs.append(_prepare(visit, bodies.parse(text, shapes.JobRequest)))
         except TreadleError as error:
             raise type(error)(f"jobs[{index}]: {error}") from None
