@@ -102,7 +102,9 @@ def test_an_unblocked_job_is_due_now_or_at_its_own_later_time(store, worker):
     own_time = store.now() + 5 * HOUR
     store.advance_clock(2 * HOUR)
     assert (worker.claim(9), totals(store)[State.BLOCKED]) == ([], 2)
-    older, before = add(store), store.now()
+    older = add(store)
+    store.advance_clock(HOUR)
+    before = store.now()
     worker.settle(first)
     assert between(before, record(store, overdue).run_at, store.now())
     assert state(store, later) is State.SCHEDULED
