@@ -114,6 +114,21 @@ def test_a_waiting_result_outlasts_a_restart(project, server, app, mark):
     assert waiter.result() == 7
 
 
+def test_a_group_that_is_being_followed_outlasts_an_outage(project, server, app, mark):
+    first, second = (mark.using(group="pair").enqueue(n) for n in range(2))
+    first.cancel()
+    following = app.group("pair").as_completed(timeout=60)
+    assert next(following) == first
+
+    server.kill()
+    waiter = ThreadPoolExecutor(1).submit(next, following)
+    until(lambda: app._client.link.watcher._waiting or waiter.done(), "it to wait")
+    server.start()
+    start_worker(project)
+
+    assert waiter.result() == second
+
+
 def test_wake_ups_return_after_a_restart(project, server, app, mark):
     start_worker(project, TREADLE_POLL_INTERVAL="1h")
     server.kill()

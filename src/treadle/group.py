@@ -14,6 +14,7 @@ from treadle._store.records import FINAL, Filter, State
 from treadle._twins import twin
 from treadle.admin import Admin
 from treadle.context import running
+from treadle.errors import StoreUnavailable
 from treadle.job import Deadline, Job, patience, slot_lent
 
 REST = 3  # Times the length of a look, so that following a large group does not keep the store busy.
@@ -94,8 +95,12 @@ class Completions:
     def _look(self) -> bool:
         """Collect what has ended. False once nothing is left."""
         began = monotonic()
-        self._list(everything=False)
-        self._sift()
+        try:
+            self._list(everything=False)
+            self._sift()
+        except StoreUnavailable:
+            if not self._open or self._deadline.left == 0:  # A wait that has begun outlasts an outage.
+                raise
         # A job is listed by when it was inserted, so one that committed late is behind those that are known.
         while not self._open and not self._ended and self._list(everything=True):
             self._sift()

@@ -14,7 +14,7 @@ from treadle._store.records import FINAL, JobRecord, State
 from treadle._twins import twin
 from treadle._values.codec import Unfit, decode_unchecked
 from treadle.context import running
-from treadle.errors import InvalidJob, JobCancelled, JobFailed, JobNotFound
+from treadle.errors import InvalidJob, JobCancelled, JobFailed, JobNotFound, StoreUnavailable
 from treadle.info import JobInfo
 
 R_co = TypeVar("R_co", covariant=True)
@@ -40,13 +40,13 @@ class Job(Generic[R_co]):
         job = self._record()
         while job.state not in FINAL:
             with self._client.link.watcher.watching(self.id) as ended:
-                if (job := self._record()).state in FINAL:
+                if (job := self._reread(job)).state in FINAL:
                     break
                 if deadline.left == 0:
                     raise self._timed_out(job, deadline)
                 with slot_lent(), suppress(TimeoutError):
                     ended.result(deadline.left)
-            job = self._record()
+            job = self._reread(job)
         return self._conclude(job)
 
     async def aresult(self, timeout: float | timedelta | None = None) -> R_co:
@@ -54,16 +54,16 @@ class Job(Generic[R_co]):
         import asyncio
 
         deadline = Deadline(patience(self._client, timeout))
-        job = await self._arecord()
+        job = await asyncio.to_thread(self._record)
         while job.state not in FINAL:
             with self._client.link.watcher.watching(self.id) as ended:
-                if (job := await self._arecord()).state in FINAL:
+                if (job := await asyncio.to_thread(self._reread, job)).state in FINAL:
                     break
                 if deadline.left == 0:
                     raise await asyncio.to_thread(self._timed_out, job, deadline)
                 with slot_lent(), suppress(TimeoutError):
                     await asyncio.wait_for(asyncio.wrap_future(ended), deadline.left)
-            job = await self._arecord()
+            job = await asyncio.to_thread(self._reread, job)
         return self._conclude(job)
 
     def info(self) -> JobInfo:
@@ -96,7 +96,12 @@ class Job(Generic[R_co]):
             return job
         raise JobNotFound(f"No job {self.id} is kept in {self._client.store.location}. It may have been pruned.")
 
-    _arecord = twin(_record)
+    def _reread(self, job: JobRecord) -> JobRecord:
+        """A wait that has begun outlasts an outage: the watcher looks again when the store is back."""
+        try:
+            return self._record()
+        except StoreUnavailable:
+            return job
 
     def _confirm(self, changed: int) -> bool:
         if not changed:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from treadle._store.protocol import BATCH, Listener, Store
 from treadle._store.records import FINAL, Topic
@@ -42,17 +42,20 @@ class Watcher:
 
     def _serve(self) -> None:
         try:
-            with closing(self._store.listen({Topic.RESULTS})) as listener:
-                self._watch(listener)
+            with ExitStack() as stack:
+                self._watch(stack)
         except Exception as error:
             with self._lock:
                 waiting, self._waiting, self._serving = self._waiting, {}, False
             for future in waiting:
                 future.set_exception(error)
 
-    def _watch(self, listener: Listener) -> None:
+    def _watch(self, stack: ExitStack) -> None:
         needed_at = time.monotonic()
+        listener: Listener | None = None
         while True:
+            with suppress(StoreUnavailable):
+                listener = listener or stack.enter_context(closing(self._store.listen({Topic.RESULTS})))
             with self._lock:
                 waiting = list(self._waiting.items())
                 if waiting:
@@ -64,7 +67,7 @@ class Watcher:
                 for start in range(0, len(waiting), BATCH):
                     self._look(waiting[start : start + BATCH])
             time.sleep(REST)
-            listener.wait(min(self._poll_interval, IDLE_SECONDS))
+            (listener.wait if listener else time.sleep)(min(self._poll_interval, IDLE_SECONDS))
 
     def _look(self, waiting: list[tuple[Future[None], str | None]]) -> None:
         states = self._store.states([job_id for _, job_id in waiting if job_id])
