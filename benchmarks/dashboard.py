@@ -66,6 +66,7 @@ def fill(store, total):
             claimed = store.exchange(Exchange(demand=Demand("bench", token, frozenset(TASKS), BATCH, stride=50)))
             store.exchange(Exchange([_end(job, token, claimed.now, n % 21 == 0) for n, job in enumerate(claimed.jobs)]))
             token, ended = str(uuid7()), ended + len(claimed.jobs)
+        store.sweep(retention=86_400)  # As a worker does. On PostgreSQL that folds the counts, which every page reads.
     store.sign_off("bench")
     return claimed.jobs[0].id
 
