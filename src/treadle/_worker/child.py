@@ -246,9 +246,10 @@ class Child(asyncio.Protocol):
     def _tick(self) -> None:
         self._ticker, now, overdue = None, time.monotonic(), False
         for ticket, flight in list(self._unseen.items()):
-            if flight.started is not None:  # A tick later and still not done: worth a write.
-                del self._unseen[ticket]
-                if flight.held:
+            if flight.started is not None:
+                if not flight.held:
+                    del self._unseen[ticket]
+                elif now - flight.started > SLOW:  # Any sooner, and jobs of 50 ms would each cost a third write.
                     self._ledger.note(flight, flight.started)
             elif self._host.marks.is_marked(ticket):
                 flight.started = now
