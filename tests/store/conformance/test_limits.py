@@ -249,6 +249,7 @@ def test_a_hold_stops_its_own_key_from_its_own_exchange_until_its_time(store):
     worker, key = limited(store, concurrency=9, by="account"), key_of("held")
     first = worker.start(limit_key=key)
     waiting, other = add(store, limit_key=key), add(store, limit_key=key_of("other"))
+    store.advance_clock(HOUR)
     before, end = store.now(), worker.settlement(first, State.RETRY, delay=0, hold=2 * HOUR)
     assert ids(store.exchange(Exchange([end], demand=worker.demand(9))).jobs) + worker.claim(9) == [other]
     for moment in (use(worker, key).held_until, worker.ask().next_due):
