@@ -64,7 +64,7 @@ fuzz: $(INSTALLED)
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos
 
-# All of them take about two and a half hours. `make bench ONLY="peers startup"` runs some.
+# All of them take about three hours. `make bench ONLY="peers startup"` runs some.
 bench: $(INSTALLED) .venv/peers/installed
 	$(BIN)/python -m benchmarks $(ONLY)
 

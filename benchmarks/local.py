@@ -13,7 +13,7 @@ from functools import partial
 
 from treadle import Pipeline, Pool
 
-TURNS = 3
+TURNS = 5
 THREADS = 4
 PROCESSES = 2
 MEMORY = """
