@@ -15,7 +15,7 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self.dropped = threading.Event()  # Set once `drop_next_reply` has had its effect.
         self._lock = threading.Lock()
-        self._links = set()
+        self._links, self._doomed = set(), set()
         self._stall_new = self._refuse_new = self._closed = False
         self._drop_after = None
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
@@ -92,19 +92,23 @@ class Proxy:
     def _request(self, link, data):
         with self._lock:
             if self._drop_after is not None and self._drop_after in data:
-                self._drop_after, link.doomed = None, True
+                self._doomed.add(link)
         return True
 
     def _reply(self, link, data):
-        if link.doomed:
+        # The order stands until a reply is dropped, since a request may come on a connection that is closing.
+        with self._lock:
+            if link not in self._doomed:
+                return True
+            self._drop_after = None
+            self._doomed.clear()
             self.dropped.set()
-        return not link.doomed
+            return False
 
 
 class _Link:
     def __init__(self, client, server, flowing):
         self.client, self.server = client, server
-        self.doomed = False
         self.flowing = threading.Event()
         if flowing:
             self.flowing.set()
