@@ -19,7 +19,7 @@ def save(drains):
             shapes += [
                 f'<text x="12" y="{y}">{TITLES.get(name, name.title())}</text>',
                 f'<rect x="{LEFT}" y="{y - 13}" width="{width:.0f}" height="16" rx="2" fill="{colour}"/>',
-                f'<text x="{LEFT + width + 8:.0f}" y="{y}">{round(rate, -2):,.0f}</text>',
+                f'<text x="{LEFT + width + 8:.0f}" y="{y}">{round(rate, -2 if rate >= 1000 else -1):,.0f}</text>',
             ]
     size = f'width="{LEFT + BARS + 70}" height="{y + 12}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="14" fill="#7c818c">'
