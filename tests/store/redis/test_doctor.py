@@ -24,6 +24,7 @@ def test_a_durable_server_is_in_order_and_its_version_is_named(redis_server, con
     [
         ("CONFIG SET appendonly no", "warning", "appendonly yes"),
         ("CONFIG SET appendfsync everysec", "warning", "power cut"),
+        ("CONFIG SET no-appendfsync-on-rewrite yes", "warning", "power cut"),
         ("CONFIG SET maxmemory-policy allkeys-lru", "warning", "noeviction"),
         ("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1gb", "error", "noeviction"),
         ("ACL SETUSER default -config", "warning", "CONFIG is not allowed"),

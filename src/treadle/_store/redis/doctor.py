@@ -114,6 +114,12 @@ def _persistence(server: Server, info: Facts) -> Iterator[Finding]:
             "It keeps no append-only file, so a crash loses every job since its last snapshot, or all of them. "
             "Set appendonly yes and appendfsync always.",
         )
+    elif _setting(server, "no-appendfsync-on-rewrite") == "yes":
+        yield Finding(
+            "warning",
+            "With no-appendfsync-on-rewrite, it flushes nothing while it saves a snapshot or rewrites its log, so a "
+            "power cut can lose half a minute of jobs. Set that to no, and appendfsync to always.",
+        )
     elif (fsync := _setting(server, "appendfsync")) == "always":
         yield Finding("ok", "It flushes every write to its disk")
     elif fsync:
