@@ -1,6 +1,6 @@
 """python -m benchmarks.kept [sqlite] [postgres] [redis]
 
-What finished jobs cost a drain, and the disk or memory. Real workers run them all: some ten minutes a store.
+What finished jobs cost a drain, and the disk or memory. Real workers run them all: up to twenty minutes a store.
 """
 
 from statistics import median
