@@ -137,7 +137,7 @@ def nothing_takes_a_worker_down(evidence):
     worked = {start.worker for start in evidence.starts.values()}
     for exit in evidence.exits:
         if exit.name in worked or "Traceback" in exit.last_words:
-            yield f"{exit.name} exited by itself:\n{exit.last_words}"
+            yield f"{exit.name} exited unasked, with code {exit.code}:\n{exit.last_words}"
 
 
 @check

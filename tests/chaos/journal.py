@@ -61,6 +61,7 @@ class Exited(Record):
     """A worker or a producer has ended, and nobody asked it to."""
 
     name: str
+    code: int
     last_words: str
 
 

@@ -42,9 +42,9 @@ class Node:
             child.kill()
 
     def tend(self):
-        if self.process.popen.poll() is not None:
+        if (code := self.process.popen.poll()) is not None:
             if not self._doomed:
-                self._log.write(Exited(self.name, self.process.output[-2_000:]))
+                self._log.write(Exited(self.name, code, self.process.output[-2_000:]))
             self._start()
 
     def close(self):

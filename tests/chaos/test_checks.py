@@ -58,7 +58,7 @@ FORGERIES = {
     "every_job_has_one_final_state": lambda e: e.cancelled.add("a"),
     "a_job_runs_again_only_for_a_reason": lambda e: e.run("a"),
     "a_dead_workers_jobs_are_rescued_in_time": lambda e: e.rescue(after=tasks.LEASE + 2.1),
-    "nothing_takes_a_worker_down": lambda e: e.exits.append(Exited("w", "")),
+    "nothing_takes_a_worker_down": lambda e: e.exits.append(Exited("w", 1, "")),
     "only_its_own_failures_count_against_a_job": lambda e: e.job("b", failures=1),
     "no_concurrency_limit_is_exceeded": lambda e: e.jobs_alike(
         tasks.CONCURRENCY + 1, task="limited", args={"account": "x"}
