@@ -21,6 +21,7 @@ from tests.support.waiting import PATIENCE, until
 # Killing a process loses nothing that it has written, so no test can tell that these servers do not flush.
 SETTINGS = {"fsync": "off", "shared_buffers": "64MB", "max_connections": 200, "dynamic_shared_memory_type": "mmap"}
 SETTINGS["restart_after_crash"] = "off"  # Or after `kill` its own recovery races the signal to quit.
+SETTINGS["authentication_timeout"] = "10s"  # A server on its way down waits this long for a caller that says nothing.
 
 
 class Daemon:
