@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import URL
 
+from tests.support.waiting import until
 from treadle import App, InvalidOption, StoreError
 
 
@@ -123,6 +124,20 @@ def test_a_closed_app_connects_again(app, add):
     job = add.enqueue(1, 2)
     app.close()
     assert job.info().state == "pending"
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("timeout", [0, 0.05])
+def test_a_wait_that_is_over_does_not_bring_back_a_closed_store(tmp_path, monkeypatch, timeout):
+    monkeypatch.setattr("treadle._client.watcher.IDLE_SECONDS", 0.3)
+    (folder := tmp_path / "gone").mkdir()
+    app = App(f"sqlite:///{folder}/jobs.db")
+    with pytest.raises(TimeoutError):
+        app.ref("unserved").enqueue().result(timeout)
+    app.close()
+    (folder / "jobs.db").unlink()
+    until(lambda: not app._client.link.watcher._serving, "the watcher to end")
+    assert not (folder / "jobs.db").exists()
 
 
 @pytest.mark.slow

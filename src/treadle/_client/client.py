@@ -98,7 +98,8 @@ class Client:
 
     def close(self) -> None:
         if self._link and self._link.forks == _forks:
-            self._link.store.close()
+            with self._link.watcher.looking:  # Or a look that is under way would open the store again.
+                self._link.store.close()
 
     def stamp(self, job: NewJob) -> NewJob:
         """A prepared job with its id, its place under the job that is enqueueing it, and what the hooks add."""

@@ -20,6 +20,7 @@ class Watcher:
         self._waiting: dict[Future[None], str | None] = {}
         self._lock = threading.Lock()
         self._serving = False
+        self.looking = threading.Lock()  # Held while the store is in use for a caller, who may have left since.
 
     @contextmanager
     def watching(self, job_id: str | None) -> Iterator[Future[None]]:
@@ -54,18 +55,20 @@ class Watcher:
         needed_at = time.monotonic()
         listener: Listener | None = None
         while True:
-            with suppress(StoreUnavailable):
-                listener = listener or stack.enter_context(closing(self._store.listen({Topic.RESULTS})))
-            with self._lock:
-                waiting = list(self._waiting.items())
-                if waiting:
-                    needed_at = time.monotonic()
-                elif time.monotonic() - needed_at > IDLE_SECONDS:
-                    self._serving = False
-                    return
-            with suppress(StoreUnavailable):  # The jobs are safe, and each caller has its own timeout.
-                for start in range(0, len(waiting), BATCH):
-                    self._look(waiting[start : start + BATCH])
+            with self.looking:
+                with self._lock:
+                    if self._waiting:
+                        needed_at = time.monotonic()
+                    elif not listener or time.monotonic() - needed_at > IDLE_SECONDS:
+                        self._serving = False
+                        return
+                with suppress(StoreUnavailable):
+                    listener = listener or stack.enter_context(closing(self._store.listen({Topic.RESULTS})))
+                with self._lock:  # Only now, or a job could end between this list and the listening.
+                    waiting = list(self._waiting.items())
+                with suppress(StoreUnavailable):  # The jobs are safe, and each caller has its own timeout.
+                    for start in range(0, len(waiting), BATCH):
+                        self._look(waiting[start : start + BATCH])
             time.sleep(REST)
             (listener.wait if listener else time.sleep)(min(self._poll_interval, IDLE_SECONDS))
 

@@ -56,6 +56,7 @@ class Database:
         self._reader: Connection | None = None
         self._writer: tuple[Connection, Turnstile] | None = None
         self._upgraded = (0, 0)
+        self._closed = False
         with _registering:
             _databases.add(self)
 
@@ -114,9 +115,11 @@ class Database:
 
     def close(self) -> None:
         self._suspend()
+        self._closed = True
         self._resume()
 
     def connect(self) -> Connection:
+        self._closed = False
         return Connection(self.path, self._namespace, self.timeout)
 
     def _open_writer(self, deadline: float) -> tuple[Connection, Turnstile]:
@@ -152,6 +155,8 @@ class Database:
 
     def _data_version(self) -> int:
         with self._reading:
+            if self._closed:  # A listener that lingers must not create a file that has been removed since.
+                return 0
             try:
                 return int((self._reader or self._open_reader()).value("PRAGMA data_version"))
             except (sqlite3.Error, OSError) as error:
