@@ -163,7 +163,7 @@ class App:
         return TaskExecutor(self._client)
 
     def close(self) -> None:
-        """Close the app's connections. It opens new ones if it is used again."""
+        """Close the app's connections, after any check for results under way. It opens new ones if it is used again."""
         self._client.close()
 
     def _task(self, name: str) -> TaskRef[..., Any]:

@@ -60,7 +60,7 @@ class Client:
     def adopt(self, settings: Settings) -> None:
         """Use these settings from now on, even if importing the app has used others."""
         if self._link and settings != self._settings:
-            self._link.store.close()
+            self.close()
             self._link = None
         self._settings = settings
 
