@@ -114,6 +114,17 @@ def test_a_waiting_result_outlasts_a_restart(project, server, app, mark):
     assert waiter.result() == 7
 
 
+def test_closing_does_not_wait_out_a_silent_store(proxy):
+    app = App(proxy.url.replace("timeout=1", "timeout=60"), poll_interval=0.05)
+    job, watcher = app.ref("unserved").enqueue(), app._client.link.watcher
+    proxy.stall()
+    with watcher.watching(job.id):
+        until(watcher._looking.locked, "a look")
+        app.close()
+        assert watcher._looking.locked()
+    proxy.resume()
+
+
 def test_a_group_that_is_being_followed_outlasts_an_outage(project, server, app, mark):
     first, second = (mark.using(group="pair").enqueue(n) for n in range(2))
     first.cancel()

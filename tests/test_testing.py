@@ -4,13 +4,15 @@ import asyncio
 import sqlite3
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import ContextVar
 from datetime import timedelta
 
 import pytest
 
-from treadle import App, Limit, current_job
+from tests.support.waiting import until
+from treadle import App, Limit, StoreError, current_job
 from treadle.testing import isolated
 
 
@@ -156,6 +158,30 @@ def test_the_apps_own_store_is_left_alone_whatever_the_code_under_test_does(tmp_
     assert [job.id for job in app.admin.jobs()] == [before.id]
     assert not (tmp_path / "other.db").exists()
     app.close()
+
+
+def test_an_executor_fails_what_one_block_left_waiting_and_serves_the_next(tmp_path):
+    app = App(f"sqlite:///{tmp_path / 'own.db'}")
+    double, executor = app.task(lambda n: 2 * n, name="double"), app.executor()
+    with isolated(app):
+        left = executor.submit(double, 1)
+    with pytest.raises(StoreError, match="Drain its queue within the block"):
+        left.result(0)
+    with isolated(app) as queue:
+        future = executor.submit(double, 2)
+        queue.drain()
+        assert future.result(10) == 4
+    executor.shutdown(cancel_futures=True)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_result_that_is_still_awaited_fails_as_the_block_ends(app):
+    with ThreadPoolExecutor(1) as thread, isolated(app):
+        waiter = thread.submit(app.ref("unserved").enqueue().result, 30)
+        # A future's callers are listed on its condition only once they sleep.
+        until(lambda: any(each._condition._waiters for each in [*app._client.link.watcher._waiting]), "it to wait")
+    with pytest.raises(StoreError, match="Drain its queue within the block"):
+        waiter.result()
 
 
 @pytest.mark.slow

@@ -163,7 +163,11 @@ class App:
         return TaskExecutor(self._client)
 
     def close(self) -> None:
-        """Close the app's connections, after any check for results under way. It opens new ones if it is used again."""
+        """Close the app's connections. It opens new ones if it is used again.
+
+        A check for results that is under way gets a second to end. As with any call that takes locks, do not make this
+        one in a signal handler.
+        """
         self._client.close()
 
     def _task(self, name: str) -> TaskRef[..., Any]:

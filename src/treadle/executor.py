@@ -1,34 +1,25 @@
 """The queue as a `concurrent.futures.Executor`."""
 
-import logging
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, InvalidStateError, wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, overload
 
 from treadle._client.bulk import Bulk
 from treadle._client.client import Client
-from treadle._client.describe import batches, surroundings
+from treadle._client.collector import Collector
+from treadle._client.describe import batches
 from treadle._rules.transitions import CANCELLABLE
-from treadle._rules.waiting import is_waiting
-from treadle._store.protocol import Listener
-from treadle._store.records import FINAL, JobRecord, NewJob, State, Topic
-from treadle.errors import InvalidOption, JobNotFound, StoreUnavailable
+from treadle._store.records import JobRecord, NewJob, State
+from treadle.errors import InvalidOption, JobNotFound
 from treadle.job import Deadline, Job, slot_lent
 from treadle.local.futures import PromptFuture
 from treadle.task import TaskRef
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-TICK = 0.05
-PATIENCE = 3.0  # Seconds before it asks whether a job can run at all. A worker may be starting.
-
-log = logging.getLogger("treadle.executor")
 
 
 class JobFuture(PromptFuture[R]):
@@ -72,12 +63,8 @@ class TaskExecutor(Executor):
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._pending: dict[str, list[JobFuture[Any]]] = {}  # Calls of a `unique` task may share a job.
-        self._unseen: list[str] = []
-        self._lock = threading.Lock()
-        self._collector: threading.Thread | None = None
-        self._collecting = self._closed = False
-        self._obstacle: str | None = None
+        self._collector = Collector(client)
+        self._closed = False
 
     @overload  # type: ignore[override]
     def submit(self, task: TaskRef[P, R], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[R]: ...
@@ -111,11 +98,10 @@ class TaskExecutor(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more jobs. `cancel_futures` cancels those that are not running."""
-        with self._lock:
-            self._closed, ids = True, list(self._pending)
+        self._closed = True
         if cancel_futures:
-            self._cancel(ids, CANCELLABLE - {State.RUNNING})
-        if wait and self._collector:
+            self._cancel(self._collector.pending, CANCELLABLE - {State.RUNNING})
+        if wait:
             self._collector.join()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
@@ -123,7 +109,7 @@ class TaskExecutor(Executor):
         if error is None or isinstance(error, Exception):
             return self.shutdown()
         self.shutdown(wait=False)
-        self._cancel(list(self._pending), CANCELLABLE)
+        self._cancel(self._collector.pending, CANCELLABLE)
 
     def _builder(self, task: object) -> Callable[[tuple[Any, ...], dict[str, Any]], NewJob]:
         bound = task if isinstance(task, partial) else None
@@ -145,68 +131,10 @@ class TaskExecutor(Executor):
             raise RuntimeError("This executor is shut down, and takes no more jobs. Call app.executor() for a new one.")
         ids = Bulk(self._client, ((job, None) for job in jobs), None).insert()
         futures = [JobFuture[Any](Job(self._client, job_id)) for job_id in ids]
-        with self._lock:
-            for future in futures:
-                self._pending.setdefault(future.job.id, []).append(future)
-            self._unseen += ids
-            if not self._collecting:
-                self._collector = threading.Thread(target=self._collect, name="treadle-executor", daemon=True)
-                self._collector.start()
-                self._collecting = True
+        self._collector.add((future.job.id, future) for future in futures)
         return futures
 
     def _cancel(self, ids: list[str], states: frozenset[State]) -> None:
         for batch in batches(ids):
             self._client.store.cancel(batch, states)
-        self._look(ids)
-
-    def _collect(self) -> None:
-        try:
-            with closing(self._client.store.listen({Topic.RESULTS})) as listener:
-                self._watch(listener)
-        except Exception as error:
-            with self._lock:
-                pending, self._pending, self._collecting = self._pending, {}, False
-            for future in (future for futures in pending.values() for future in futures):
-                with suppress(InvalidStateError):
-                    future.set_exception(error)
-
-    def _watch(self, listener: Listener) -> None:
-        """A new job is looked at once unasked, since it may have ended before it was on the list."""
-        polled = asked = time.monotonic()
-        while True:
-            rung = listener.wait(TICK)
-            began = time.monotonic()
-            with self._lock:
-                if not self._pending:
-                    self._collecting = False
-                    return
-                ids, self._unseen, oldest = self._unseen, [], next(iter(self._pending))
-                if rung or began - polled > self._client.settings.poll_interval:
-                    ids, polled = list(self._pending), began
-            with suppress(StoreUnavailable):  # The jobs are safe, and the next poll finds them.
-                self._look(ids)
-                if began - asked > PATIENCE:
-                    asked = began
-                    self._warn_if_stuck(oldest)
-            time.sleep(min(time.monotonic() - began, 1))  # So that a long list does not keep the store busy.
-
-    def _warn_if_stuck(self, job_id: str) -> None:
-        for job in filter(is_waiting, self._client.store.get([job_id])):
-            obstacle = surroundings(self._client.store).obstacle(job.queue, job.task)
-            if obstacle and obstacle != self._obstacle:
-                log.warning("Jobs of %s are waiting: %s.", job.task, obstacle)
-            self._obstacle = obstacle
-
-    def _look(self, ids: list[str]) -> None:
-        store = self._client.store
-        for batch in batches(ids):
-            states = store.states(batch)
-            ended = [job_id for job_id in batch if job_id not in states or states[job_id] in FINAL]
-            records = {record.id: record for record in store.get(ended)} if ended else {}
-            for job_id in ended:
-                if (record := records.get(job_id)) is None or record.state in FINAL:
-                    with self._lock:
-                        futures = self._pending.pop(job_id, [])
-                    for future in futures:
-                        future._conclude(record)
+        self._collector.look(ids)

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Protocol, Self
+from weakref import WeakSet
 
 from msgspec.structs import replace
 from uuid_utils import uuid7
@@ -21,17 +22,24 @@ from treadle._store.urls import open_store
 from treadle._system import in_forked_child
 from treadle._values import meta
 from treadle.context import running
-from treadle.errors import InvalidOption
+from treadle.errors import InvalidOption, StoreError
 from treadle.settings import Settings
 
 INHERIT = ""  # As a tenant: that of the job that enqueues, if any.
 _PLACE = ("url", "namespace", "wakeup_url")
+_LEFT_WAITING = "The `isolated` block has ended, and its jobs with it. Drain its queue within the block."
+
+
+class Waiter(Protocol):
+    def abandon(self, error: Exception) -> None:
+        """Fail all who wait for a job."""
 
 
 class Link(NamedTuple):
     store: Store
     batcher: Batcher
     watcher: Watcher
+    waiters: WeakSet[Waiter]
     forks: int
 
 
@@ -73,8 +81,15 @@ class Client:
         try:
             yield
         finally:
+            self._abandon_waiters()
             self.close()
             self._settings, self._link, self.is_isolated = before
+
+    def _abandon_waiters(self) -> None:
+        """Or they would look for their jobs in the app's own store."""
+        if link := self._link:
+            for waiter in list(link.waiters):
+                waiter.abandon(StoreError(_LEFT_WAITING))
 
     @property
     def settings(self) -> Settings:
@@ -89,7 +104,8 @@ class Client:
             with _linking:
                 if self._link is None or self._link.forks != _forks:
                     store = open_store(self.settings.url, self.settings.namespace, self.settings.wakeup_url)
-                    self._link = Link(store, Batcher(store), Watcher(store, self.settings.poll_interval), _forks)
+                    watcher = Watcher(store, self.settings.poll_interval)
+                    self._link = Link(store, Batcher(store), watcher, WeakSet([watcher]), _forks)
         return self._link
 
     @property
@@ -97,9 +113,9 @@ class Client:
         return self.link.store
 
     def close(self) -> None:
-        if self._link and self._link.forks == _forks:
-            with self._link.watcher.looking:  # Or a look that is under way would open the store again.
-                self._link.store.close()
+        if (link := self._link) and link.forks == _forks:
+            with link.watcher.between_looks():  # Or one that is under way would open the store again.
+                link.store.close()
 
     def stamp(self, job: NewJob) -> NewJob:
         """A prepared job with its id, its place under the job that is enqueueing it, and what the hooks add."""

@@ -12,6 +12,7 @@ from treadle.errors import StoreUnavailable
 
 IDLE_SECONDS = 5.0
 REST = 0.002  # Between looks, so that a busy queue's wake-ups do not keep this process busy too.
+LOOK_SECONDS = 1.0  # A look that takes longer is waiting for a store that is away.
 
 
 class Watcher:
@@ -20,7 +21,7 @@ class Watcher:
         self._waiting: dict[Future[None], str | None] = {}
         self._lock = threading.Lock()
         self._serving = False
-        self.looking = threading.Lock()  # Held while the store is in use for a caller, who may have left since.
+        self._looking = threading.Lock()  # Held while the store is in use for a caller, who may have left since.
 
     @contextmanager
     def watching(self, job_id: str | None) -> Iterator[Future[None]]:
@@ -41,6 +42,19 @@ class Watcher:
             with self._lock:
                 self._waiting.pop(future, None)
 
+    @contextmanager
+    def between_looks(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._looking.acquire(timeout=LOOK_SECONDS):
+                stack.callback(self._looking.release)
+            yield
+
+    def abandon(self, error: Exception) -> None:
+        with self._lock:
+            waiting, self._waiting = self._waiting, {}
+        for future in waiting:
+            future.set_exception(error)
+
     def _serve(self) -> None:
         try:
             with ExitStack() as stack:
@@ -55,7 +69,7 @@ class Watcher:
         needed_at = time.monotonic()
         listener: Listener | None = None
         while True:
-            with self.looking:
+            with self._looking:
                 with self._lock:
                     if self._waiting:
                         needed_at = time.monotonic()
