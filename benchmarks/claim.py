@@ -9,8 +9,9 @@ from statistics import median
 from uuid_utils import uuid7
 
 from benchmarks.harness import new_app, report
+from treadle._client.connection import store_of
+from treadle._model.records import ClaimRequest, Exchange, NewJob, Settlement, State, WorkerProfile
 from treadle._store.protocol import BATCH
-from treadle._store.records import Demand, Exchange, NewJob, Settlement, State, WorkerProfile
 
 TASKS = frozenset({"noop"})
 SLOTS = 16
@@ -24,12 +25,12 @@ def insert(store, count, **fields):
 
 def claim_and_finish(store, slots):
     """The seconds that the claim alone took."""
-    demand = Demand("bench", str(uuid7()), TASKS, slots)
+    request = ClaimRequest("bench", str(uuid7()), TASKS, slots)
     began = time.perf_counter()
-    jobs = store.exchange(Exchange(demand=demand)).jobs
+    jobs = store.exchange(Exchange(request=request)).jobs
     seconds = time.perf_counter() - began
     assert len(jobs) == slots
-    store.exchange(Exchange([Settlement(job.id, demand.token, State.COMPLETED, b"", result=b"null") for job in jobs]))
+    store.exchange(Exchange([Settlement(job.id, request.token, State.COMPLETED, b"", result=b"null") for job in jobs]))
     return seconds
 
 
@@ -49,7 +50,7 @@ def fill(store, total):
 
 def measure(kind):
     with new_app(kind) as small, new_app(kind) as large:
-        return compare(small._client.store, large._client.store)
+        return compare(store_of(small._client), store_of(large._client))
 
 
 def compare(small, large):

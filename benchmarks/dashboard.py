@@ -16,11 +16,12 @@ from uuid_utils import uuid7
 from benchmarks import flow, tasks
 from benchmarks.harness import new_app, report
 from tests.support.browser import chromium
-from treadle._rules import history
-from treadle._rules.history import Entry, Outcome
-from treadle._service.sharing import FRESH_SECONDS
+from treadle._client.connection import store_of
+from treadle._model.records import ClaimRequest, Exchange, NewJob, Settlement, State, WorkerProfile
+from treadle._model.rules import history
+from treadle._model.rules.history import Entry, Outcome
 from treadle._store.protocol import BATCH
-from treadle._store.records import Demand, Exchange, NewJob, Settlement, State, WorkerProfile
+from treadle.server.shared_reads import FRESH_SECONDS
 
 FEW, MANY = 2_000, 2_000_000
 LOADS = 5
@@ -63,7 +64,7 @@ def fill(store, total):
         store.insert([_job(n) for n in range(start, start + BATCH)])
         token, ended = str(uuid7()), 0
         while ended < BATCH:
-            claimed = store.exchange(Exchange(demand=Demand("bench", token, frozenset(TASKS), BATCH, stride=50)))
+            claimed = store.exchange(Exchange(request=ClaimRequest("bench", token, frozenset(TASKS), BATCH, stride=50)))
             store.exchange(Exchange([_end(job, token, claimed.now, n % 21 == 0) for n, job in enumerate(claimed.jobs)]))
             token, ended = str(uuid7()), ended + len(claimed.jobs)
         store.sweep(retention=86_400)  # As a worker does. On PostgreSQL that folds the counts, which every page reads.
@@ -155,7 +156,7 @@ def drain(app, stamp, dashboards):
 
 def measure(kind):
     with new_app(kind) as small, new_app(kind) as large:
-        small_id, large_id = fill(small._client.store, FEW), fill(large._client.store, MANY)
+        small_id, large_id = fill(store_of(small._client), FEW), fill(store_of(large._client), MANY)
         with server(small) as small_url, server(large) as large_url:
             figures, asked = browse((small_url, small_id), (large_url, large_id))
             stamp, five = large.task(tasks.stamp), [asked[name] for name in WATCHED]

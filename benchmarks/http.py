@@ -18,7 +18,8 @@ from benchmarks.harness import new_app, report
 from tests.support.project import TREADLE
 from tests.support.redis import free_port
 from tests.support.waiting import until
-from treadle._service import Keys
+from treadle._client.connection import store_of
+from treadle._ops.keys import Keys
 
 CONNECTIONS = 64
 ROUNDS = 5
@@ -95,7 +96,7 @@ async def posts_per_second(port, key):
 
 def submitting(app):
     """With a tenant's key, and every job committed before its answer."""
-    key = Keys(app).create("acme")
+    key = Keys(app._client).create("acme")
     with server(app) as ours, listening(sys.executable, "-m", "uvicorn", "benchmarks.http_apps:bare") as bare:
         rounds = [[uvloop.run(posts_per_second(port, key)) for port in (ours, bare)] for _ in range(ROUNDS)]
     return {
@@ -114,9 +115,9 @@ def seconds_to_get(connection, path, key):
 
 
 def reading(small, large):
-    claim.fill(small._client.store, FEW)
-    claim.fill(large._client.store, MANY)
-    keys, figures = [Keys(app).create("default") for app in (small, large)], {}
+    claim.fill(store_of(small._client), FEW)
+    claim.fill(store_of(large._client), MANY)
+    keys, figures = [Keys(app._client).create("default") for app in (small, large)], {}
     with server(small) as few, server(large) as many:
         for name, path in PATHS.items():
             with closing(HTTPConnection("127.0.0.1", few)) as one, closing(HTTPConnection("127.0.0.1", many)) as other:

@@ -9,6 +9,7 @@ from hypothesis import settings
 from tests.support.place import Place
 from tests.support.project import Project
 from treadle import App
+from treadle._client.connection import store_of
 
 KINDS = ("sqlite", "postgres", "redis")
 UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL", "MAX_CONCURRENT_JOBS", "MAX_JOBS_PER_MINUTE")
@@ -64,7 +65,7 @@ def app(place):
 @pytest.fixture
 def store(app):
     """The app's store, behind the protocol."""
-    return app._client.store
+    return store_of(app._client)
 
 
 @pytest.fixture
@@ -72,3 +73,27 @@ def project(place, tmp_path):
     project = Project(tmp_path, place)
     yield project
     project.close()
+
+
+@pytest.fixture
+def add(app):
+    @app.task(name="add")
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    return add
+
+
+@pytest.fixture
+def other_app(place):
+    """Another program, or a later release of the same one, on the same store."""
+    app = App(place.url, namespace=place.namespace)
+    yield app
+    app.close()
+
+
+@pytest.fixture
+def unused(tmp_path):
+    """An app for what is decided before a store is reached. It fails the test that creates one."""
+    yield App(f"sqlite:///{tmp_path / 'unused.db'}")
+    assert not (tmp_path / "unused.db").exists()

@@ -3,14 +3,25 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from treadle._hooks import OutgoingJob
-from treadle._rules.backoff import Backoff
-from treadle._rules.history import Outcome
-from treadle._rules.limits import Limit
-from treadle._store.records import State
-from treadle._version import __version__
+from treadle._base.version import __version__
+from treadle._model.context import CurrentJob, current_job
+from treadle._model.hooks import OutgoingJob
+from treadle._model.info import (
+    Attempt,
+    JobInfo,
+    JobPage,
+    Progress,
+    QueueStats,
+    ScheduleInfo,
+    Stats,
+    TenantInfo,
+    WorkerInfo,
+)
+from treadle._model.records import State
+from treadle._model.rules.backoff import Backoff
+from treadle._model.rules.history import Outcome
+from treadle._model.rules.limits import Limit
 from treadle.app import App
-from treadle.context import CurrentJob, current_job
 from treadle.errors import (
     GiveUp,
     InvalidJob,
@@ -25,24 +36,29 @@ from treadle.errors import (
     WorkerError,
 )
 from treadle.group import Group
-from treadle.info import Attempt, JobInfo, JobPage, Progress, QueueStats, ScheduleInfo, Stats, TenantInfo, WorkerInfo
 from treadle.job import Job
 from treadle.task import PreparedJob, Task, TaskRef
 
-_LAZY = {"Pipeline": "pipeline", "PipelineError": "report", "Pool": "pool", "discard": "sinks", "log_sink": "sinks"}
+_LAZY = {
+    "Pipeline": "pipeline.pipeline",
+    "PipelineError": "pipeline.report",
+    "Pool": "pool.pool",
+    "discard": "pipeline.sinks",
+    "log_sink": "pipeline.sinks",
+}
 
 if TYPE_CHECKING:
-    from treadle.local.pipeline import Pipeline
-    from treadle.local.pool import Pool
-    from treadle.local.report import PipelineError
-    from treadle.local.sinks import discard, log_sink
+    from treadle._local.pipeline.pipeline import Pipeline
+    from treadle._local.pipeline.report import PipelineError
+    from treadle._local.pipeline.sinks import discard, log_sink
+    from treadle._local.pool.pool import Pool
 else:
 
     def __getattr__(name):
         """Pools and pipelines need asyncio and cloudpickle, which a program that only enqueues should not wait for."""
         if name not in _LAZY:
             raise AttributeError(f"module 'treadle' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"treadle.local.{_LAZY[name]}"), name)
+        return getattr(importlib.import_module(f"treadle._local.{_LAZY[name]}"), name)
 
     def __dir__():
         return [*globals(), *_LAZY]

@@ -1,3 +1,3 @@
-from treadle._cli import main
+from treadle._cli.main import main
 
 main()

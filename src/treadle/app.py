@@ -5,19 +5,20 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
-from treadle import _checks, _hooks
-from treadle._client import drivers
+from treadle._base.async_variant import async_variant
+from treadle._base.text import shown
 from treadle._client.bulk import Bulk
 from treadle._client.client import Client
-from treadle._options import TASK_CHECKS, ScheduleOptions, TaskOptions, schedule_of
-from treadle._store.urls import Url
-from treadle._twins import twin
+from treadle._client.connection import disconnect
+from treadle._model import checks, connections, hooks
+from treadle._model.options import TASK_CHECKS, ScheduleOptions, TaskOptions, schedule_of
+from treadle._model.settings import CHECKS, SettingOptions, Settings
+from treadle._model.urls import Url
 from treadle._worker.options import WorkerOptions
 from treadle.admin import Admin
 from treadle.errors import InvalidJob, InvalidOption
 from treadle.group import Group
 from treadle.job import Job, clean_id
-from treadle.settings import CHECKS, SettingOptions, Settings
 from treadle.task import PreparedJob, Task, TaskRef, register, template, template_of, unpack
 
 if TYPE_CHECKING:
@@ -26,11 +27,11 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-HookT = TypeVar("HookT", bound=_hooks.ProcessHook)
-EnqueueHookT = TypeVar("EnqueueHookT", bound=_hooks.EnqueueHook)
-AttemptHookT = TypeVar("AttemptHookT", bound=_hooks.AttemptHook | _hooks.AttemptGenerator)
+HookT = TypeVar("HookT", bound=hooks.ProcessHook)
+EnqueueHookT = TypeVar("EnqueueHookT", bound=hooks.EnqueueHook)
+AttemptHookT = TypeVar("AttemptHookT", bound=hooks.AttemptHook | hooks.AttemptGenerator)
 
-_APP_CHECKS: dict[str, _checks.Check] = {**CHECKS, "include": _checks.names}
+_APP_CHECKS: dict[str, checks.Check] = {**CHECKS, "include": checks.names}
 
 
 class EmbeddedOptions(TypedDict, total=False):
@@ -63,7 +64,7 @@ class App:
         self, url: Url | None = None, *, include: str | Iterable[str] | None = None, **settings: Unpack[SettingOptions]
     ) -> None:
         """Change what `App(...)` was given. Settings can change only until the app first uses its store."""
-        checked = _checks.options("App", {"url": url, "include": include, **settings}, _APP_CHECKS)
+        checked = checks.options("App", {"url": url, "include": include, **settings}, _APP_CHECKS)
         modules = checked.pop("include", self._client.registry.include)
         self._client.configure(checked)
         self._client.registry.include = modules
@@ -82,7 +83,7 @@ class App:
     def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
     def task(self, function: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
         """Register a `def` or `async def` function, as `@app.task` or `@app.task(retries=5)`."""
-        checked = _checks.options("@app.task", options, TASK_CHECKS)
+        checked = checks.options("@app.task", options, TASK_CHECKS)
 
         def decorate(function: Callable[..., Any]) -> Task[..., Any, Any]:
             return register(self._client, function, dict(checked))
@@ -91,7 +92,7 @@ class App:
 
     def ref(self, name: str) -> TaskRef[..., Any]:
         """A task by its name alone. The worker checks the arguments, and applies the task's retries and timeout."""
-        return TaskRef(self._client, template(_checks.name("A task's name", name)), None)
+        return TaskRef(self._client, template(checks.name("A task's name", name)), None)
 
     def enqueue_many(self, jobs: Iterable[PreparedJob[R]], *, connection: object = None) -> list[Job[R]]:
         """Enqueue prepared jobs in order. They commit in chunks, so after an error the earlier chunks stay.
@@ -112,12 +113,12 @@ class App:
         job._record()
         return job
 
-    ajob = twin(job)
+    ajob = async_variant(job)
 
     def group(self, name: str, *, tenant: str | None = None) -> Group:
         """The jobs that were enqueued with `using(group=name)`: those of one tenant, or of all."""
         return Group(
-            self._client, _checks.name("group", name), None if tenant is None else _checks.name("tenant", tenant)
+            self._client, checks.name("group", name), None if tenant is None else checks.name("tenant", tenant)
         )
 
     def schedule(self, name: str, job: PreparedJob[Any], **options: Unpack[ScheduleOptions]) -> None:
@@ -126,26 +127,26 @@ class App:
         A tick is skipped while the last job is unfinished, unless `overlap`. `catch_up` makes one run of missed ticks.
         """
         schedule = schedule_of(*unpack(job, "schedule"), options)
-        self._client.registry.declare(_checks.name("A schedule's name", name), schedule)
+        self._client.registry.declare(checks.name("A schedule's name", name), schedule)
 
     def on_startup(self, hook: HookT) -> HookT:
         """Call `hook`, a `def` or `async def`, in each process that runs tasks, before its first job."""
-        self._client.registry.on_startup.append(_hooks.check_process_hook("on_startup", hook))
+        self._client.registry.on_startup.append(hooks.check_process_hook("on_startup", hook))
         return hook
 
     def on_shutdown(self, hook: HookT) -> HookT:
         """Call `hook` in each process that runs tasks, after its last job. A process that is killed calls none."""
-        self._client.registry.on_shutdown.append(_hooks.check_process_hook("on_shutdown", hook))
+        self._client.registry.on_shutdown.append(hooks.check_process_hook("on_shutdown", hook))
         return hook
 
     def on_enqueue(self, hook: EnqueueHookT) -> EnqueueHookT:
         """Call `hook` with an `OutgoingJob` before each job is stored, where it is enqueued. It may add to `meta`."""
-        self._client.registry.on_enqueue.append(_hooks.check_enqueue_hook(hook))
+        self._client.registry.on_enqueue.append(hooks.check_enqueue_hook(hook))
         return hook
 
     def around_attempt(self, hook: AttemptHookT) -> AttemptHookT:
         """Run each attempt inside `hook(current_job())`: a context manager, or a generator that yields once."""
-        self._client.registry.around_attempt.append(_hooks.check_attempt_hook(hook))
+        self._client.registry.around_attempt.append(hooks.check_attempt_hook(hook))
         return hook
 
     def worker(self, **options: Unpack[EmbeddedOptions]) -> "EmbeddedWorker":
@@ -155,7 +156,7 @@ class App:
         """
         from treadle._worker.embedded import EmbeddedWorker  # Producers need none of the worker's imports.
 
-        _checks.known("app.worker()", options, EmbeddedOptions.__annotations__)
+        checks.known("app.worker()", options, EmbeddedOptions.__annotations__)
         return EmbeddedWorker(self._client, WorkerOptions.checked(**options))
 
     def executor(self) -> "TaskExecutor":
@@ -170,17 +171,17 @@ class App:
         A check for results that is under way gets a second to end. As with any call that takes locks, do not make this
         one in a signal handler.
         """
-        self._client.close()
+        disconnect(self._client)
 
     def _task(self, name: str) -> TaskRef[..., Any]:
         """The registered task with this name or alias. For the front ends."""
         tasks = self._client.registry.tasks
         if not (task := tasks.get(name.strip())):
-            raise InvalidOption(f"This app has no task {_checks.shown(name)}. {_checks.suggest(name, tasks)}")
+            raise InvalidOption(f"This app has no task {shown(name)}. {checks.suggest(name, tasks)}")
         return TaskRef(self._client, template_of(task), task)
 
     def _bulk(self, jobs: Iterable[PreparedJob[Any]], connection: object) -> Bulk:
         if not isinstance(jobs, Iterable):
             raise InvalidJob(f"enqueue_many takes a list or another iterable, not {type(jobs).__name__}.")
-        checked = None if connection is None else drivers.check("connection", connection)
+        checked = None if connection is None else connections.check("connection", connection)
         return Bulk(self._client, map(unpack, jobs), checked)

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from treadle._base.durations import to_seconds
+
 
 class TreadleError(Exception):
     """The base of every error that Treadle raises."""
@@ -48,9 +50,10 @@ class RetryLater(Exception):
     hold = False
 
     def __init__(self, delay: float | timedelta, *, hold: bool = False) -> None:
-        from treadle._checks import duration  # That module raises the errors above.
-
-        self.delay, self.hold = duration("RetryLater's delay", delay), hold
+        try:
+            self.delay, self.hold = to_seconds("RetryLater's delay", delay), hold
+        except ValueError as error:
+            raise InvalidOption(str(error)) from None
         super().__init__(self.delay)
 
 

@@ -7,15 +7,17 @@ from functools import partial
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, overload
 
+from treadle._base.futures import PromptFuture
 from treadle._client.bulk import Bulk
 from treadle._client.client import Client
 from treadle._client.collector import Collector
-from treadle._rules.transitions import CANCELLABLE
+from treadle._client.connection import store_of
+from treadle._client.isolation import pinned
+from treadle._model.records import JobRecord, NewJob, State
+from treadle._model.rules.transitions import CANCELLABLE
 from treadle._store.protocol import Store
-from treadle._store.records import JobRecord, NewJob, State
 from treadle.errors import InvalidOption, JobNotFound
 from treadle.job import Deadline, Job, slot_lent
-from treadle.local.futures import PromptFuture
 from treadle.task import TaskRef
 
 P = ParamSpec("P")
@@ -141,5 +143,7 @@ class TaskExecutor(Executor):
         return futures
 
     def _collector(self) -> Collector:
-        client = self._client.pinned()
-        return self._collectors.get(client.store) or self._collectors.setdefault(client.store, Collector(client))
+        client = pinned(self._client)
+        return self._collectors.get(store_of(client)) or self._collectors.setdefault(
+            store_of(client), Collector(client)
+        )

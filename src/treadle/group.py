@@ -7,13 +7,15 @@ from datetime import timedelta
 from time import monotonic, sleep
 from typing import Any, Self
 
+from treadle._base.async_variant import async_variant
 from treadle._client.client import Client
+from treadle._client.connection import connect, store_of
 from treadle._client.describe import batches
+from treadle._client.isolation import pinned
+from treadle._model.context import running
+from treadle._model.records import FINAL, Filter, State
 from treadle._store.protocol import BATCH
-from treadle._store.records import FINAL, Filter, State
-from treadle._twins import twin
 from treadle.admin import Admin
-from treadle.context import running
 from treadle.errors import StoreUnavailable
 from treadle.job import Deadline, Job, patience, slot_lent
 
@@ -29,7 +31,7 @@ class Group:
 
     def counts(self) -> Mapping[str, int]:
         """How many of its jobs are in each state."""
-        counts = self._client.store.tally(self._where)
+        counts = store_of(self._client).tally(self._where)
         return {state: counts.get(state, 0) for state in State}
 
     def cancel(self) -> int:
@@ -41,10 +43,10 @@ class Group:
 
         Raises `TimeoutError` if some are still not final `timeout` after this call.
         """
-        return Completions(self._client.pinned(), self._where, Deadline(patience(self._client, timeout)))
+        return Completions(pinned(self._client), self._where, Deadline(patience(self._client, timeout)))
 
-    acounts = twin(counts)
-    acancel = twin(cancel)
+    acounts = async_variant(counts)
+    acancel = async_variant(cancel)
 
     def __repr__(self) -> str:
         return f"<Group {self.name}>"
@@ -65,7 +67,7 @@ class Completions:
     def __next__(self) -> Job[Any]:
         while not self._ended:
             sleep(self._rest())
-            with self._client.link.watcher.watching(None) as stirred:
+            with connect(self._client).watcher.watching(None) as stirred:
                 if not self._look():
                     raise StopIteration
                 if not self._ended:
@@ -81,7 +83,7 @@ class Completions:
 
         while not self._ended:
             await asyncio.sleep(self._rest())
-            with self._client.link.watcher.watching(None) as stirred:
+            with connect(self._client).watcher.watching(None) as stirred:
                 if not await asyncio.to_thread(self._look):
                     raise StopAsyncIteration
                 if not self._ended:
@@ -117,7 +119,7 @@ class Completions:
         """Take in the jobs that have joined. True if there were any."""
         joined: list[str] = []
         before, size = None, BATCH if everything else 16
-        while found := self._client.store.find(self._where, size, before):
+        while found := store_of(self._client).find(self._where, size, before):
             joined += (job_id for _, job_id in found if job_id not in self._known)
             if len(found) < size or (not everything and found[-1][1] in self._known):
                 break
@@ -127,7 +129,7 @@ class Completions:
         return bool(joined)
 
     def _sift(self) -> None:
-        store, still_open = self._client.store, []
+        store, still_open = store_of(self._client), []
         ended: list[tuple[float, str]] = []
         for ids in batches(self._open):
             states = store.states(ids)

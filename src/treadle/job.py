@@ -6,17 +6,20 @@ from datetime import timedelta
 from typing import Generic, TypeVar, cast
 from uuid import UUID
 
-from treadle import _checks
-from treadle._client import retrying
+from treadle._base.async_variant import async_variant
+from treadle._base.text import shown
 from treadle._client.client import Client
+from treadle._client.connection import connect, store_of
 from treadle._client.describe import describe_jobs
-from treadle._rules.transitions import CANCELLABLE, RETRYABLE
-from treadle._store.records import FINAL, JobRecord, State
-from treadle._twins import twin
-from treadle._values.codec import Unfit, decode_unchecked
-from treadle.context import running
+from treadle._client.isolation import pinned
+from treadle._model import checks
+from treadle._model.context import running
+from treadle._model.info import JobInfo
+from treadle._model.records import FINAL, JobRecord, State
+from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
+from treadle._model.values.codec import Unfit, decode_unchecked
+from treadle._ops import retry_order
 from treadle.errors import InvalidJob, JobCancelled, JobFailed, JobNotFound, StoreUnavailable
-from treadle.info import JobInfo
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -45,22 +48,22 @@ class Job(Generic[R_co]):
 
     def info(self) -> JobInfo:
         """The job as it is now."""
-        return describe_jobs(self._client.store, [self._record()])[0]
+        return describe_jobs(store_of(self._client), [self._record()])[0]
 
     def cancel(self) -> bool:
         """Cancel the job, and stop its attempt if one is running. False if it was final already."""
-        return self._confirm(self._client.store.cancel([self.id], CANCELLABLE))
+        return self._confirm(store_of(self._client).cancel([self.id], CANCELLABLE))
 
     def retry(self) -> bool:
         """Run a dead or cancelled job again with fresh retries, or a delayed one now. False for any other.
 
         It is also False, and the reason is logged, for a job that waits for one that is cancelled or deleted.
         """
-        return self._confirm(retrying.retry(self._client.store, [([self.id], RETRYABLE)]).logged())
+        return self._confirm(retry_order.retry(store_of(self._client), [([self.id], RETRYABLE)]).logged())
 
-    ainfo = twin(info)
-    acancel = twin(cancel)
-    aretry = twin(retry)
+    ainfo = async_variant(info)
+    acancel = async_variant(cancel)
+    aretry = async_variant(retry)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and other.id == self.id
@@ -72,13 +75,13 @@ class Job(Generic[R_co]):
         return f"<Job {self.id}>"
 
     def _pinned(self) -> "Job[R_co]":
-        return Job(self._client.pinned(), self.id)
+        return Job(pinned(self._client), self.id)
 
     def _wait(self, timeout: float | timedelta | None) -> R_co:
         deadline = Deadline(patience(self._client, timeout))
         job = self._record()
         while job.state not in FINAL:
-            with self._client.link.watcher.watching(self.id) as ended:
+            with connect(self._client).watcher.watching(self.id) as ended:
                 if (job := self._reread(job)).state in FINAL:
                     break
                 if deadline.left == 0:
@@ -94,7 +97,7 @@ class Job(Generic[R_co]):
         deadline = Deadline(patience(self._client, timeout))
         job = await asyncio.to_thread(self._record)
         while job.state not in FINAL:
-            with self._client.link.watcher.watching(self.id) as ended:
+            with connect(self._client).watcher.watching(self.id) as ended:
                 if (job := await asyncio.to_thread(self._reread, job)).state in FINAL:
                     break
                 if deadline.left == 0:
@@ -105,10 +108,10 @@ class Job(Generic[R_co]):
         return self._conclude(job)
 
     def _record(self) -> JobRecord:
-        for job in self._client.store.get([self.id]):
+        for job in store_of(self._client).get([self.id]):
             return job
         raise JobNotFound(
-            f"No job {self.id} is kept in {self._client.store.location}. "
+            f"No job {self.id} is kept in {store_of(self._client).location}. "
             "It may have been pruned, or be in a transaction that has not committed."
         )
 
@@ -125,7 +128,7 @@ class Job(Generic[R_co]):
         return bool(changed)
 
     def _timed_out(self, job: JobRecord, deadline: "Deadline") -> TimeoutError:
-        reason = describe_jobs(self._client.store, [job])[0].wait_reason
+        reason = describe_jobs(store_of(self._client), [job])[0].wait_reason
         why = f": {reason}" if reason else ""
         hint = " In a test, jobs run when `isolated`'s queue is drained." if self._client.is_isolated else ""
         return TimeoutError(f"Job {job.id} ({job.task}) is still {job.state} after {deadline.seconds:g} s{why}.{hint}")
@@ -135,7 +138,7 @@ class Job(Generic[R_co]):
             raise JobCancelled(f"Job {job.id} ({job.task}) was cancelled{f': {job.error}' if job.error else ''}.")
         if job.state is State.DEAD:
             failure = JobFailed(f"Job {job.id} ({job.task}) is dead: {job.error}")
-            if (attempts := describe_jobs(self._client.store, [job])[0].attempts) and attempts[-1].traceback:
+            if (attempts := describe_jobs(store_of(self._client), [job])[0].attempts) and attempts[-1].traceback:
                 failure.add_note(f"\nIn its last attempt:\n{attempts[-1].traceback}")
             raise failure
         if task := self._client.registry.tasks.get(job.task):
@@ -148,7 +151,7 @@ class Job(Generic[R_co]):
 
 class Deadline:
     def __init__(self, timeout: float | timedelta | None) -> None:
-        self.seconds = None if timeout is None else _checks.duration("timeout", timeout)
+        self.seconds = None if timeout is None else checks.duration("timeout", timeout)
         self._began = time.monotonic()
 
     @property
@@ -160,7 +163,7 @@ def clean_id(given: object) -> str:
     try:
         return str(UUID(str(given).strip()))
     except ValueError:
-        raise JobNotFound(f"{_checks.shown(given)} is not a job's id, which is a UUID of 36 characters.") from None
+        raise JobNotFound(f"{shown(given)} is not a job's id, which is a UUID of 36 characters.") from None
 
 
 def patience(client: Client, timeout: float | timedelta | None) -> float | timedelta | None:

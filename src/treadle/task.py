@@ -8,14 +8,15 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from msgspec.structs import replace
 
-from treadle._client import enlisting
+from treadle._base.module_names import importable_name
+from treadle._client import transactional
 from treadle._client.client import INHERIT, Client
-from treadle._naming import importable_name
-from treadle._options import JobOptions, job_fields
-from treadle._registry import Definition
-from treadle._store.records import NewJob
-from treadle._values.argument import Argument
-from treadle._values.signature import encode_unknown, too_large
+from treadle._client.connection import connect, store_of
+from treadle._model.options import JobOptions, job_fields
+from treadle._model.records import NewJob
+from treadle._model.registry import TaskDefinition
+from treadle._model.values.argument import Argument
+from treadle._model.values.signature import encode_unknown, too_large
 from treadle.errors import InvalidJob, InvalidOption
 from treadle.job import Job
 
@@ -45,7 +46,7 @@ class TaskRef(Generic[P, R_co]):
     """A task's name and the options for its jobs: what `using` and `app.ref` return. It cannot be called."""
 
     def __init__(
-        self, client: Client, template: NewJob, definition: Definition | None, connection: object = None
+        self, client: Client, template: NewJob, definition: TaskDefinition | None, connection: object = None
     ) -> None:
         self._client, self._template, self._definition, self._connection = client, template, definition, connection
 
@@ -67,9 +68,9 @@ class TaskRef(Generic[P, R_co]):
         job = self._client.stamp(self._build(args, kwargs))
         connection = self._client.ambient() if self._connection is None else self._connection
         if connection is not None:
-            [job_id] = enlisting.insert(self._client, connection, [[job]])
-            return enlisting.keep_current(connection, [Job(self._client, job_id)])[0]
-        return Job(self._client, self._client.store.insert([job])[0])
+            [job_id] = transactional.insert(self._client, connection, [[job]])
+            return transactional.keep_current(connection, [Job(self._client, job_id)])[0]
+        return Job(self._client, store_of(self._client).insert([job])[0])
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
         """`enqueue`. Coroutines that enqueue at the same time share one commit."""
@@ -78,9 +79,9 @@ class TaskRef(Generic[P, R_co]):
         job = self._client.stamp(self._build(args, kwargs))
         connection = await self._client.aambient() if self._connection is None else self._connection
         if connection is not None:
-            [job_id] = await enlisting.ainsert(self._client, connection, [[job]])
-            return enlisting.keep_current(connection, [Job(self._client, job_id)])[0]
-        self._client.link.batcher.submit(job, stored := asyncio.get_running_loop().create_future())
+            [job_id] = await transactional.ainsert(self._client, connection, [[job]])
+            return transactional.keep_current(connection, [Job(self._client, job_id)])[0]
+        connect(self._client).batcher.submit(job, stored := asyncio.get_running_loop().create_future())
         return Job(self._client, await stored)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:
@@ -116,7 +117,7 @@ class TaskRef(Generic[P, R_co]):
 class Task(TaskRef[P, R_co], Generic[P, R_co, Returned_co]):
     """A registered function. Calling it is still a plain call."""
 
-    def __init__(self, client: Client, template: NewJob, definition: Definition) -> None:
+    def __init__(self, client: Client, template: NewJob, definition: TaskDefinition) -> None:
         super().__init__(client, template, definition)
         self._function: Callable[P, Returned_co] = definition.function
         update_wrapper(self, definition.function, _LIKE_A_FUNCTION, updated=())
@@ -140,7 +141,7 @@ def template(task: str, **fields: Any) -> NewJob:
     return NewJob(id="", task=task, payload=b"", tenant=INHERIT, **fields)
 
 
-def template_of(task: Definition) -> NewJob:
+def template_of(task: TaskDefinition) -> NewJob:
     return template(task.name, queue=task.queue, priority=task.priority, retries=task.retries)
 
 
@@ -163,7 +164,7 @@ def register(client: Client, function: Callable[..., Any], options: dict[str, An
     if "limit" in options:
         options["limit"] = rule = options["limit"]._rule(name)
         options["limit_by"] = rule.by and Argument("Limit's by", name, function, rule.by)
-    definition = Definition(name, function, _is_async(function), **options)
+    definition = TaskDefinition(name, function, _is_async(function), **options)
     client.registry.add(definition, swap)
     return Task(client, template_of(definition), definition)
 

@@ -15,12 +15,14 @@ from types import ModuleType
 from typing import Unpack
 from urllib.parse import quote
 
-from treadle import _checks
+from treadle._base.contexts import context_copier
+from treadle._client import isolation
+from treadle._client.connection import store_of
+from treadle._model import checks
+from treadle._model.info import JobInfo
 from treadle._worker.stepping import Step, Stepper
 from treadle.admin import MAX_PAGE, Filters
 from treadle.app import App
-from treadle.info import JobInfo
-from treadle.local.contexts import context_copier
 
 __all__ = ["IsolatedQueue", "isolated"]
 
@@ -29,10 +31,10 @@ __all__ = ["IsolatedQueue", "isolated"]
 def isolated(app: App) -> Iterator["IsolatedQueue"]:
     """Give `app` a new SQLite store for the length of a `with` block. Its own store is not touched."""
     if not isinstance(app, App):
-        raise _checks.refuse("isolated()'s argument", "an App", app)
+        raise checks.refuse("isolated()'s argument", "an App", app)
     with (
         TemporaryDirectory(prefix="treadle-") as folder,
-        app._client.isolated(f"sqlite:///{quote(Path(folder, 'jobs.db').as_posix())}"),
+        isolation.isolated(app._client, f"sqlite:///{quote(Path(folder, 'jobs.db').as_posix())}"),
     ):
         app._client.registry.import_included()
         yield IsolatedQueue(app)
@@ -67,9 +69,9 @@ class IsolatedQueue:
 
     def advance(self, duration: float | timedelta) -> None:
         """Move the store's clock. A schedule whose ticks that passes enqueues one job. Nothing runs until `drain`."""
-        seconds = _checks.duration("advance()'s duration", duration)
+        seconds = checks.duration("advance()'s duration", duration)
         self._stepper.fire_schedules()  # Those that were declared within the block start from here.
-        self._app._client.store.advance_clock(seconds)
+        store_of(self._app._client).advance_clock(seconds)
         self._stepper.keep_up()
         self._stepper.fire_schedules()
 

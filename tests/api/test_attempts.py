@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.waiting import PATIENCE, until
 from treadle import Backoff, GiveUp, JobCancelled, JobFailed, JobNotFound, Progress, RetryLater, current_job
+from treadle._client.connection import connect, store_of
 
 
 def outcomes(job):
@@ -192,7 +193,7 @@ def test_deleting_a_job_releases_those_who_wait_for_it(app, add):
     job = add.enqueue(1, 2)
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(job.result, PATIENCE)
-        until(lambda: app._client.link.watcher._waiting)
+        until(lambda: connect(app._client).watcher._waiting)
         app.admin.delete(task=add)
         assert isinstance(waiting.exception(), JobNotFound)
 
@@ -255,7 +256,7 @@ def test_the_errors_inside_a_task_group_decide_and_are_named(app, errors, attemp
         (job := fan_out.enqueue()).result(PATIENCE)
     assert outcomes(job) == attempts
     assert job.info().error.startswith(named)
-    assert [cause.cause.split()[0] for cause in app._client.store.causes()] == [named.split(":")[0]]
+    assert [cause.cause.split()[0] for cause in store_of(app._client).causes()] == [named.split(":")[0]]
 
 
 @pytest.mark.stores("sqlite")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.waiting import PATIENCE, until
 from treadle import App, InvalidOption, Limit, RetryLater, current_job
-from treadle._rules.limits import parse_rate, rate_text
+from treadle._model.rules.limits import parse_rate, rate_text
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from tests.chaos.evidence import FINAL, Evidence
 from tests.chaos.scene import Scene
 from tests.support.waiting import PATIENCE, until
 from treadle import StoreUnavailable
+from treadle._client.connection import store_of
 
 PACKAGE = Path(treadle.__file__).parents[1]
 
@@ -63,6 +64,6 @@ def _drain(scene, patience):
         if stats.counts != counts:
             counts, give_up_at = stats.counts, time.monotonic() + patience
         all_final = sum(counts[state] for state in FINAL) == stats.total
-        return (all_final and not scene.app._client.store.claims()) or time.monotonic() > give_up_at
+        return (all_final and not store_of(scene.app._client).claims()) or time.monotonic() > give_up_at
 
     until(is_over, "the jobs to end", timeout=20 * PATIENCE)

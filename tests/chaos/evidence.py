@@ -6,6 +6,7 @@ from itertools import pairwise
 from tests.chaos import journal
 from tests.chaos.journal import Cancelled, Doomed, Ended, Enqueued, Exited, LogStalled, Outage, Renewed, Started
 from tests.chaos.tasks import LEASE
+from treadle._client.connection import store_of
 
 FINAL = ("completed", "cancelled", "dead")
 
@@ -30,7 +31,7 @@ class Evidence:
         self.jobs = {job.id: job for job in _every_job(app)}
         self.counts = app.admin.stats().counts
         self.has_server = not app._client.settings.url.startswith("sqlite")
-        self.claims = app._client.store.claims()
+        self.claims = store_of(app._client).claims()
 
     def of_task(self, task):
         return [job for job in self.jobs.values() if job.task == task]

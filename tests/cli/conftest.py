@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from treadle._cli import run
+from treadle._cli.main import run
 
 
 @dataclass

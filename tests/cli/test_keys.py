@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from treadle._service import Caller, Keys
+from treadle._ops.callers import Caller
+from treadle._ops.keys import Keys
 
 
 def test_a_key_is_created_listed_and_revoked(treadle, app):
@@ -11,7 +12,7 @@ def test_a_key_is_created_listed_and_revoked(treadle, app):
     printed, admin = treadle("keys create --tenant ' acme '").out, treadle("keys create --admin").out.strip()
     assert re.fullmatch(r"treadle_\w+\n", printed)
     key = printed.strip()
-    assert (Keys(app).holder(key), Keys(app).holder(admin)) == (Caller("acme"), Caller(admin=True))
+    assert (Keys(app._client).holder(key), Keys(app._client).holder(admin)) == (Caller("acme"), Caller(admin=True))
 
     listed = treadle("keys list --json").json
     assert [each["tenant"] for each in listed] == ["acme", None]
@@ -20,7 +21,7 @@ def test_a_key_is_created_listed_and_revoked(treadle, app):
     assert key[-20:] not in table + str(listed)
 
     assert treadle(f"keys revoke {listed[0]['id'].upper()}").code == treadle(f"keys revoke {admin}").code == 0
-    assert Keys(app).holder(key) is Keys(app).holder(admin) is None
+    assert Keys(app._client).holder(key) is Keys(app._client).holder(admin) is None
     assert "no such key" in (error := treadle(f"keys revoke {key}").error)
     assert key not in error
 

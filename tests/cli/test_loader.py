@@ -3,7 +3,7 @@ import textwrap
 import pytest
 
 from treadle import InvalidOption
-from treadle._process.loader import load_app
+from treadle._cli.loader import load_app
 
 TASKS = """
     import functools, types

@@ -7,7 +7,8 @@ from decimal import Decimal
 import msgspec
 
 from treadle import App, GiveUp, Limit, current_job
-from treadle._service.keys import Keys
+from treadle._client.connection import store_of
+from treadle._ops.keys import Keys
 
 FAR = timedelta(days=50 * 365)
 
@@ -60,7 +61,7 @@ def fill(app):
     app.admin.set_tenant("acme", weight=3, max_concurrent=2, max_pending=100)
     app.admin.schedule("leap", add.prepare(9, 9), cron="0 3 29 2 *", tz="Europe/Berlin")
     app.admin.schedule("rare", add.prepare(9, 9), every=FAR)
-    return Keys(app).create("acme")
+    return Keys(app._client).create("acme")
 
 
 def contents(app):
@@ -73,7 +74,7 @@ def contents(app):
                 "stats": admin.stats(),
                 "tenants": admin.tenants(),
                 "schedules": [dataclasses.replace(each, next_run=None) for each in admin.schedules()],
-                "totals": app._client.store.lasting_totals(),
+                "totals": store_of(app._client).lasting_totals(),
             }
         )
     )

@@ -10,11 +10,11 @@ from pathlib import Path
 import typer
 
 import treadle
-from treadle._cli import cli
-from treadle._service.service import Service
+from treadle._cli.main import cli
 from treadle.server.http.application import application
 from treadle.server.http.site import Site
 from treadle.server.line.session import Session
+from treadle.server.service import Service
 
 RECORD = Path(__file__).with_name("surface.txt")
 MODULES = ("treadle", "treadle.testing", "treadle.server", "treadle.contrib.otel")

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from tests.compatibility import sample, stores
-from treadle._service.keys import Keys
+from treadle._ops.keys import Keys
 
 
 def within(then, now):
@@ -28,7 +28,7 @@ def test_a_kept_store_opens_whole_and_its_jobs_run(release, kind, tmp_path):
     with stores.restored(kind, tmp_path, dump) as (url, _), closing(sample.open_app(url, stores.NAMESPACE)) as app:
         app.admin._migrate()
         assert within(facts["contents"], sample.contents(app)) == facts["contents"]
-        assert Keys(app).holder(facts["key"]).tenant == "acme"
+        assert Keys(app._client).holder(facts["key"]).tenant == "acme"
 
         [total], [price], [paused] = (
             app.admin.jobs(**where) for where in ({"task": "total"}, {"task": "price"}, {"queue": "paused"})

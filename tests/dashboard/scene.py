@@ -10,9 +10,10 @@ import msgspec
 from uuid_utils import uuid7
 
 from tests.dashboard.site import Site, reach
-from treadle._rules import history, totals
-from treadle._rules.history import Entry, Outcome
-from treadle._store.records import Demand, Exchange, NewJob, Settlement, State, WorkerProfile
+from treadle._client.connection import store_of
+from treadle._model.records import ClaimRequest, Exchange, NewJob, Settlement, State, WorkerProfile
+from treadle._model.rules import history, totals
+from treadle._model.rules.history import Entry, Outcome
 
 TENANTS = ("acme", "globex", "initech")
 RECEIPT = "shop.send_receipt"
@@ -21,7 +22,7 @@ MINUTES, TROUBLE = 60, 12
 
 def stage(site, busy=140):
     """Fill the site's store, at about `busy` jobs a minute, and start its workers. Returns jobs worth a look."""
-    _past_hour(site.app._client.store, busy)
+    _past_hour(store_of(site.app._client), busy)
     site.admin.set_tenant("acme", weight=3, max_concurrent=4, max_per_minute=600, max_pending=10_000)
     site.admin.set_tenant("globex", max_concurrent=20, max_per_minute=120)
     site.admin.schedule("weekly-us", site.task("build_report", tenant="acme").prepare(region="us"), cron="@weekly")
@@ -41,7 +42,7 @@ def _past_hour(store, busy):
         count = round(busy * (1 + 0.25 * math.sin(minute / 6) + chance.uniform(-0.1, 0.1) - 0.03 * trouble))
         store.insert([_receipt(chance) for _ in range(count)])
         token = str(uuid7())
-        claimed = store.exchange(Exchange(demand=Demand(name, token, frozenset({RECEIPT}), count)))
+        claimed = store.exchange(Exchange(request=ClaimRequest(name, token, frozenset({RECEIPT}), count)))
         runs = [chance.lognormvariate(-1.8 + trouble / 20, 0.5) for _ in claimed.jobs]
         waits = [chance.lognormvariate(-3 + trouble / 6, 0.7) for _ in claimed.jobs]
         attempts = [

@@ -8,7 +8,7 @@ from tests.support.project import Project
 from tests.support.servers import Server
 from tests.support.waiting import until
 from treadle import App
-from treadle._service.keys import Keys
+from treadle._ops.keys import Keys
 
 
 class Site(Project):
@@ -17,7 +17,7 @@ class Site(Project):
         super().__init__(folder, place)
         shutil.copy(Path(__file__).with_name("shop.py"), folder)
         self.app = App(place.url, namespace=place.namespace)
-        self.admin, self.keys = self.app.admin, Keys(self.app)
+        self.admin, self.keys = self.app.admin, Keys(self.app._client)
         self.key = self.keys.create(None)
 
     def serve(self, *flags, port=0):

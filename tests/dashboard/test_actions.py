@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.site import reach
 from tests.support.waiting import until
-from treadle._service.history import history
+from treadle._ops.history import history
 
 pytestmark = pytest.mark.slow
 

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from tests.dashboard.site import reach
 from tests.support.waiting import until
 from treadle import State
+from treadle._client.connection import store_of
 
 pytestmark = pytest.mark.slow
 
@@ -165,7 +166,7 @@ def test_retry_all_mends_a_cancelled_graph_and_says_why_a_job_stays_cancelled(si
     mended = site.app.enqueue_many(report.using(after=root).prepare(region="eu") for _ in range(60))
     lost = report.using(after=gone).enqueue(region="eu")
     site.admin.cancel(tenant=own)
-    site.app._client.store.delete([gone.id], frozenset(State))
+    store_of(site.app._client).delete([gone.id], frozenset(State))
     tab.go(f"jobs?tenant={own}")
 
     tab.button("Retry all").click()

@@ -9,6 +9,7 @@ from tests.dashboard.site import Site, reach
 from tests.support.place import Place
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
+from treadle._client.connection import store_of
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +53,7 @@ def test_warnings_name_what_keeps_jobs_waiting_and_go_when_it_is_mended(site, ta
 
 
 def test_a_queue_that_is_far_behind_is_a_warning(site, tab):
-    store = site.app._client.store
+    store = store_of(site.app._client)
     store.advance_clock(-7_200)
     site.app.enqueue_many(site.task("import_products").prepare(feed="spring.csv") for _ in range(3))
     store.advance_clock(7_200)

@@ -351,7 +351,7 @@ def test_the_command_connects_and_ctrl_c_ends_it(qt, project, line_server):
 
 
 def test_the_command_says_what_it_lacks(qt, project):
-    without_qt = "import sys; sys.modules['PySide6'] = None; from treadle._cli import main; main()"
+    without_qt = "import sys; sys.modules['PySide6'] = None; from treadle._cli.main import main; main()"
     headless = dict.fromkeys(["DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"], "")
 
     assert "pip install 'treadle[desktop]'" in project.run(sys.executable, "-c", without_qt, "desktop").stderr

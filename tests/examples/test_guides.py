@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.test_docs import ROOT, blocks
+from tests.system.test_docs import ROOT, blocks
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,12 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from treadle import App, InvalidOption, Limit, _checks
-from treadle._rules.limits import parse_rate, rate_text
-from treadle._service.service import Service
+from treadle import App, InvalidOption, Limit
+from treadle._base.durations import MAX_SECONDS
+from treadle._model import checks
+from treadle._model.rules.limits import parse_rate, rate_text
 from treadle.server.line.session import Session
+from treadle.server.service import Service
 
 SEEDS = {
     "rate": ["10/s", " 100 / M ", "1/5h", "3/days", "1000000/366d"],
@@ -62,8 +64,8 @@ def rate(text):
 
 def duration(text):
     try:
-        seconds = _checks.parse_duration("delay", text)
+        seconds = checks.parse_duration("delay", text)
     except InvalidOption:
         return
-    assert 0 <= seconds <= _checks.MAX_SECONDS
-    assert _checks.parse_duration("delay", f" {text.upper()}\r\n") == seconds
+    assert 0 <= seconds <= MAX_SECONDS
+    assert checks.parse_duration("delay", f" {text.upper()}\r\n") == seconds

@@ -35,6 +35,6 @@ def gate():
 
 def _serves_a_lane(process):
     try:
-        return "treadle.local.child" in " ".join(process.cmdline())
+        return "treadle._local.pool.child" in " ".join(process.cmdline())
     except psutil.NoSuchProcess:
         return False

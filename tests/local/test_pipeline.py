@@ -15,7 +15,7 @@ import pytest
 from tests.local.sample import Crowd, Flaky, asquare, pid, reciprocal, square
 from tests.support.waiting import PATIENCE, until
 from treadle import InvalidOption, Pipeline, PipelineError, Pool, discard, log_sink
-from treadle.local.station import AHEAD, Window
+from treadle._local.pipeline.station import AHEAD, Window
 
 IN_PROCESSES = pytest.param({"workers": 2, "processes": True}, marks=pytest.mark.slow, id="processes")
 on_workers = pytest.mark.parametrize("how", [{"workers": 2}, IN_PROCESSES], ids=str)
@@ -72,7 +72,7 @@ def test_a_failure_is_one_line_with_its_hints_and_without_a_traceback():
 
 
 def test_a_quick_stage_that_seldom_returns_a_coroutine_has_it_awaited(monkeypatch):
-    monkeypatch.setattr("treadle.local.inline.QUICK", 1)  # However busy the machine is.
+    monkeypatch.setattr("treadle._local.pipeline.inline.QUICK", 1)  # However busy the machine is.
     squares = Pipeline(range(3000)).map(lambda number: (square if number % 700 else asquare)(number))
     assert list(squares) == [square(number) for number in range(3000)]
 

@@ -10,7 +10,7 @@ import pytest
 from tests.local.sample import Crowd, Flaky, asquare, reciprocal, square
 from tests.support.waiting import PATIENCE, until
 from treadle import GiveUp, InvalidOption, Pool, RetryLater
-from treadle.local.futures import PromptFuture
+from treadle._base.futures import PromptFuture
 
 anywhere = pytest.mark.parametrize("processes", [False, pytest.param(True, marks=pytest.mark.slow)])
 

@@ -104,7 +104,7 @@ def test_a_job_in_a_process_sees_the_value_last_assigned_to_a_global(project):
 def test_importing_treadle_loads_none_of_this(project):
     done = project.run(sys.executable, "-c", "import sys, treadle; print(*sys.modules)")
     assert "treadle" in (loaded := set(done.stdout.split()))
-    assert not loaded & {"treadle.local", "asyncio", "cloudpickle", "multiprocessing", "rich"}
+    assert not loaded & {"treadle._local", "asyncio", "cloudpickle", "multiprocessing", "rich"}
 
 
 def test_work_that_is_left_at_the_end_of_a_program_is_finished(project):

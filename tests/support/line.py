@@ -12,7 +12,7 @@ from tests.support.place import Place
 from tests.support.project import TREADLE, Project
 from tests.support.waiting import PATIENCE, until
 from treadle import App
-from treadle._service import Keys
+from treadle._ops.keys import Keys
 
 ANY_PORTS = ("--port", "0", "--line-port", "0")
 TASKS = """
@@ -97,7 +97,7 @@ class SharedServer(Server):
     def new_tenant(self):
         """Its name and its key."""
         name = f"tenant-{uuid.uuid4().hex[:8]}"
-        return name, Keys(self.app).create(name)
+        return name, Keys(self.app._client).create(name)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import psutil
 
 from tests.support.waiting import PATIENCE, until
 from treadle import App, StoreUnavailable
+from treadle._client.connection import store_of
 
 KINDS = ("thread", "coroutine", "solo")
 LEASE = 1.0
@@ -23,7 +24,7 @@ Event = namedtuple("Event", "kind label pid worker_pid")
 class Rig:
     def __init__(self, project, app, place):
         self.project, self.app, self._place = project, app, place
-        self.store = app._client.store
+        self.store = store_of(app._client)
         self._variants = 0
         shutil.copy(Path(__file__).with_name("sample.py"), project.folder)
         (project.folder / "events").touch()
@@ -164,7 +165,8 @@ def health(port):
 def around_exchange(source):
     """App code that passes each exchange with the real store through `def around(call, exchange)`."""
     return textwrap.dedent(source) + textwrap.dedent("""
-        store_class = type(app._client.store)
+        from treadle._client.connection import store_of
+        store_class = type(store_of(app._client))
         real = store_class.exchange
         store_class.exchange = lambda store, exchange: around(lambda: real(store, exchange), exchange)
     """)

@@ -7,8 +7,8 @@ import pytest
 from tests.store.conformance.kit import Worker
 from tests.support.waiting import PATIENCE, until
 from tests.worker.rig import LEASE, ended, outcomes
-from treadle._rules import history
-from treadle._store.records import Exchange, Settlement, State
+from treadle._model.records import Exchange, Settlement, State
+from treadle._model.rules import history
 
 pytestmark = pytest.mark.slow
 process_level = pytest.mark.stores("sqlite")

@@ -71,8 +71,8 @@ def test_a_worker_whose_first_process_dies_at_its_start_ends(rig):
 
 def test_a_running_worker_bears_with_a_failing_startup_hook_for_a_while(rig):
     flaky_hook = """
-        from treadle._worker import crew
-        crew.RESTART_DELAYS = (0.5, 0.01)
+        from treadle._worker.supervisor import child_pool
+        child_pool.RESTART_DELAYS = (0.5, 0.01)
 
         @app.on_startup
         def connect():
@@ -149,7 +149,12 @@ def test_processes_are_replaced_after_their_share_of_jobs_and_leave_nothing_behi
 
 
 def test_processes_start_on_demand_are_reused_and_retire_when_idle(rig):
-    worker = rig.worker("--processes", 2, code="from treadle._worker import crew; crew.IDLE_SECONDS = 1", lease=LEASE)
+    worker = rig.worker(
+        "--processes",
+        2,
+        code="from treadle._worker.supervisor import child_pool; child_pool.IDLE_SECONDS = 1",
+        lease=LEASE,
+    )
     rig.enqueue("thread", "first").result(PATIENCE)
     assert len(worker.children()) == 1
     rig.enqueue_many("thread", [["crowd", "go"]] * 4)

@@ -121,7 +121,7 @@ WAITING = """
 @pytest.mark.parametrize("awaited", ["thread", "solo", "waits_alone"])
 def test_jobs_that_wait_in_processes_of_their_own_all_complete_within_the_bound(rig, awaited):
     rig.enqueue_many("waits_alone", [[awaited, 1]] * 30, priority="high")
-    smaller_bound = "    from treadle._worker import solo as bound; bound.MAX_SOLO = 8"
+    smaller_bound = "    from treadle._worker.supervisor import solo as bound; bound.MAX_SOLO = 8"
     worker = rig.launch("--concurrency", 2, "--processes", 1, code=WAITING + smaller_bound)
 
     def have_completed():

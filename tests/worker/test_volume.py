@@ -3,8 +3,8 @@
 import pytest
 
 from tests.worker.rig import around_exchange
+from treadle._model.records import ClaimRequest, Exchange, WorkerProfile
 from treadle._store.protocol import BATCH
-from treadle._store.records import Demand, Exchange, WorkerProfile
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
@@ -51,7 +51,7 @@ def test_20_000_jobs_that_fall_due_at_once_drain_in_batches(rig):
 def test_20_000_jobs_that_lose_their_worker_at_once_drain_in_batches(rig):
     ticks(rig, 20_000)
     rig.store.heartbeat(WorkerProfile("ghost", "elsewhere", 1, "0", BATCH, None, ("tick",)), 3600)
-    while rig.store.exchange(Exchange(demand=Demand("ghost", "token", frozenset({"tick"}), BATCH))).jobs:
+    while rig.store.exchange(Exchange(request=ClaimRequest("ghost", "token", frozenset({"tick"}), BATCH))).jobs:
         pass
     assert rig.count("running") == 20_000
     rig.store.sign_off("ghost")

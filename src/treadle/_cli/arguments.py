@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from treadle._values import incoming
-from treadle._values.codec import Unfit
-from treadle._values.repeats import refuse_repeated_keys
-from treadle._values.signature import Signature
+from treadle._model.values import incoming
+from treadle._model.values.codec import Unfit
+from treadle._model.values.repeats import refuse_repeated_keys
+from treadle._model.values.signature import Signature
 from treadle.errors import InvalidJob
 
 Call = tuple[Sequence[Any], Mapping[str, Any]]

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Option
 
-from treadle import _checks
 from treadle._cli import flags
+from treadle._model import checks
 from treadle.errors import InvalidOption, TreadleError
 from treadle.server.line import DEFAULT_PORT
 from treadle.server.line.client import LineClient
@@ -23,7 +23,7 @@ def connecting(
 ) -> LineClient:
     if (key := (key or "").strip()) and not key.isprintable():
         raise InvalidOption("--key must be one line, as `treadle keys create` printed it.")
-    return LineClient(flags.host("--host", host), _checks.count("--port", port, 1, 65_535), key or None)
+    return LineClient(flags.host("--host", host), checks.count("--port", port, 1, 65_535), key or None)
 
 
 @flags.from_groups(client=connecting)

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from treadle import App, InvalidOption, Job, StoreError, _checks
+from treadle import App, InvalidOption, Job, StoreError
 from treadle._cli import arguments, flags, target
 from treadle._cli.failures import named_as_flags
 from treadle._cli.output import aside, print_json
-from treadle._options import JobOptions
+from treadle._model import checks
+from treadle._model.options import JobOptions
 
 QUIET_SECONDS = 3
 
@@ -29,7 +30,7 @@ class TakesNegativeNumbers(TyperCommand):
         for word in (ctx.params["task"], *(ctx.params["words"] or ())):
             if word in before_dashes and re.match(r"-[^0-9.]", word):
                 flag, known = word.partition("=")[0], [name for each in self.params for name in each.opts]
-                hint = _checks.nearest(flag, (name for name in known if name.startswith("--")))
+                hint = checks.nearest(flag, (name for name in known if name.startswith("--")))
                 advice = hint or "Give the task's own arguments as name=value."
                 ctx.fail(f"No such option: {flag}. {advice}")
         return rest
@@ -119,7 +120,7 @@ def _remark_if_unknown(app: App, task: str) -> None:
     with suppress(StoreError):  # The job is stored, and an error now would have it enqueued again.
         known = {name for worker in app.admin.workers() for name in worker.tasks}
         if known and task not in known:
-            aside(f"No worker knows this task, so the job waits. {_checks.nearest(task, known)}".strip())
+            aside(f"No worker knows this task, so the job waits. {checks.nearest(task, known)}".strip())
 
 
 def _await(job: Job[Any]) -> None:

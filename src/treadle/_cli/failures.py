@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from treadle._text import printable
+from treadle._base.text import printable
 from treadle.errors import InvalidJob, InvalidOption, TreadleError
 
 FAILED, MISUSED = 1, 2

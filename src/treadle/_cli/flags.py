@@ -9,9 +9,9 @@ import msgspec
 from typer import Option
 from typer.core import TyperGroup
 
-from treadle import _checks
-from treadle._values.incoming import Number
-from treadle._values.repeats import refuse_repeated_keys
+from treadle._model import checks
+from treadle._model.values.incoming import Number
+from treadle._model.values.repeats import refuse_repeated_keys
 from treadle.errors import InvalidOption
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -58,9 +58,9 @@ def from_groups(**groups: Callable[..., object]) -> Callable[[Callable[..., None
 
 def host(flag: str, text: str) -> str:
     try:
-        return _checks.name(flag, text).strip("[]").encode("idna").decode()
+        return checks.name(flag, text).strip("[]").encode("idna").decode()
     except UnicodeError:
-        raise _checks.refuse(flag, "an IP address or a host's name", text) from None
+        raise checks.refuse(flag, "an IP address or a host's name", text) from None
 
 
 def separated(values: Iterable[str] | None) -> list[str] | None:
@@ -72,12 +72,12 @@ def separated(values: Iterable[str] | None) -> list[str] | None:
 
 def choice(flag: str, text: str, choices: Collection[str]) -> str:
     if (word := text.strip().lower()) not in choices:
-        raise _checks.refuse(flag, f"one of {', '.join(choices)}", text)
+        raise checks.refuse(flag, f"one of {', '.join(choices)}", text)
     return word
 
 
 def duration(flag: str, text: str | None) -> float | None:
-    return None if text is None else _checks.parse_duration(flag, text)
+    return None if text is None else checks.parse_duration(flag, text)
 
 
 def moment(flag: str, text: str | None) -> datetime | None:
@@ -88,7 +88,7 @@ def moment(flag: str, text: str | None) -> datetime | None:
             return parsed
     except ValueError:
         pass
-    raise _checks.refuse(flag, "a time with its zone, such as 2030-01-31T09:00Z or 2030-01-31T09:00+01:00", text)
+    raise checks.refuse(flag, "a time with its zone, such as 2030-01-31T09:00Z or 2030-01-31T09:00+01:00", text)
 
 
 def duration_or_moment(flag: str, text: str | None) -> float | datetime | None:

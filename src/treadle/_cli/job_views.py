@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from treadle import Attempt, JobInfo, Progress, State
+from treadle._base.text import shorten
 from treadle._cli.output import GAP, Cell, Styled, age, column_widths, fit, say, screen_width, span, table
-from treadle._text import shorten
 
 LEAST_NOTE, MAX_NOTE = 30, 200
 _COLOURS = {State.RUNNING: "cyan", State.RETRY: "yellow", State.COMPLETED: "green", State.DEAD: "red"}

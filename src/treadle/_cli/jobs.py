@@ -9,12 +9,12 @@ import typer
 from typer import Argument, Option
 
 from treadle import App, State, TreadleError
+from treadle._base.text import printable
 from treadle._cli import flags, target
 from treadle._cli.failures import FAILED, named_as_flags
 from treadle._cli.job_views import print_job, print_jobs
 from treadle._cli.output import aside, counted, print_json, say
-from treadle._rules.transitions import CANCELLABLE, RETRYABLE
-from treadle._text import printable
+from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
 from treadle.admin import Admin, Filters
 from treadle.errors import InvalidOption
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from treadle import _checks
 from treadle._cli import flags, target
 from treadle._cli.output import Styled, age, aside, print_json, say, table
-from treadle._service import Keys
+from treadle._model import checks
+from treadle._ops.keys import Keys
 from treadle.errors import InvalidOption, TreadleError
 
 cli = typer.Typer(cls=flags.ListsByDefault, help="Create, list and revoke the servers' keys.")
@@ -19,7 +19,7 @@ def list_keys(
 ) -> None:
     """List the keys by their ids. This is the default."""
     with target.opened(spec, url, namespace) as app:
-        keys = Keys(app).all()
+        keys = Keys(app._client).all()
         if as_json:
             print_json(keys)
         elif not keys:
@@ -43,9 +43,9 @@ def create(
     """Make a key and print it. It cannot be shown again."""
     if admin == (tenant is not None):
         raise InvalidOption("Say whose key it is, with either --tenant NAME or --admin.")
-    holder = None if admin else _checks.name("--tenant", tenant)
+    holder = None if admin else checks.name("--tenant", tenant)
     with target.opened_or_created(spec, url, namespace) as app:
-        print(Keys(app).create(holder))
+        print(Keys(app._client).create(holder))
         aside(f"Keep this key now: {app.admin._location} has only its hash.")
 
 
@@ -58,6 +58,6 @@ def revoke(
 ) -> None:
     """Make a key stop working, within a second and on every server."""
     with target.opened(spec, url, namespace) as app:
-        if not Keys(app).revoke(key):
+        if not Keys(app._client).revoke(key):
             raise TreadleError(f"There is no such key in {app.admin._location}. See `treadle keys list`.")
         say("Revoked.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle._text import printable
+from treadle._base.text import printable
 
 GAP = "  "
 

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from treadle import State, _checks
+from treadle import State
 from treadle._cli import flags, target
 from treadle._cli.output import Styled, aside, print_json, say, table
+from treadle._model import checks
 
 Names = Annotated[list[str], typer.Argument(metavar="QUEUE", help="One queue or several.")]
 
@@ -65,4 +66,4 @@ def resume(
 
 
 def _checked(queues: list[str]) -> tuple[str, ...]:
-    return _checks.names("QUEUE", flags.separated(queues), _checks.queue)
+    return checks.names("QUEUE", flags.separated(queues), checks.queue)

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from treadle._cli.offspring import Offspring
-from treadle._process.init import act_as_init
-from treadle._process.logs import configure_logs
-from treadle._process.signals import stop_handler
-from treadle._system import STOP_SIGNALS, describe_exit
+from treadle._base.init import act_as_init
+from treadle._base.signals import stop_handler
+from treadle._base.system import STOP_SIGNALS, describe_exit
+from treadle._cli.worker_process import WorkerProcess
+from treadle._worker.logs import configure_logs
 from treadle.errors import WorkerError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ TICK_MS = 200
 class Reloader:
     def __init__(self, launch: "Launch", program: Struct) -> None:
         self._launch, self._program = launch, program
-        self._worker: Offspring | None = None
+        self._worker: WorkerProcess | None = None
         self._stopping = False
 
     def run(self) -> None:
@@ -58,7 +58,7 @@ class Reloader:
                 return
             if wanted and not self._worker:
                 _forget_bytecode(edited)
-                self._worker, edited, wanted = Offspring(self._program), set(), False
+                self._worker, edited, wanted = WorkerProcess(self._program), set(), False
                 if self._stopping:  # The signal came while there was no worker to pass it to.
                     self._worker.stop()
 

@@ -6,9 +6,11 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from treadle import InvalidOption, ScheduleInfo, State, _checks
+from treadle import InvalidOption, ScheduleInfo, State
+from treadle._base.text import shown
 from treadle._cli import flags, target
 from treadle._cli.output import Styled, aside, print_json, say, span, table
+from treadle._model import checks
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
 
@@ -47,7 +49,7 @@ def remove(name: Name, url: target.Url = None, namespace: target.Namespace = Non
     with target.opened(spec, url, namespace) as app:
         if not app.admin.unschedule(name):
             stored = [each.name for each in app.admin.schedules() if not each.declared]
-            raise InvalidOption(f"No schedule {_checks.shown(name)} is stored. {_checks.suggest(name, stored)}")
+            raise InvalidOption(f"No schedule {shown(name)} is stored. {checks.suggest(name, stored)}")
         say(f"Removed {name.strip()}.")
 
 

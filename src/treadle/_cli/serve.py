@@ -8,12 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from typer import Option
 
-from treadle import _checks
+from treadle._base.init import act_as_init
 from treadle._cli import flags, target
-from treadle._cli.offspring import Offspring
 from treadle._cli.worker import AppArgument, Launch, LogFormat, LogLevel, launching, logging_as
-from treadle._process.init import act_as_init
-from treadle._process.logs import configure_logs
+from treadle._cli.worker_process import WorkerProcess
+from treadle._model import checks
+from treadle._worker.logs import configure_logs
 from treadle.errors import InvalidOption
 from treadle.server.options import ServerOptions
 
@@ -39,7 +39,7 @@ class Run(Struct, tag=True):
         act_as_init()
         from treadle.server.running import run_servers  # No other command needs FastAPI.
 
-        worker = partial(Offspring, self.launch, os.getcwd())  # Before the app changes folder.
+        worker = partial(WorkerProcess, self.launch, os.getcwd())  # Before the app changes folder.
         app = target.load(self.launch.app, self.launch.settings)
         configure_logs(self.launch.log_level, self.launch.log_json)
         run_servers(app, self.servers, worker)
@@ -58,8 +58,8 @@ def serving(
         raise InvalidOption(f"--port and --line-port are both {port}. Give each its own.")
     return ServerOptions(
         flags.host("--host", host),
-        _checks.count("--port", port, 0, 65_535),
-        None if line_port is None else _checks.count("--line-port", line_port, 0, 65_535),
+        checks.count("--port", port, 0, 65_535),
+        None if line_port is None else checks.count("--line-port", line_port, 0, 65_535),
         not no_auth,
         [flags.host("--allow-host", name) for name in flags.separated(allow_host) or []],
     )

@@ -10,13 +10,14 @@ from typing import Annotated, Any
 
 import typer
 
-from treadle import _checks
 from treadle._cli.failures import named_as_flags
+from treadle._cli.loader import load_app
 from treadle._cli.output import aside
-from treadle._process.loader import load_app
+from treadle._client.connection import store_of
+from treadle._model import checks
+from treadle._model.settings import CHECKS, PARSERS, Settings
 from treadle.app import App
 from treadle.errors import InvalidOption, StoreError
-from treadle.settings import CHECKS, PARSERS, Settings
 
 UNPREFIXED = ("LEASE_TIMEOUT", "POLL_INTERVAL", "MAX_CONCURRENT_JOBS", "MAX_JOBS_PER_MINUTE")
 
@@ -38,7 +39,7 @@ def overrides(url: str | None, namespace: str | None) -> dict[str, Any]:
             CHECKS[variable.lower()](variable, PARSERS[variable.lower()](variable, text))
             os.environ[prefixed] = text
     with named_as_flags():
-        return _checks.options("treadle", {"url": url, "namespace": namespace}, CHECKS)
+        return checks.options("treadle", {"url": url, "namespace": namespace}, CHECKS)
 
 
 def load(spec: str, settings: dict[str, Any]) -> App:
@@ -59,7 +60,7 @@ def _only_django_knows_the_store() -> bool:
 def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
     """The app, whose store must exist. A new and empty one would give wrong answers about the one that was meant."""
     with configured(spec, url, namespace) as app:
-        if not app._client.store.exists():
+        if not store_of(app._client).exists():
             raise StoreError(
                 f"There is no store at {app.admin._location}. "
                 "Name yours with --app, --url or TREADLE_URL, or create this one with `treadle migrate`."
@@ -71,7 +72,7 @@ def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator
 def opened_or_created(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
     """The app, for a command that adds something and so may be its store's first user."""
     with configured(spec, url, namespace) as app:
-        existed = app._client.store.exists()
+        existed = store_of(app._client).exists()
         yield app
         if not existed:
             aside(f"Created a new store at {app.admin._location}")

@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from treadle import InvalidOption, TenantInfo, _checks
+from treadle import InvalidOption, TenantInfo
 from treadle._cli import flags, target
 from treadle._cli.failures import named_as_flags
 from treadle._cli.output import aside, print_json, table
+from treadle._model import checks
 
 cli = typer.Typer(cls=flags.ListsByDefault, help="List tenants, and set their weights and limits.")
 
@@ -67,7 +68,7 @@ def _setting(option: str, text: str) -> int | None:
     try:
         return int(text)
     except ValueError:
-        raise _checks.refuse(option, "a whole number, or default", text) from None
+        raise checks.refuse(option, "a whole number, or default", text) from None
 
 
 def _print(tenants: list[TenantInfo]) -> None:

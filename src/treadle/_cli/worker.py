@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from msgspec import Struct
 from typer import Argument, Option
 
-from treadle import _checks
 from treadle._cli import flags, target
 from treadle._cli.failures import named_as_flags
+from treadle._model import checks
 from treadle._worker.options import WorkerOptions
 from treadle.errors import InvalidOption
 
@@ -32,11 +32,11 @@ class Launch(Struct, tag=True):
     reload: bool
 
     def work(self) -> None:
-        from treadle._process.worker import run_worker  # No other command needs asyncio.
+        from treadle._worker.supervisor.main import run_worker  # No other command needs asyncio.
 
         run_worker(
             self.app,
-            lambda spec: target.load(spec, self.settings),
+            lambda spec: target.load(spec, self.settings)._client,
             self.options,
             self.log_level,
             self.log_json,
@@ -106,4 +106,4 @@ def logging_as(log_level: str, log_format: str) -> tuple[int, bool]:
 def _health(host: str, port: int | None) -> tuple[str, int] | None:
     if port is None:
         return None
-    return flags.host("--health-host", host), _checks.count("--health-port", port, 1, 65_535)
+    return flags.host("--health-host", host), checks.count("--health-port", port, 1, 65_535)

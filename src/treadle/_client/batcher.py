@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from treadle._model.records import NewJob
 from treadle._store.protocol import BATCH, Store
-from treadle._store.records import NewJob
 from treadle.errors import StoreUnavailable
 
 if TYPE_CHECKING:

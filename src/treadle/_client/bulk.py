@@ -5,11 +5,12 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 
-from treadle._client import enlisting
+from treadle._base.background import in_background
+from treadle._client import transactional
 from treadle._client.client import Client
-from treadle._store.background import in_background
+from treadle._client.connection import store_of
+from treadle._model.records import NewJob
 from treadle._store.protocol import BATCH
-from treadle._store.records import NewJob
 from treadle.errors import InvalidOption
 
 CHUNK_BYTES = 8 * 2**20
@@ -31,12 +32,12 @@ class Bulk:
                 for chunk in chunks:
                     if (connection := self._ambient if self._connection is None else self._connection) is not None:
                         # All are checked before any is written: the caller may catch an error and still commit.
-                        return enlisting.insert(self._client, connection, [chunk, *chunks])
+                        return transactional.insert(self._client, connection, [chunk, *chunks])
                     self._await_store()
                     if len(chunk) < BATCH:
-                        self._ids += self._client.store.insert(chunk)
+                        self._ids += store_of(self._client).insert(chunk)
                     else:  # The next is made while the store works on this one.
-                        self._storing = in_background(partial(self._client.store.insert, chunk))
+                        self._storing = in_background(partial(store_of(self._client).insert, chunk))
             finally:
                 self._await_store()
         return self._ids
@@ -49,12 +50,12 @@ class Bulk:
         with self._counting():
             for chunk in chunks:
                 if (connection := self._ambient if self._connection is None else self._connection) is not None:
-                    return await enlisting.ainsert(self._client, connection, [chunk, *chunks])
-                self._ids += await asyncio.to_thread(self._client.store.insert, chunk)
+                    return await transactional.ainsert(self._client, connection, [chunk, *chunks])
+                self._ids += await asyncio.to_thread(store_of(self._client).insert, chunk)
         return self._ids
 
-    def keep_current(self, handles: list[enlisting.H]) -> list[enlisting.H]:
-        return enlisting.keep_current(self._ambient, handles)
+    def keep_current(self, handles: list[transactional.H]) -> list[transactional.H]:
+        return transactional.keep_current(self._ambient, handles)
 
     def _await_store(self) -> None:
         storing, self._storing = self._storing, None

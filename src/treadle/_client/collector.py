@@ -9,10 +9,11 @@ from contextlib import closing, suppress
 from typing import Protocol
 
 from treadle._client.client import Client
+from treadle._client.connection import connect, store_of
 from treadle._client.describe import batches, surroundings
-from treadle._rules.waiting import is_waiting
+from treadle._model.records import FINAL, JobRecord, State, Topic
+from treadle._model.rules.waiting import is_waiting
 from treadle._store.protocol import Listener
-from treadle._store.records import FINAL, JobRecord, State, Topic
 from treadle.errors import StoreUnavailable
 
 TICK = 0.05
@@ -38,7 +39,7 @@ class Collector:
         self._obstacle: str | None = None
 
     def add(self, futures: Iterable[tuple[str, Awaiting]]) -> None:
-        self.client.link.waiters.add(self)
+        connect(self.client).executors_watchers.add(self)
         with self._lock:
             for job_id, future in futures:
                 self._pending.setdefault(job_id, []).append(future)
@@ -53,12 +54,12 @@ class Collector:
         with self._lock:
             ids = list(self._pending) if ids is None else ids
         for batch in batches(ids):
-            self.client.store.cancel(batch, states)
+            store_of(self.client).cancel(batch, states)
         self.look(ids)
 
     def look(self, ids: list[str]) -> None:
         for batch in batches(ids):
-            store = self.client.store
+            store = store_of(self.client)
             states = store.states(batch)
             ended = [job_id for job_id in batch if job_id not in states or states[job_id] in FINAL]
             records = {record.id: record for record in store.get(ended)} if ended else {}
@@ -81,7 +82,7 @@ class Collector:
 
     def _collect(self) -> None:
         try:
-            with closing(self.client.store.listen({Topic.RESULTS})) as listener:
+            with closing(store_of(self.client).listen({Topic.RESULTS})) as listener:
                 self._watch(listener)
         except Exception as error:
             with self._lock:
@@ -109,8 +110,8 @@ class Collector:
             time.sleep(min(time.monotonic() - began, 1))  # So that a long list does not keep the store busy.
 
     def _warn_if_stuck(self, job_id: str) -> None:
-        for job in filter(is_waiting, self.client.store.get([job_id])):
-            obstacle = surroundings(self.client.store).obstacle(job.queue, job.task)
+        for job in filter(is_waiting, store_of(self.client).get([job_id])):
+            obstacle = surroundings(store_of(self.client)).obstacle(job.queue, job.task)
             if obstacle and obstacle != self._obstacle:
                 log.warning("Jobs of %s are waiting: %s.", job.task, obstacle)
             self._obstacle = obstacle

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from treadle._rules import history
-from treadle._rules.history import Outcome
-from treadle._rules.moments import is_moment, moment
-from treadle._rules.waiting import Surroundings, is_waiting, wait_reason
+from treadle._model.info import Attempt, JobInfo, Progress, WorkerInfo
+from treadle._model.records import JobRecord, State, WorkerRecord
+from treadle._model.rules import history
+from treadle._model.rules.history import Outcome
+from treadle._model.rules.moments import is_moment, moment
+from treadle._model.rules.waiting import Surroundings, is_waiting, wait_reason
+from treadle._model.values import meta
 from treadle._store.protocol import BATCH, Store
-from treadle._store.records import JobRecord, State, WorkerRecord
-from treadle._values import meta
-from treadle.info import Attempt, JobInfo, Progress, WorkerInfo
 
 T = TypeVar("T")
 

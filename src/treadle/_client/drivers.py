@@ -1,7 +1,6 @@
 """Callers' database connections, each reduced to running a statement and telling how it commits.
 
-No library is imported here: a caller who has one of its connections has imported it already. Rows are always read
-as tuples, whatever row factory the caller has chosen.
+Rows are always read as tuples, whatever row factory the caller has chosen.
 """
 
 import itertools
@@ -13,29 +12,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from treadle.errors import InvalidOption
+from treadle._model.connections import ASYNC_ALCHEMY, is_django, is_instance
 
 Rows = Sequence[Sequence[Any]]
 Parameters = Sequence[object]
-
-_ALCHEMY, _ASYNC_ALCHEMY = "sqlalchemy.orm", "sqlalchemy.ext.asyncio"
-_DJANGO = (("django.db.backends.base.base", "BaseDatabaseWrapper"), ("django.utils.connection", "ConnectionProxy"))
-_BLOCKING = (
-    ("sqlite3", "Connection"),
-    ("psycopg", "Connection"),
-    ("psycopg2.extensions", "connection"),
-    ("sqlalchemy.engine", "Connection"),
-    (_ALCHEMY, "Session"),
-    (_ALCHEMY, "scoped_session"),
-)
-_ASYNC = (
-    ("aiosqlite", "Connection"),
-    ("psycopg", "AsyncConnection"),
-    ("asyncpg", "Connection"),  # What its pool lends counts as one.
-    (_ASYNC_ALCHEMY, "AsyncConnection"),
-    (_ASYNC_ALCHEMY, "AsyncSession"),
-    (_ASYNC_ALCHEMY, "async_scoped_session"),
-)
 
 
 @dataclass(frozen=True)
@@ -55,53 +35,33 @@ class AsyncDriver(Transactional):
     execute: Callable[[str, Parameters], Awaitable[Rows]]
 
 
-def check(option: str, value: object) -> object:
-    if any(_is(value, *kind) for kind in _BLOCKING) or is_async(value) or is_django(value):
-        return value
-    # Its type alone, since a URL or an engine shows a password.
-    raise InvalidOption(
-        f"{option} must be a sqlite3, psycopg, asyncpg or Django connection, or a SQLAlchemy session or connection, "
-        f"not {type(value).__name__}. From a pool or an engine, pass the connection that has your transaction."
-    )
-
-
-def is_async(connection: object) -> bool:
-    return any(_is(connection, *kind) for kind in _ASYNC)
-
-
-def is_django(connection: object) -> bool:
-    return any(_is(connection, *kind) for kind in _DJANGO) and hasattr(connection, "vendor")  # Caches have proxies.
-
-
 def async_alchemy(connection: Any) -> Any:
     """The object whose `run_sync` gives a blocking view of the connection, if it is SQLAlchemy's."""
-    if _is(connection, _ASYNC_ALCHEMY, "async_scoped_session"):
+    if is_instance(connection, ASYNC_ALCHEMY, "async_scoped_session"):
         return connection()
     return connection if hasattr(connection, "run_sync") else None
 
 
 def blocking(connection: Any) -> Driver:
-    if _is(connection, "sqlite3", "Connection"):
+    if is_instance(connection, "sqlite3", "Connection"):
         return Driver(*_sqlite_state(connection), partial(_on_sqlite, connection))
-    if _is(connection, "psycopg", "Connection"):
+    if is_instance(connection, "psycopg", "Connection"):
         return Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg, connection))
-    if _is(connection, "psycopg2.extensions", "connection"):
+    if is_instance(connection, "psycopg2.extensions", "connection"):
         return Driver(*_postgres_state(connection, connection.autocommit), partial(_on_psycopg2, connection))
     if is_django(connection):
         return _django(connection)
-    return _alchemy(connection if _is(connection, "sqlalchemy.engine", "Connection") else connection.connection())
+    return _alchemy(
+        connection if is_instance(connection, "sqlalchemy.engine", "Connection") else connection.connection()
+    )
 
 
 def awaitable(connection: Any) -> AsyncDriver:
-    if _is(connection, "aiosqlite", "Connection"):
+    if is_instance(connection, "aiosqlite", "Connection"):
         return AsyncDriver(*_sqlite_state(connection), partial(_on_aiosqlite, connection))
-    if _is(connection, "psycopg", "AsyncConnection"):
+    if is_instance(connection, "psycopg", "AsyncConnection"):
         return AsyncDriver(*_postgres_state(connection, connection.autocommit), partial(_on_async_psycopg, connection))
     return AsyncDriver(*_postgres_state(connection, True), partial(_on_asyncpg, connection))
-
-
-def _is(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _sqlite_state(connection: Any) -> tuple[str, bool, bool]:
@@ -111,7 +71,7 @@ def _sqlite_state(connection: Any) -> tuple[str, bool, bool]:
 
 
 def _postgres_state(connection: Any, autocommits: bool) -> tuple[str, bool, bool]:
-    if _is(connection, "asyncpg", "Connection"):
+    if is_instance(connection, "asyncpg", "Connection"):
         return "postgres", connection.is_in_transaction(), autocommits
     return "postgres", connection.info.transaction_status != 0, autocommits  # libpq's 0 is idle.
 

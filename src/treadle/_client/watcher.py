@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 
+from treadle._model.records import FINAL, Topic
 from treadle._store.protocol import BATCH, Listener, Store
-from treadle._store.records import FINAL, Topic
 from treadle.errors import StoreUnavailable
 
 IDLE_SECONDS = 5.0

@@ -8,8 +8,8 @@ from PySide6.QtCore import QAbstractTableModel, QItemSelection, QItemSelectionMo
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QTableView
 
+from treadle._base.text import printable
 from treadle._desktop.theme import MUTED, STATUS_COLOURS
-from treadle._text import printable
 
 Job = dict[str, Any]  # A task object of the line protocol.
 

@@ -9,11 +9,11 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QMessageBox, QPlainTextEdit, QVBoxLayout, QWidget
 
+from treadle._base.text import shorten
 from treadle._desktop.link import Link, refusal
 from treadle._desktop.submit import SubmitDialog
 from treadle._desktop.table import Job, JobTable, moment
 from treadle._desktop.theme import ACCENT, GREEN, MUTED, RED, STATUS_COLOURS, YELLOW, button, plain_label
-from treadle._text import shorten
 from treadle.server.line.client import LineClient
 
 REFRESH_MS = 2000

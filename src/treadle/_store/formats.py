@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from treadle._version import __version__
+from treadle._base.version import __version__
 from treadle.errors import StoreError
 
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from treadle._store.records import Exchange, Exchanged, NewJob
+from treadle._model.records import Exchange, Exchanged, NewJob
 
 PART_BYTES = 32 * 2**20
 _unique_key = attrgetter("unique_key")
@@ -40,9 +40,9 @@ def exchange_in_parts(exchange: Exchange, send: Callable[[Exchange], Exchanged])
     parts = [ends[part] for part in _cut(len(end.result or b"") + len(end.history or b"") for end in ends)]
     if len(parts) < 2:
         return send(exchange)
-    first = send(Exchange(parts[0], notes=exchange.notes))
+    first = send(Exchange(parts[0], updates=exchange.updates))
     between = [job_id for part in parts[1:-1] for job_id in send(Exchange(part)).refused]
-    last = send(replace(exchange, settlements=parts[-1], notes=[]))
+    last = send(replace(exchange, settlements=parts[-1], updates=[]))
     return replace(last, refused=first.refused + between + last.refused)
 
 

@@ -31,7 +31,7 @@ their queue, due time or limit, `EXPIRED_BATCH` at a time, and ask to be asked a
 from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, Protocol
 
-from treadle._store.records import (
+from treadle._model.records import (
     Accepted,
     Backlog,
     Blocker,
@@ -66,7 +66,7 @@ BATCH = 1_000
 EXPIRED_BATCH = 100
 """The most expired jobs that one claim fetches. It is less than a batch because each comes with its arguments."""
 
-Steps = Generator[tuple[str, Sequence[object]], Sequence[Sequence[Any]], list[str]]
+Statements = Generator[tuple[str, Sequence[object]], Sequence[Sequence[Any]], list[str]]
 """Yields statements with their parameters, is sent the rows of each, and returns what `Store.insert` would."""
 
 
@@ -119,7 +119,7 @@ class Store(Protocol):
         Only what is added counts, or can be refused. The quotas are exact, whoever else submits meanwhile.
         """
 
-    def enlist(self, jobs: Sequence[NewJob]) -> Steps:
+    def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
         """`insert` as statements for a caller's own connection, to commit or roll back with its transaction.
 
         Upstream jobs may be of the same transaction. A dependent is blocked at least until the next exchange or sweep.
@@ -184,7 +184,7 @@ class Store(Protocol):
         outdated of limits, quotas and minutes. True if more may be waiting.
         """
 
-    def add_totals(self, totals: Totals) -> None:
+    def add_totals(self, added: Totals, /) -> None:
         """Does nothing if the worker has sent this serial or a later one. It need not be flushed."""
 
     # Reading

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Self
 
+from treadle._base.async_variant import async_variant
+from treadle._base.threads import post
 from treadle._client.client import Client
-from treadle._twins import twin
-from treadle._worker.hosts import ThreadLauncher
+from treadle._worker.child.self_checks import refuse_monkey_patch
 from treadle._worker.log_queue import LogQueue
 from treadle._worker.options import WorkerOptions
-from treadle._worker.self_checks import refuse_monkey_patch
-from treadle._worker.supervisor import Supervisor
-from treadle._worker.threads import post
+from treadle._worker.supervisor.launchers import ThreadLauncher
+from treadle._worker.supervisor.supervisor import Supervisor
 from treadle.errors import WorkerError
 
 log = logging.getLogger("treadle.worker")
@@ -50,7 +50,7 @@ class EmbeddedWorker:
             await asyncio.wrap_future(started)
         return self
 
-    __aexit__ = twin(__exit__)
+    __aexit__ = async_variant(__exit__)
 
     @contextmanager
     def _starting(self) -> Iterator[Future[Callable[[], None]]]:

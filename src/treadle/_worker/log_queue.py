@@ -8,7 +8,7 @@ import time
 from queue import SimpleQueue
 from typing import Self
 
-from treadle.context import running
+from treadle._model.context import running
 
 LOGGERS = ("treadle.worker", "treadle.job", "treadle.store")
 MAX_QUEUED = 5_000

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
-from treadle import _checks
-from treadle._system import cpu_count
+from treadle._base.system import cpu_count
+from treadle._model import checks
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,20 @@ class WorkerOptions:
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
-        return cls(**_checks.options("A worker", given, _CHECKS))
+        return cls(**checks.options("A worker", given, _CHECKS))
 
 
 def _queues(option: str, value: object) -> tuple[str, ...]:
-    if not (queues := _checks.names(option, value, _checks.queue)):
-        raise _checks.refuse(option, "at least one queue, or left out to serve them all", value)
+    if not (queues := checks.names(option, value, checks.queue)):
+        raise checks.refuse(option, "at least one queue, or left out to serve them all", value)
     return queues
 
 
-_CHECKS: dict[str, _checks.Check] = {
+_CHECKS: dict[str, checks.Check] = {
     "queues": _queues,
-    "concurrency": partial(_checks.count, least=1, most=10_000),
-    "processes": partial(_checks.count, least=1, most=1_000),
-    "grace": _checks.duration,
-    "burst": _checks.flag,
-    "max_jobs_per_process": partial(_checks.count, least=1),
+    "concurrency": partial(checks.count, least=1, most=10_000),
+    "processes": partial(checks.count, least=1, most=1_000),
+    "grace": checks.duration,
+    "burst": checks.flag,
+    "max_jobs_per_process": partial(checks.count, least=1),
 }

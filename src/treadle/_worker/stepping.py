@@ -6,17 +6,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from treadle._checks import MAX_SECONDS
+from treadle._base.durations import MAX_SECONDS
 from treadle._client.client import Client
-from treadle._rules.history import next_number
-from treadle._store.records import Demand, Exchanged
-from treadle._worker.attempt import Attempt, capture_logs
-from treadle._worker.flight import Flight
-from treadle._worker.frames import Finished, Report
-from treadle._worker.identity import Identity
-from treadle._worker.ledger import Ledger
+from treadle._client.connection import store_of
+from treadle._model.records import ClaimRequest, Exchanged
+from treadle._model.rules.history import next_number
+from treadle._worker.child.attempt import Attempt, capture_logs
+from treadle._worker.messages import Finished, Report
 from treadle._worker.options import WorkerOptions
-from treadle._worker.scheduler import Scheduler
+from treadle._worker.supervisor.identity import Identity
+from treadle._worker.supervisor.in_flight import Flight
+from treadle._worker.supervisor.outbox import Ledger
+from treadle._worker.supervisor.ticks import Scheduler
 
 
 class Stepper:
@@ -24,7 +25,7 @@ class Stepper:
 
     def __init__(self, client: Client, meanwhile: Callable[[], object]) -> None:
         self.client, self.meanwhile = client, meanwhile
-        self._store = client.store
+        self._store = store_of(client)
         self._me = Identity(client, WorkerOptions(concurrency=1))
         self._scheduler = Scheduler(self._store, lateness=math.inf)
         self.ledger = Ledger(self._me.id, counted=lambda job, attempt: None, changed=lambda: None)
@@ -43,7 +44,7 @@ class Stepper:
     def claim(self) -> "Step | None":
         while True:
             token, tasks = os.urandom(8).hex(), self.client.registry.tasks
-            answer = self.report(self._me.demand(token, tasks, 1, 0, frozenset()))
+            answer = self.report(self._me.request(token, tasks, 1, 0, frozenset()))
             self.ledger.key(answer.unkeyed, token, tasks)
             self.ledger.expire(answer.expired, token, tasks)
             for job in answer.jobs:
@@ -52,9 +53,9 @@ class Stepper:
             if not self.ledger and (answer.next_due is None or answer.next_due > answer.now):
                 return None
 
-    def report(self, demand: Demand | None = None) -> Exchanged:
+    def report(self, request: ClaimRequest | None = None) -> Exchanged:
         exchange = self.ledger.draft()
-        exchange.demand = demand
+        exchange.request = request
         self.ledger.confirm(exchange, answer := self._store.exchange(exchange))
         return answer
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from weakref import WeakSet
 
 from treadle import App, CurrentJob, OutgoingJob, RetryLater, __version__
-from treadle._rules.errors import leaves
+from treadle._model.rules.errors import leaves
 
 try:
     from opentelemetry import context, propagate, trace

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from treadle import _checks
-from treadle._service import Caller
+from treadle._model import checks
+from treadle._ops.callers import Caller
 from treadle.app import App
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ def asgi_app(
     `sign_in`, a `def` or `async def`, is given each request that has no key, and returns who sent it or None.
     """
     # Late, since the line protocol's clients and `treadle --help` need neither asyncio nor a web framework.
-    from treadle._service.service import Service
     from treadle.server.http.application import application
     from treadle.server.http.site import Site
+    from treadle.server.service import Service
 
     if not isinstance(app, App):
-        raise _checks.refuse("asgi_app's first argument", "a treadle.App", app)
+        raise checks.refuse("asgi_app's first argument", "a treadle.App", app)
     if sign_in is not None and not callable(sign_in):
-        raise _checks.refuse("sign_in", "a function that takes a request and returns a Caller or None", sign_in)
+        raise checks.refuse("sign_in", "a function that takes a request and returns a Caller or None", sign_in)
     return application(Site(Service(app), sign_in))

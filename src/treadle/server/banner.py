@@ -3,8 +3,8 @@
 import socket
 from ipaddress import ip_address
 
-from treadle._text import printable
-from treadle._version import __version__
+from treadle._base.text import printable
+from treadle._base.version import __version__
 from treadle.app import App
 from treadle.server.line import DEFAULT_PORT
 from treadle.server.options import ServerOptions

@@ -11,9 +11,8 @@ from contextlib import AsyncExitStack, ExitStack, closing
 from ipaddress import ip_address
 from typing import Protocol
 
-from treadle._process.signals import on_stop_signal
-from treadle._service.service import Service
-from treadle._system import allow_open_files, describe_exit
+from treadle._base.signals import on_stop_signal
+from treadle._base.system import allow_open_files, describe_exit
 from treadle._worker.log_queue import LogQueue
 from treadle.app import App
 from treadle.errors import TreadleError, WorkerError
@@ -21,6 +20,7 @@ from treadle.server.banner import banner
 from treadle.server.http.serving import serving
 from treadle.server.line.server import MAX_CONNECTIONS, LineServer
 from treadle.server.options import ServerOptions
+from treadle.server.service import Service
 
 if sys.platform == "win32":
     from asyncio import run

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.browser import chromium
 from tests.support.waiting import until
-from tests.test_docs import is_shown
+from tests.system.test_docs import is_shown
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "examples/django_site"

@@ -9,7 +9,7 @@ import pytest
 from tests.support.project import Project
 from tests.support.servers import Server, lasting_place
 from treadle import App
-from treadle._service import Keys
+from treadle._ops.keys import Keys
 
 TASKS = """
     import asyncio
@@ -81,7 +81,7 @@ class Api(Server):
     def new_tenant(self):
         """A client with the key of a tenant that has no jobs yet."""
         name = f"tenant-{os.urandom(4).hex()}"
-        client = self.connect(key=(key := Keys(self.app).create(name)))
+        client = self.connect(key=(key := Keys(self.app._client).create(name)))
         client.name, client.key = name, key
         return client
 

@@ -9,7 +9,7 @@ import pytest
 from tests.server.http.calls import LATER, answer, dead, final, ids, post, refusal, running, show, submit
 from tests.support.servers import Server
 from tests.support.waiting import until
-from treadle._service import Keys
+from treadle._ops.keys import Keys
 
 pytestmark = pytest.mark.slow
 one_store = pytest.mark.stores("sqlite")
@@ -147,7 +147,7 @@ def test_only_an_admin_sees_tracebacks_and_logs(tenant, admin):
 
 
 def test_a_key_works_on_every_server_until_it_is_revoked(api):
-    keys = Keys(api.app)
+    keys = Keys(api.app._client)
     key = keys.create(None)
     client = api.connect(key=key)
     assert answer(client.get("/api/session"))["admin"]
@@ -162,7 +162,7 @@ def test_a_key_that_is_revoked_during_a_wait_gets_no_result(api, tenant, tmp_pat
     with ThreadPoolExecutor() as pool, tenant.stream("GET", "/api/own/events") as events:
         waiting = pool.submit(tenant.get, f"/api/jobs/{job}?wait=25")
         show(tenant, job)
-        Keys(api.app).revoke(tenant.key)
+        Keys(api.app._client).revoke(tenant.key)
         until(lambda: tenant.get("/api/session").status_code == 401)
         (tmp_path / "door").touch()
         refusal(waiting.result(), 401)

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.server.http.calls import LATER, answer, dead, final, refusal, show, submit
-from treadle._service import preview
-from treadle._service.callers import ADMIN
+from treadle._ops import preview
+from treadle._ops.callers import ADMIN
 
 pytestmark = pytest.mark.slow
 

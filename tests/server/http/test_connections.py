@@ -142,7 +142,7 @@ def test_one_tenants_waits_leave_room_for_others_and_end_with_their_connections(
 
 
 def test_one_tenants_uploads_are_bounded_and_leave_room_for_others_and_for_small_jobs(start):
-    server = start("from treadle._service import service\nservice.MAX_BATCH_BYTES = 0")
+    server = start("from treadle.server import service\nservice.MAX_BATCH_BYTES = 0")
     large = {"payload": {"text": "x" * 10**6}, **LATER}
     head = POST.replace(b"ID: a", b"ID: default").replace(b": 20", b": 1100000")
     unfinished = [server.send(head + b"\r\n" + b" " * 1_099_999) for _ in range(5)]

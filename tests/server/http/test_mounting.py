@@ -9,7 +9,7 @@ import pytest
 from tests.server.http.calls import answer, ids, refusal
 from tests.support.waiting import PATIENCE
 from treadle import InvalidOption
-from treadle._service import Keys
+from treadle._ops.keys import Keys
 from treadle.server import Caller, asgi_app
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -52,7 +52,14 @@ def test_it_works_under_a_prefix_with_the_hosts_sign_in_or_with_keys(project, ap
 
         refusal(client.get("/keys/api/jobs", headers=customer), 401)
         assert (
-            len(ids(client.get("/keys/api/jobs", headers={"Authorization": f"Bearer {Keys(app).create('acme')}"}))) == 2
+            len(
+                ids(
+                    client.get(
+                        "/keys/api/jobs", headers={"Authorization": f"Bearer {Keys(app._client).create('acme')}"}
+                    )
+                )
+            )
+            == 2
         )
 
         assert answer(client.get("/ops/queue/openapi.json"))["servers"] == [{"url": "/ops/queue"}]

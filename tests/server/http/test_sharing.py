@@ -6,11 +6,13 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from treadle._service import Caller, Keys
-from treadle._service.service import THREADS, Service
+from treadle._client.connection import store_of
+from treadle._ops.callers import Caller
+from treadle._ops.keys import Keys
+from treadle.server.http.context import RequestContext
 from treadle.server.http.site import Site
-from treadle.server.http.visit import Visit
 from treadle.server.line.session import Session
+from treadle.server.service import THREADS, Service
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -20,7 +22,7 @@ def test_many_who_ask_the_same_share_one_read_and_see_a_change_at_once(app):
 
     def paused():
         asked.wait()
-        reads.append(set(app._client.store.paused()))
+        reads.append(set(store_of(app._client).paused()))
         return reads[-1]
 
     async def watch():
@@ -38,15 +40,17 @@ def test_a_tenants_flood_leaves_threads_for_others(app):
     site, served = Site(Service(app)), threading.Event()
 
     async def flood():
-        stuck = asyncio.gather(*(Visit(None, site, Caller("loud")).call(served.wait, 30) for _ in range(3 * THREADS)))
-        await asyncio.create_task(Visit(None, site, Caller("quiet")).call(served.set))
+        stuck = asyncio.gather(
+            *(RequestContext(None, site, Caller("loud")).call(served.wait, 30) for _ in range(3 * THREADS))
+        )
+        await asyncio.create_task(RequestContext(None, site, Caller("quiet")).call(served.set))
         assert all(await stuck)
 
     asyncio.run(flood())
 
 
 def test_the_line_protocol_takes_the_same_turns(app):
-    service, keys = Service(app), Keys(app)
+    service, keys = Service(app), Keys(app._client)
 
     async def flood():
         loud, quiet = Session(service, print), Session(service, print)

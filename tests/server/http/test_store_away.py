@@ -10,7 +10,7 @@ from tests.server.http.calls import answer, ids, post, refusal, submit
 from tests.support.proxy import Proxy
 from tests.support.servers import Server
 from tests.support.waiting import until
-from treadle._service import Keys
+from treadle._ops.keys import Keys
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ SERVE = ("serve", "treadle.demo:app")
 @pytest.mark.stores("postgres", "redis")
 @pytest.mark.parametrize("fault", ["cut", "stall"])
 def test_the_network_fails(project, place, app, kind, request, fault):
-    port, key = request.getfixturevalue(f"shared_{kind}").port, Keys(app).create("default")
+    port, key = request.getfixturevalue(f"shared_{kind}").port, Keys(app._client).create("default")
     with Proxy(port) as proxy:
         url = place.url.replace(f":{port}", f":{proxy.port}") + "?timeout=1"
         server = Server(project, *SERVE, env={"TREADLE_URL": url})

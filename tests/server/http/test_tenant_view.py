@@ -8,8 +8,9 @@ from tests.server.http.calls import LATER, answer, final, ids, refusal, show, su
 from tests.store.conformance.kit import Worker, add, new, record
 from tests.support.waiting import until
 from treadle import State
-from treadle._rules.attempts import expire, rescue
-from treadle._store.records import Exchange
+from treadle._client.connection import store_of
+from treadle._model.records import Exchange
+from treadle._model.rules.attempts import expire, rescue
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +57,7 @@ def test_a_private_job_does_not_exist_for_its_tenant(api, tenant, admin):
 def test_pages_are_full_and_exact_among_private_jobs(api, tenant):
     tasks = [("echo", "add")[n % 2] if n % 51 == 0 else "private" for n in range(1_000)]
     jobs = [new(task, tenant=tenant.name, group="all", delay=3600) for task in tasks]
-    api.app._client.store.insert(jobs)
+    store_of(api.app._client).insert(jobs)
     public = [job.id for job in reversed(jobs) if job.task != "private"]
 
     pages = [answer(tenant.get("/api/jobs", params={"page": page, "page_size": 8})) for page in (1, 2, 3)]
@@ -69,7 +70,7 @@ def test_pages_are_full_and_exact_among_private_jobs(api, tenant):
 
 
 def test_relatives_are_shown_only_if_the_tenant_may_see_them(api, tenant, admin):
-    store = api.app._client.store
+    store = store_of(api.app._client)
     foreign = submit(api.new_tenant(), **LATER)
     private, own = enqueue(api, tenant, "private", **LATER), submit(tenant, **LATER)
     job = add(store, task="echo", tenant=tenant.name, parent_id=foreign, after=(private, own))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.waiting import until
-from treadle._service import Keys
+from treadle._ops.keys import Keys
 
 pytestmark = pytest.mark.slow
 
@@ -229,7 +229,7 @@ def test_every_verb_needs_a_key(line_server):
 
 
 def test_a_revoked_key_stops_working_on_an_open_connection(tenant, line_server):
-    assert Keys(line_server.app).revoke(tenant.key)
+    assert Keys(line_server.app._client).revoke(tenant.key)
 
     assert "not valid" in until(lambda: tenant.ask("STATS").get("error"))
 
@@ -323,7 +323,7 @@ def test_a_tenant_cannot_cancel_a_job_that_a_private_one_needs(line_server, tena
 
 def test_a_task_id_that_a_private_job_has_is_refused(line_server, admin):
     admin.submit("private", taskId="invoice-7")
-    tenant = line_server.connect(Keys(line_server.app).create("default"))
+    tenant = line_server.connect(Keys(line_server.app._client).create("default"))
 
     assert "Choose another" in tenant.ask('SUBMIT {"type":"ECHO","payload":"hi","taskId":"invoice-7"}')["error"]
     assert tenant.ask("STATUS invoice-7") == {"error": "not found"}

@@ -6,7 +6,7 @@ import pytest
 
 from tests.store.conformance.kit import Worker
 from tests.support.waiting import until
-from treadle._store.urls import open_store
+from treadle._store.open import open_store
 
 
 @pytest.fixture

@@ -6,19 +6,19 @@ from uuid import uuid4
 
 import pytest
 
-from treadle._store.protocol import BATCH
-from treadle._store.records import (
+from treadle._model.records import (
     KEY_SEPARATOR,
-    Demand,
+    ClaimRequest,
     Exchange,
     Filter,
     LimitRule,
     NewJob,
-    Note,
+    ProgressUpdate,
     Settlement,
     State,
     WorkerProfile,
 )
+from treadle._store.protocol import BATCH
 
 HOUR = 3600.0
 YEAR = 365 * 24 * HOUR
@@ -121,25 +121,25 @@ class Worker:
         self.profile = WorkerProfile(self.id, "host", 4321, "0.1.0", 8, None, tuple(tasks), **self.rules)
         store.heartbeat(self.profile, lease)
 
-    def demand(self, slots=1, **fields):
+    def request(self, slots=1, **fields):
         tasks = frozenset(self.profile.tasks)
-        return Demand(self.id, uuid4().hex, tasks, slots, **{"quick": tasks} | self.rules | fields)
+        return ClaimRequest(self.id, uuid4().hex, tasks, slots, **{"quick": tasks} | self.rules | fields)
 
     def ask(self, slots=1, **fields):
         """The answer to one exchange."""
-        demand = self.demand(slots, **fields)
-        answer = self.store.exchange(Exchange(demand=demand))
-        self.tokens |= dict.fromkeys(ids(answer.jobs + answer.unkeyed + answer.expired), demand.token)
+        request = self.request(slots, **fields)
+        answer = self.store.exchange(Exchange(request=request))
+        self.tokens |= dict.fromkeys(ids(answer.jobs + answer.unkeyed + answer.expired), request.token)
         return answer
 
-    def take(self, slots=1, ahead=0, **fields):
+    def take(self, slots=1, prefetch=0, **fields):
         """Claim jobs, asking again for as long as the store says that it left work undone."""
         jobs = []
         for _ in range(100):
-            answer = self.ask(slots, ahead=ahead, **fields)
+            answer = self.ask(slots, prefetch=prefetch, **fields)
             jobs += answer.jobs
-            slots, ahead = max(slots - len(answer.jobs), 0), ahead - max(len(answer.jobs) - slots, 0)
-            if not slots + ahead or not asks_again(answer):
+            slots, prefetch = max(slots - len(answer.jobs), 0), prefetch - max(len(answer.jobs) - slots, 0)
+            if not slots + prefetch or not asks_again(answer):
                 return jobs
         pytest.fail("the store keeps asking to be asked again")
 
@@ -168,7 +168,7 @@ class Worker:
         self.store.exchange(Exchange(releases=[(job_id, self.tokens[job_id]) for job_id in job_ids]))
 
     def note(self, job_id, started_at=1_700_000_000.5, **fields):
-        self.store.exchange(Exchange(notes=[Note(job_id, self.tokens[job_id], started_at, **fields)]))
+        self.store.exchange(Exchange(updates=[ProgressUpdate(job_id, self.tokens[job_id], started_at, **fields)]))
 
     def end(self, job_id, how):
         """End a claim in one of `CLAIM_ENDINGS`. A rescue signs this worker off."""
@@ -197,10 +197,10 @@ def limited(store, tasks=("task",), name="limit", **rule):
     return Worker(store, [*tasks, "free"], limits=dict.fromkeys(tasks, LimitRule(name, **rule)))
 
 
-def drain(worker, **demand):
+def drain(worker, **request):
     """Claim and complete for as long as there are jobs, and return what each claim brought."""
     rounds = []
-    while claimed := worker.claim(50, **demand):
+    while claimed := worker.claim(50, **request):
         worker.finish(claimed)
         rounds.append(claimed)
     return rounds

@@ -14,13 +14,13 @@ from tests.store.conformance.kit import (
     state,
     totals,
 )
+from treadle._model.records import EXPIRED, Claim, Exchange, State
 from treadle._store.protocol import BATCH
-from treadle._store.records import EXPIRED, Claim, Exchange, State
 
 
 def test_an_empty_store_gives_nothing_and_no_reason_to_ask_again(store, worker):
     before = store.now()
-    answer = worker.ask(5, ahead=5)
+    answer = worker.ask(5, prefetch=5)
     assert (answer.jobs, answer.refused) == ([], [])
     assert between(before, answer.now, store.now())
     assert answer.next_due is None or answer.next_due > answer.now
@@ -42,7 +42,7 @@ def test_a_demand_for_nothing_claims_nothing(store, worker):
 
 def test_jobs_beyond_the_slots_are_held_and_stay_pending(store, worker):
     jobs = add_many(store, 6)
-    assert worker.claim(2, ahead=3) == jobs[:5]
+    assert worker.claim(2, prefetch=3) == jobs[:5]
     assert [(job.state, job.worker, job.started_at is not None) for job in store.get(jobs)] == [
         *[(State.RUNNING, worker.id, True)] * 2,
         *[(State.PENDING, worker.id, False)] * 3,
@@ -59,22 +59,22 @@ def test_holding_stops_at_the_first_job_that_may_not_be_held(store, why):
     barrier = worker.start(task="slow" if why == "slow" else "task", holdable=why != "not holdable")
     worker.settle(barrier, State.PENDING, interruptions=int(why == "interrupted"))
     before, after = add_many(store, 2, priority=1), add(store)
-    assert worker.claim(1, ahead=9, quick=quick) == before
-    assert worker.claim(0, ahead=9, quick=quick) == []
-    assert worker.claim(1, ahead=9, quick=quick) == [barrier, after]
+    assert worker.claim(1, prefetch=9, quick=quick) == before
+    assert worker.claim(0, prefetch=9, quick=quick) == []
+    assert worker.claim(1, prefetch=9, quick=quick) == [barrier, after]
 
 
 @pytest.mark.parametrize("slots", [0, 1])
 def test_a_claim_brings_the_past_and_clears_the_progress(store, worker, slots):
     job_id = worker.start()
     worker.settle(job_id, State.PENDING, history=b"past", failures=3, crashes=1, progress=b"half")
-    [job] = worker.take(slots, ahead=1 - slots)
+    [job] = worker.take(slots, prefetch=1 - slots)
     assert (job.history, job.failures, job.interruptions, job.crashes) == (b"past", 3, 0, 1)
     assert record(store, job_id).progress is None
 
 
 def test_claims_whose_reply_was_lost_are_found_and_handed_back(store, worker):
-    jobs, exchange = add_many(store, 4), Exchange(demand=worker.demand(1, ahead=1))
+    jobs, exchange = add_many(store, 4), Exchange(request=worker.request(1, prefetch=1))
     given = ids(store.exchange(exchange).jobs) + ids(store.exchange(exchange).jobs)
     claims = store.claims(worker.id)
     assert set(ids(claims)) == set(given) != set()
@@ -214,7 +214,7 @@ def test_concurrent_workers_never_share_a_job(store, reopen):
 
     def drain(n):
         worker, mine = Worker(handles[n % 3]), []
-        while claimed := worker.claim(3, ahead=4):
+        while claimed := worker.claim(3, prefetch=4):
             worker.finish(claimed)
             mine += claimed
         return mine

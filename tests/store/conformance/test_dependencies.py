@@ -16,7 +16,7 @@ from tests.store.conformance.kit import (
     tenant,
     totals,
 )
-from treadle._store.records import EXPIRED, FINAL, UPSTREAM_LOST, Blocker, Filter, State, Topic
+from treadle._model.records import EXPIRED, FINAL, UPSTREAM_LOST, Blocker, Filter, State, Topic
 from treadle.errors import InvalidJob
 
 LOSSES = pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def lose(worker, job_id, how):
 def test_a_dependent_is_blocked_until_its_last_upstream_job_completes(store, worker, ringing):
     parts = add_many(store, 3)
     last = after(store, *parts, queue="other")
-    assert worker.claim(9, ahead=9) == parts
+    assert worker.claim(9, prefetch=9) == parts
     for part in (parts[2], parts[2], parts[0]):
         worker.settle(part)
         catch_up(store)

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.store.conformance.kit import HOUR, add, found, moment, new, race, record, state
+from treadle._model.records import Document, Kind, State, Swap, Topic
 from treadle._store.protocol import BATCH
-from treadle._store.records import Document, Kind, State, Swap, Topic
 
 SCHEDULE = Kind.SCHEDULE
 

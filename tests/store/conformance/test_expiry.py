@@ -1,8 +1,8 @@
 """A job that expires after it has had an attempt is left for a worker to end."""
 
 from tests.store.conformance.kit import HOUR, YEAR, Worker, add_many, asks_again, ids, limited, record
+from treadle._model.records import Exchange, State
 from treadle._store.protocol import EXPIRED_BATCH
-from treadle._store.records import Exchange, State
 
 
 def fail(worker, delay, **fields):
@@ -15,7 +15,7 @@ def test_a_claim_hands_over_the_job_that_it_meets_and_fills_its_slots_with_other
     failed = fail(worker, delay=HOUR / 2, priority=1)
     expiry, fresh = record(store, failed).expires_at, add_many(store, 2)
     store.advance_clock(2 * HOUR)
-    answer = worker.ask(1, ahead=1)
+    answer = worker.ask(1, prefetch=1)
     assert [(job.id, job.expires_at, job.history) for job in answer.expired] == [(failed, expiry, b"history")]
     assert answer.jobs[0].id == fresh[0] and record(store, fresh[0]).state is State.RUNNING
     assert worker.settle(failed, State.DEAD)

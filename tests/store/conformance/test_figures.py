@@ -14,8 +14,8 @@ from tests.store.conformance.kit import (
     race,
     record,
 )
+from treadle._model.records import FINAL, Backlog, Cause, Filter, State, Totals
 from treadle._store.protocol import BATCH
-from treadle._store.records import FINAL, Backlog, Cause, Filter, State, Totals
 
 
 def die(worker, cause, **fields):
@@ -157,7 +157,7 @@ def test_minutes_are_kept_for_a_day_and_lasting_totals_for_ever(store, minute):
 def test_the_backlog_is_what_is_due_unclaimed_and_unpaused(store, worker):
     worker.settle(worker.start(), State.RETRY, delay=9 * HOUR)
     add_many(store, 2)
-    worker.claim(1, ahead=1)
+    worker.claim(1, prefetch=1)
     store.set_paused("paused", True)
     add(store, queue="paused")
     assert store.backlog() == []

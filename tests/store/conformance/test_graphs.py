@@ -24,9 +24,9 @@ from tests.store.conformance.kit import (
     state,
     totals,
 )
-from tests.store.postgres.kit import enlist
+from tests.store.postgres.kit import insert_statements
+from treadle._model.records import FINAL, UPSTREAM_LOST, Exchange, State, Topic
 from treadle._store.protocol import BATCH
-from treadle._store.records import FINAL, UPSTREAM_LOST, Exchange, State, Topic
 from treadle.errors import InvalidJob
 
 WIDE = BATCH + 50
@@ -167,7 +167,7 @@ def test_an_enlisted_dependent_is_reviewed_after_its_commit(store, worker, calle
     worker.settle(done)
     worker.settle(lost, State.CANCELLED)
     jobs = [new(after=(done,)), new(after=(lost,)), own := new(), new(after=(own.id, done))]
-    assert enlist(store, caller, jobs[:3]) + enlist(store, caller, jobs[3:]) == ids(jobs)
+    assert insert_statements(store, caller, jobs[:3]) + insert_statements(store, caller, jobs[3:]) == ids(jobs)
     caller.commit()
     go_on(store, by)
     assert [job.state for job in store.get(ids(jobs))] == ["pending", "cancelled", "pending", "blocked"]
@@ -180,8 +180,8 @@ def test_an_enlisted_dependent_with_a_bad_upstream_job_is_refused_and_the_transa
     foreign = add(store, tenant="other")
     for bad in (foreign, new().id):
         with pytest.raises(InvalidJob, match=bad):
-            enlist(store, caller, [new(), new(after=(bad,))])
-    kept = enlist(store, caller, [new()])
+            insert_statements(store, caller, [new(), new(after=(bad,))])
+    kept = insert_statements(store, caller, [new()])
     caller.commit()
     assert found(store) == [*kept, foreign]
 
@@ -189,7 +189,7 @@ def test_an_enlisted_dependent_with_a_bad_upstream_job_is_refused_and_the_transa
 @SQL_STORES
 def test_an_enlisted_dependent_that_is_rolled_back_pins_nothing(store, worker, caller):
     worker.settle(first := worker.start())
-    enlist(store, caller, [new(after=(first,))])
+    insert_statements(store, caller, [new(after=(first,))])
     caller.rollback()
     prune(store)
     assert found(store) == []
@@ -201,7 +201,7 @@ def test_an_enlisted_dependent_that_is_rolled_back_pins_nothing(store, worker, c
 )
 def test_an_upstream_job_can_end_while_its_dependent_is_uncommitted(store, worker, caller, how, then):
     first = worker.start()
-    [second] = enlist(store, caller, [new(after=(first,))])
+    [second] = insert_statements(store, caller, [new(after=(first,))])
     worker.end(first, how)
     catch_up(store)
     caller.commit()
@@ -212,7 +212,7 @@ def test_an_upstream_job_can_end_while_its_dependent_is_uncommitted(store, worke
 @pytest.mark.stores("postgres")
 def test_an_upstream_job_is_not_pruned_while_its_dependent_is_uncommitted(store, worker, caller):
     first = worker.start()
-    [second] = enlist(store, caller, [new(after=(first,))])
+    [second] = insert_statements(store, caller, [new(after=(first,))])
     worker.settle(first, result=b"needed")
     prune(store)
     caller.commit()

@@ -15,8 +15,8 @@ from tests.store.conformance.kit import (
     state,
     totals,
 )
+from treadle._model.records import State, Submission
 from treadle._store.protocol import BATCH
-from treadle._store.records import State, Submission
 
 KEYS = pytest.mark.parametrize("key", ["idempotency_key", "unique_key"])
 

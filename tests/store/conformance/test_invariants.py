@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from tests.store.conformance.kit import HOUR, YEAR, Worker, asks_again, found, ids, key_of, new
-from treadle._rules.transitions import CANCELLABLE, RETRYABLE
-from treadle._store.records import FINAL, Exchange, LimitRule, State, Submission
+from treadle._model.records import FINAL, Exchange, LimitRule, State, Submission
+from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
 
 RULES = {
     "shared": LimitRule("shared", concurrency=2),
@@ -63,10 +63,10 @@ class Walk:
             self.store.submit([Submission(job.tenant, [job])])
             self.submitted.add(job.id)
 
-    def claim(self, worker=None, **demand):
+    def claim(self, worker=None, **request):
         """Whether to ask again."""
         worker = worker or self.pick(*self.workers)
-        answer = worker.ask(**demand or {"slots": self.pick(1, 3), "queues": self.pick(None, ("p",), ("q",))})
+        answer = worker.ask(**request or {"slots": self.pick(1, 3), "queues": self.pick(None, ("p",), ("q",))})
         for job in answer.jobs:
             assert not self.obstacle(job), f"claimed in spite of {self.obstacle(job)}"
             self.jobs[job.id].worker = worker.id

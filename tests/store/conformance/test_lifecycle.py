@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, between, found, race, record, totals
-from treadle._store.records import State, Topic
+from treadle._model.records import State, Topic
 
 
 def test_the_clock_is_in_epoch_seconds_and_moves_for_every_handle(store, reopen):

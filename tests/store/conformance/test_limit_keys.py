@@ -19,8 +19,8 @@ from tests.store.conformance.kit import (
     record,
     totals,
 )
+from treadle._model.records import Exchange, State, Topic
 from treadle._store.protocol import BATCH
-from treadle._store.records import Exchange, State, Topic
 
 KEYED = {"limit_key": "limit"}
 LINES = pytest.mark.parametrize("line", ["fresh", "parked"])
@@ -44,11 +44,11 @@ def name_keys(worker, key=lambda job: key_of(job.payload.decode(), job.tenant)):
     """Claim as a worker does, which hands back each unkeyed job with its key."""
     claimed, keyed = [], []
     for _ in range(BATCH):
-        demand = worker.demand(50)
-        answer = worker.store.exchange(Exchange(demand=demand, keyed=keyed))
-        worker.tokens |= dict.fromkeys(ids(answer.jobs), demand.token)
+        request = worker.request(50)
+        answer = worker.store.exchange(Exchange(request=request, keyed=keyed))
+        worker.tokens |= dict.fromkeys(ids(answer.jobs), request.token)
         claimed += ids(answer.jobs)
-        keyed = [(job.id, demand.token, key(job)) for job in answer.unkeyed]
+        keyed = [(job.id, request.token, key(job)) for job in answer.unkeyed]
         if not keyed and not asks_again(answer):
             return claimed
     pytest.fail("the store keeps returning unkeyed jobs")

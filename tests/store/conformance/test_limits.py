@@ -20,8 +20,8 @@ from tests.store.conformance.kit import (
     record,
     totals,
 )
+from treadle._model.records import FINAL, Exchange, LimitUse, State, Topic
 from treadle._store.protocol import BATCH
-from treadle._store.records import FINAL, Exchange, LimitUse, State, Topic
 
 KEYED = {"limit_key": "limit"}
 WITH_AND_WITHOUT_KEYS = pytest.mark.parametrize("key", ["limit", None])
@@ -69,7 +69,7 @@ def test_every_end_of_a_claim_frees_one_slot_and_rings(store, reopen, ringing, h
 def test_a_slot_is_passed_on_within_the_exchange_that_frees_it_or_the_next(store):
     worker, jobs = limited(store, concurrency=2), add_many(store, 4, **KEYED)
     ends = [worker.settlement(job_id) for job_id in worker.claim(9)]
-    answer = store.exchange(Exchange(ends, demand=worker.demand(9)))
+    answer = store.exchange(Exchange(ends, request=worker.request(9)))
     assert len(answer.jobs) == 2 or answer.next_due <= answer.now
     assert ids(answer.jobs + worker.ask(9).jobs) == jobs[2:]
 
@@ -104,7 +104,7 @@ def test_an_end_that_is_repeated_frees_no_second_slot(store):
 
 def test_a_claim_whose_reply_was_lost_counts_until_it_is_handed_back(store):
     worker, jobs = limited(store, concurrency=2), add_many(store, 5, **KEYED)
-    exchange = Exchange(demand=worker.demand(9))
+    exchange = Exchange(request=worker.request(9))
     for _ in range(3):
         store.exchange(exchange)
     assert sorted(ids(store.claims())) == sorted(jobs[:2])
@@ -114,8 +114,8 @@ def test_a_claim_whose_reply_was_lost_counts_until_it_is_handed_back(store):
 
 def test_a_limited_job_is_never_held_ahead(store):
     worker, jobs = limited(store, concurrency=9), add_many(store, 3, **KEYED)
-    assert worker.claim(0, ahead=9) == []
-    assert worker.claim(1, ahead=9) == jobs[:1]
+    assert worker.claim(0, prefetch=9) == []
+    assert worker.claim(1, prefetch=9) == jobs[:1]
 
 
 def test_parked_jobs_go_by_priority_then_age(store):
@@ -251,7 +251,7 @@ def test_a_hold_stops_its_own_key_from_its_own_exchange_until_its_time(store):
     waiting, other = add(store, limit_key=key), add(store, limit_key=key_of("other"))
     store.advance_clock(HOUR)
     before, end = store.now(), worker.settlement(first, State.RETRY, delay=0, hold=2 * HOUR)
-    assert ids(store.exchange(Exchange([end], demand=worker.demand(9))).jobs) + worker.claim(9) == [other]
+    assert ids(store.exchange(Exchange([end], request=worker.request(9))).jobs) + worker.claim(9) == [other]
     for moment in (use(worker, key).held_until, worker.ask().next_due):
         assert between(before, moment - 2 * HOUR, store.now())
     store.advance_clock(3 * HOUR)

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, add, add_many, between, found, new, record, state, totals
+from treadle._model.records import FINAL, State
 from treadle._store.protocol import BATCH
-from treadle._store.records import FINAL, State
 
 WAITING = {State.SCHEDULED, State.RETRY}
 
@@ -50,7 +50,7 @@ def test_a_final_job_is_retried_afresh_with_its_history(store, worker, jobs, was
     assert (job.state, job.failures, job.interruptions, job.crashes) == (State.PENDING, 0, 0, 0)
     assert (job.error, job.expires_at, job.finished_at, job.history) == (None, None, None, b"history")
     assert between(before, job.run_at, store.now())
-    assert job.id in worker.claim(0, ahead=9)
+    assert job.id in worker.claim(0, prefetch=9)
 
 
 @pytest.mark.parametrize("was", sorted(WAITING))

@@ -3,15 +3,15 @@ from collections import Counter
 import pytest
 
 from tests.store.conformance.kit import HOUR, Worker, add, add_many, ids, new
-from treadle._store.records import State
+from treadle._model.records import State
 
 RINGS = pytest.mark.parametrize("ring", ["queue", "tenant"])
 SIZES = pytest.mark.parametrize("size", [1, 2, 12])
 
 
-def take(worker, count, size, **demand):
+def take(worker, count, size, **request):
     """`count` jobs, in claims of `size`."""
-    return [job for _ in range(count // size) for job in worker.take(size, **demand)]
+    return [job for _ in range(count // size) for job in worker.take(size, **request)]
 
 
 @SIZES
@@ -30,7 +30,7 @@ def test_insertion_order_owes_nothing_to_ids_or_tasks(store):
     store.insert(jobs[:110])
     for job in jobs[110:]:
         store.insert([job])
-    assert Worker(store, ["a", "b"]).claim(60, ahead=60) == descending
+    assert Worker(store, ["a", "b"]).claim(60, prefetch=60) == descending
 
 
 def test_an_urgent_job_that_arrives_between_claims_is_next(store, worker):
@@ -42,7 +42,7 @@ def test_an_urgent_job_that_arrives_between_claims_is_next(store, worker):
 
 def test_released_jobs_keep_their_places_for_any_worker(store, worker, reopen):
     jobs, other = add_many(store, 8), Worker(reopen())
-    assert worker.claim(1, ahead=3) + other.claim(2) == jobs[:6]
+    assert worker.claim(1, prefetch=3) + other.claim(2) == jobs[:6]
     worker.release(jobs[3], jobs[0], jobs[2])
     assert other.claim(4) == [jobs[0], jobs[2], jobs[3], jobs[6]]
 

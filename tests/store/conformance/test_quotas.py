@@ -3,8 +3,8 @@
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, add, add_many, found, ids, new, race, record, state, tenant
+from treadle._model.records import FINAL, Accepted, Refused, State, Submission, TenantRecord, Topic
 from treadle._store.protocol import BATCH
-from treadle._store.records import FINAL, Accepted, Refused, State, Submission, TenantRecord, Topic
 
 QUOTAS = pytest.mark.parametrize("quota", ["max_per_minute", "max_pending"])
 
@@ -167,7 +167,7 @@ def test_a_submitted_job_counts_whenever_it_waits(store, worker):
     [job_id] = submit(store, delay=HOUR).ids
     assert pending() == 1
     store.advance_clock(2 * HOUR)
-    assert (worker.claim(0, ahead=1), pending()) == ([job_id], 1)
+    assert (worker.claim(0, prefetch=1), pending()) == ([job_id], 1)
     worker.note(job_id)
     assert pending() == 0
     worker.settle(job_id, State.RETRY, delay=0)

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, ids, new, record
-from treadle._rules.transitions import CANCELLABLE, RETRYABLE
-from treadle._store.records import FINAL, Filter, State
+from treadle._model.records import FINAL, Filter, State
+from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
 
 CHOICES = {"queue": ["default", "q"], "tenant": ["default", "t"], "task": ["task", "other"], "group": [None, "g", "h"]}
 NAMES = [
@@ -42,7 +42,7 @@ def test_jobs_are_read_in_the_order_asked_and_missing_ones_left_out(store):
 def test_every_combination_of_filters_finds_its_jobs_newest_first(store):
     dice, worker = random.Random(1), Worker(store, CHOICES["task"])
     inserted = store.insert([varied(dice, delay=dice.choice([0, 0, 0, HOUR])) for _ in range(90)])
-    claimed = worker.claim(40, ahead=5)
+    claimed = worker.claim(40, prefetch=5)
     worker.finish(claimed[:15])
     worker.finish(claimed[15:30], State.DEAD)
     newest_first = store.get(inserted)[::-1]
@@ -142,7 +142,7 @@ def act_at_random(store, dice, worker, every):
             every += ids(jobs := [varied(dice, **dice.choice(odd)) for _ in range(5)])
             store.insert(jobs)
         case 2 | 3:
-            worker.claim(dice.randrange(3), ahead=dice.randrange(3))
+            worker.claim(dice.randrange(3), prefetch=dice.randrange(3))
         case 4 | 5 if mine:
             after = dice.choice([State.COMPLETED, State.DEAD, State.PENDING, State.RETRY])
             worker.settle(mine, after, delay=HOUR if after is State.RETRY else None)

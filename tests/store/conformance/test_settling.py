@@ -16,8 +16,8 @@ from tests.store.conformance.kit import (
     state,
     totals,
 )
+from treadle._model.records import FINAL, Exchange, ProgressUpdate, Settlement, State
 from treadle._store.protocol import BATCH
-from treadle._store.records import FINAL, Exchange, Note, Settlement, State
 
 
 def unclaimed(job):
@@ -68,13 +68,13 @@ def test_a_delayed_job_runs_again_when_due(store, worker, waiting):
 
 def test_a_held_job_can_be_settled_without_a_note(store, worker):
     job_id = add(store)
-    worker.finish(worker.claim(0, ahead=1))
+    worker.finish(worker.claim(0, prefetch=1))
     assert (state(store, job_id), totals(store)) == (State.COMPLETED, {State.COMPLETED: 1})
 
 
 def test_each_settlement_of_a_full_batch_has_its_own_fate(store, worker):
     jobs = add_many(store, BATCH)
-    assert worker.claim(10, ahead=BATCH - 10) == jobs
+    assert worker.claim(10, prefetch=BATCH - 10) == jobs
     fates = {job: State.DEAD if n % 7 == 0 else State.COMPLETED for n, job in enumerate(jobs)}
     stale = jobs[20::100]
     worker.tokens |= dict.fromkeys(stale, "stale")
@@ -87,15 +87,15 @@ def test_each_settlement_of_a_full_batch_has_its_own_fate(store, worker):
 
 def test_one_exchange_notes_then_settles_and_releases_then_promotes_then_claims(store, worker):
     done, released, again = add_many(store, 3)
-    worker.claim(1, ahead=2)
+    worker.claim(1, prefetch=2)
     store.advance_clock(1)
     followup = new(priority=1)
     answer = store.exchange(
         Exchange(
             [worker.settlement(done, followup=followup), worker.settlement(again, State.RETRY, delay=0)],
             [(released, worker.tokens[released])],
-            [Note(done, worker.tokens[done], store.now(), progress=b"all")],
-            worker.demand(9),
+            [ProgressUpdate(done, worker.tokens[done], store.now(), progress=b"all")],
+            worker.request(9),
         )
     )
     assert ids(answer.jobs) == [followup.id, released, again]
@@ -128,7 +128,9 @@ def test_a_stale_token_writes_nothing(store, worker, successor):
 
 def test_writes_for_a_job_that_does_not_exist_make_none(store):
     job_id = new().id
-    exchange = Exchange([Settlement(job_id, "t", State.DEAD, b"h")], [(job_id, "t")], [Note(job_id, "t", 1.0, b"p")])
+    exchange = Exchange(
+        [Settlement(job_id, "t", State.DEAD, b"h")], [(job_id, "t")], [ProgressUpdate(job_id, "t", 1.0, b"p")]
+    )
     assert store.exchange(exchange).refused == [job_id]
     assert store.get([job_id]) == store.counts() == found(store) == []
 
@@ -143,7 +145,7 @@ def test_of_racing_settlements_one_counts(store, worker, reopen):
 
 def test_a_note_starts_a_held_job_and_keeps_what_it_leaves_out(store, worker):
     job_id, began = add(store), store.now() - 5
-    worker.claim(0, ahead=1)
+    worker.claim(0, prefetch=1)
     worker.note(job_id, began, progress=b"1", log=b"a")
     worker.note(job_id, began, progress=b"2")
     job = record(store, job_id)
@@ -157,7 +159,7 @@ def test_a_note_starts_a_held_job_and_keeps_what_it_leaves_out(store, worker):
 @pytest.mark.parametrize("slots", [0, 1])
 def test_a_release_leaves_the_job_as_it_was_before_the_claim(store, worker, slots):
     before = record(store, add(store))
-    assert worker.claim(slots, ahead=1 - slots) == [before.id]
+    assert worker.claim(slots, prefetch=1 - slots) == [before.id]
     worker.release(before.id)
     worker.release(before.id)
     assert (record(store, before.id), store.claims(), totals(store)) == (before, [], {State.PENDING: 1})
@@ -187,7 +189,7 @@ def test_a_followup_heeds_keys(store, worker):
 )
 def test_a_revoked_claim_lasts_until_its_worker_ends_it_and_the_operator_has_the_last_word(store, worker, slots, steps):
     job_id, other = add(store), Worker(store)
-    worker.claim(slots, ahead=1 - slots)
+    worker.claim(slots, prefetch=1 - slots)
     assert store.cancel([job_id], ANY_STATE) == 1
     expected, claimed = State.CANCELLED, True
     for step in steps.split():

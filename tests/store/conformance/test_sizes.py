@@ -3,8 +3,8 @@
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, add_many, ids, new, record, totals
+from treadle._model.records import Exchange, ProgressUpdate, State
 from treadle._store import parts
-from treadle._store.records import Exchange, Note, State
 
 
 def test_a_batch_that_goes_in_parts_is_answered_as_one(store, worker, monkeypatch):
@@ -14,8 +14,8 @@ def test_a_batch_that_goes_in_parts_is_answered_as_one(store, worker, monkeypatc
     claimed = worker.claim(8)
     store.cancel(claimed[::3], ANY_STATE)
     ends = [worker.settlement(job_id, result=bytes(400)) for job_id in claimed]
-    note = Note(claimed[1], worker.tokens[claimed[1]], 0.0, progress=b"nearly")
-    answer = store.exchange(Exchange(ends, notes=[note], demand=worker.demand(5)))
+    note = ProgressUpdate(claimed[1], worker.tokens[claimed[1]], 0.0, progress=b"nearly")
+    answer = store.exchange(Exchange(ends, updates=[note], request=worker.request(5)))
     assert (set(answer.refused), ids(answer.jobs)) == (set(claimed[::3]), [jobs[8].id])
     assert record(store, claimed[1]).progress == b"nearly"
     assert totals(store) == {State.COMPLETED: 5, State.CANCELLED: 3, State.RUNNING: 1}
@@ -34,6 +34,6 @@ def test_a_large_exchange_settles_refuses_and_claims_like_a_small_one(store, wor
     first, second = add_many(store, 200), add_many(store, 200)
     assert worker.claim(200) == first
     store.cancel(first[:1], ANY_STATE)
-    answer = store.exchange(Exchange([worker.settlement(job_id) for job_id in first], demand=worker.demand(200)))
+    answer = store.exchange(Exchange([worker.settlement(job_id) for job_id in first], request=worker.request(200)))
     assert (answer.refused, ids(answer.jobs)) == (first[:1], second)
     assert totals(store) == {State.COMPLETED: 199, State.CANCELLED: 1, State.RUNNING: 200}

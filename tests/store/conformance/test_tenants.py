@@ -17,13 +17,13 @@ from tests.store.conformance.kit import (
     race,
     tenant,
 )
+from treadle._model.records import Exchange, State, Topic
 from treadle._store.protocol import BATCH
-from treadle._store.records import Exchange, State, Topic
 
 
-def served(worker, count, size, **demand):
+def served(worker, count, size, **request):
     """The tenants of `count` jobs, in claims of `size`."""
-    return [job.tenant for _ in range(count // size) for job in worker.take(size, **demand)]
+    return [job.tenant for _ in range(count // size) for job in worker.take(size, **request)]
 
 
 def fill(store, count, **weights):
@@ -43,7 +43,7 @@ def test_a_turn_is_the_weight_times_the_stride_whatever_the_size_of_claims(store
 def test_weights_hold_in_each_queue_and_among_held_jobs(store, worker):
     store.set_tenant("default", {"weight": 3})
     store.insert([new(queue=queue, tenant=name) for queue in "pq" for name in ("default", "b") for _ in range(20)])
-    shares = Counter((job.queue, job.tenant) for _ in range(8) for job in worker.take(1, ahead=3))
+    shares = Counter((job.queue, job.tenant) for _ in range(8) for job in worker.take(1, prefetch=3))
     assert shares == {("p", "default"): 12, ("p", "b"): 4, ("q", "default"): 12, ("q", "b"): 4}
 
 
@@ -96,7 +96,7 @@ def test_the_workers_limit_binds_tenants_without_their_own_but_not_the_default_o
 def test_the_default_tenant_can_have_its_own_limit(store, worker):
     store.set_tenant("default", {"max_concurrent": 2})
     jobs = add_many(store, 5)
-    assert drain(worker, ahead=9) == [jobs[:2], jobs[2:4], jobs[4:]]
+    assert drain(worker, prefetch=9) == [jobs[:2], jobs[2:4], jobs[4:]]
 
 
 @pytest.mark.parametrize("whose", ["own", "worker's"])
@@ -114,7 +114,7 @@ def test_every_end_of_a_claim_frees_one_slot_and_rings(store, reopen, ringing, w
 
 def test_a_new_limit_counts_the_claims_from_before_it_held_and_revoked_ones_too(store, worker, reopen):
     jobs = add_many(store, 5, tenant="acme")
-    assert worker.claim(2, ahead=1) == jobs[:3]
+    assert worker.claim(2, prefetch=1) == jobs[:3]
     store.cancel(jobs[:1], ANY_STATE)
     reopen().set_tenant("acme", {"max_concurrent": 2})
     for job_id, expected in zip(jobs, ([], jobs[3:4], jobs[4:]), strict=False):
@@ -132,7 +132,7 @@ def test_raising_or_removing_a_limit_rings_and_holds_from_the_next_claim(store, 
 
 def test_a_job_of_a_limited_tenant_is_never_held_ahead(store):
     worker, jobs = Worker(store, max_concurrent=9), add_many(store, 3, tenant="acme")
-    assert worker.claim(0, ahead=9) + worker.claim(1, ahead=9) == jobs[:1]
+    assert worker.claim(0, prefetch=9) + worker.claim(1, prefetch=9) == jobs[:1]
 
 
 def test_a_lent_claim_gives_up_its_slot_until_it_is_taken_back(store, ringing):
@@ -164,7 +164,7 @@ def test_a_lent_claim_that_ends_frees_nothing_more_and_the_next_is_not_lent(stor
 
 def test_a_claim_whose_reply_was_lost_counts(store):
     worker, jobs = Worker(store, max_concurrent=2), add_many(store, 5, tenant="acme")
-    exchange = Exchange(demand=worker.demand(9))
+    exchange = Exchange(request=worker.request(9))
     assert [job_id for _ in range(3) for job_id in ids(store.exchange(exchange).jobs)] == jobs[:2]
 
 

@@ -16,8 +16,8 @@ from tests.store.conformance.kit import (
     state,
     totals,
 )
+from treadle._model.records import EXPIRED, Exchange, Settlement, State
 from treadle._store.protocol import BATCH
-from treadle._store.records import EXPIRED, Exchange, Settlement, State
 
 
 def rescue(store):
@@ -61,7 +61,7 @@ def test_live_workers_are_listed_oldest_first_with_their_running_jobs(store):
         workers.append(Worker(store, lease=lease))
         store.advance_clock(1)
     add_many(store, 6)
-    workers[0].claim(2, ahead=3)
+    workers[0].claim(2, prefetch=3)
     workers[2].claim()
     store.heartbeat(workers[0].profile, 2 * YEAR)
     store.sign_off(workers[3].id)
@@ -103,7 +103,7 @@ def test_signing_off_is_safe_to_repeat_and_abandons_claims_at_once(store, worker
 
 def test_a_lost_workers_jobs_are_abandoned_until_settled_with_their_tokens(store, worker):
     lost, _, jobs = Worker(store, lease=HOUR), worker.start(), add_many(store, 2)
-    lost.claim(1, ahead=1)
+    lost.claim(1, prefetch=1)
     lost.note(jobs[0], log=b"last words")
     assert store.abandoned() == []
     store.advance_clock(2 * HOUR)
@@ -152,7 +152,7 @@ def test_a_sweep_cancels_expired_jobs_wherever_they_wait_but_no_claimed_or_final
     dead, running = (worker.start(expires_in=HOUR) for _ in range(2))
     worker.settle(dead, State.DEAD)
     held = add(store, expires_in=HOUR)
-    worker.claim(0, ahead=1)
+    worker.claim(0, prefetch=1)
     store.set_paused("paused", True)
     expired = [add(store, expires_in=HOUR, **more) for more in ({}, {"delay": YEAR}, {"queue": "paused"})]
     fresh = add(store, expires_in=3 * HOUR)

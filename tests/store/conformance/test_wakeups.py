@@ -6,7 +6,7 @@ import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, new
 from tests.support.waiting import until
-from treadle._store.records import Exchange, State, Topic
+from treadle._model.records import Exchange, State, Topic
 
 
 @pytest.mark.parametrize("delay", [0, HOUR])

@@ -7,7 +7,7 @@ hours, so that a slow machine changes no outcome.
 from hypothesis import strategies as st
 
 from tests.store.conformance.kit import HOUR, YEAR
-from treadle._store.records import FINAL, LimitRule, State
+from treadle._model.records import FINAL, LimitRule, State
 
 STEADY = {
     "keyed": LimitRule("keyed", concurrency=1, by="account"),
@@ -60,7 +60,7 @@ upstream = given(after=among(0, 0, 1, 2, 3), start=picks, allow_failed=flags, an
 
 demands = given(
     slots=among(1, 2, 9, 0),
-    ahead=rarely(1, 3, otherwise=0),
+    prefetch=rarely(1, 3, otherwise=0),
     queues=rarely(("p",), ("q",), ("q", "p")),
     stride=rarely(2, otherwise=1),
 )
@@ -79,7 +79,7 @@ outcomes = among(
     None,  # A release.
 )
 ends = given(pick=picks, stale=rarely(True), outcome=outcomes, followup=st.one_of(st.none(), st.none(), jobs))
-notes = given(pick=picks, stale=rarely(True), progress=rarely(b"half"), log=among(None, b"a", b"b"), lent=flags)
+updates = given(pick=picks, stale=rarely(True), progress=rarely(b"half"), log=among(None, b"a", b"b"), lent=flags)
 
 settings = st.fixed_dictionaries(
     {"max_concurrent": among(None, 1, 2, 1, 0)},

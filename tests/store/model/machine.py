@@ -15,16 +15,15 @@ from tests.store.conformance.kit import ANY_STATE, HOUR, YEAR, asks_again, catch
 from tests.store.model import choices, claims, views
 from tests.store.model.choices import among, picks, rarely, some
 from tests.store.model.reference import Reference
-from tests.store.postgres.kit import enlist
+from tests.store.postgres.kit import insert_statements
 from tests.support.waiting import until
-from treadle._rules.transitions import CANCELLABLE, RETRYABLE
-from treadle._store.records import (
+from treadle._model.records import (
     EXPIRED,
-    Demand,
+    ClaimRequest,
     Exchange,
     Filter,
     Kind,
-    Note,
+    ProgressUpdate,
     Refused,
     Settlement,
     State,
@@ -34,6 +33,7 @@ from treadle._store.records import (
     Totals,
     WorkerProfile,
 )
+from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
 from treadle.errors import InvalidJob
 
 lost = rarely(True)  # The call's reply is lost, so it is made again.
@@ -105,7 +105,7 @@ class Machine(RuleBasedStateMachine):
             return self.insert(graph, lost=False)
         jobs, before = self.graph(graph), self.model.jobs
         self.begin("enlist", jobs)
-        assert answer(enlist, self.store, self.caller, jobs) == answer(self.model.insert, jobs)
+        assert answer(insert_statements, self.store, self.caller, jobs) == answer(self.model.insert, jobs)
         if commit:
             self.caller.commit()
         else:
@@ -132,10 +132,10 @@ class Machine(RuleBasedStateMachine):
 
     # Workers
 
-    def demand(self, worker, slots=1, **fields):
+    def request(self, worker, slots=1, **fields):
         tasks, token = choices.KNOWN[worker], f"token {next(self.serials)}"
         rules = {"limits": {t: self.limits[t] for t in tasks & set(self.limits)}, "max_concurrent": self.max_concurrent}
-        return Demand(worker, token, tasks, slots, quick=tasks, **rules, **fields)
+        return ClaimRequest(worker, token, tasks, slots, quick=tasks, **rules, **fields)
 
     def by_job(self, reports):
         """Gives each report a claim of its own job, which has ended long ago if it is to be stale."""
@@ -145,25 +145,27 @@ class Machine(RuleBasedStateMachine):
         # In order of id, as a store may insert their followups.
         return sorted({id: (id, token, report) for (id, token), report in picked}.values())
 
-    @rule(worker=choices.workers, demand=choices.demands, lost=lost)
-    def claim(self, worker, demand, lost):
-        self.work(worker, [], [], demand, lost)
+    @rule(worker=choices.workers, request=choices.demands, lost=lost)
+    def claim(self, worker, request, lost):
+        self.work(worker, [], [], request, lost)
 
-    @rule(worker=choices.workers, ends=some(choices.ends, 3), demand=choices.demands)
-    def turn_over(self, worker, ends, demand):
-        self.work(worker, [], ends, demand, lost=False)
+    @rule(worker=choices.workers, ends=some(choices.ends, 3), request=choices.demands)
+    def turn_over(self, worker, ends, request):
+        self.work(worker, [], ends, request, lost=False)
 
     @rule(
         worker=choices.workers,
-        notes=st.lists(choices.notes, max_size=2),
+        updates=st.lists(choices.updates, max_size=2),
         ends=st.lists(choices.ends, max_size=3),
-        demand=st.none() | choices.demands,
+        request=st.none() | choices.demands,
         lost=lost,
     )
-    def work(self, worker, notes, ends, demand, lost):
-        exchange = Exchange(demand=demand and self.demand(worker, **demand))
-        for id, token, news in self.by_job(notes):
-            exchange.notes.append(Note(id, token, self.model.now, news["progress"], news["log"], news["lent"]))
+    def work(self, worker, updates, ends, request, lost):
+        exchange = Exchange(request=request and self.request(worker, **request))
+        for id, token, news in self.by_job(updates):
+            exchange.updates.append(
+                ProgressUpdate(id, token, self.model.now, news["progress"], news["log"], news["lent"])
+            )
         for id, token, end in self.by_job(ends):
             if outcome := end["outcome"]:
                 followup = end["followup"] and self.job(**end["followup"])
@@ -177,13 +179,13 @@ class Machine(RuleBasedStateMachine):
     def fill(self, worker, queues):
         """A store may ask to be asked again, but not for ever."""
         for _ in range(50):
-            demand = self.demand(worker, 9, queues=queues)
-            if claims.is_satisfied(demand, self.exchange(worker, Exchange(demand=demand))):
+            request = self.request(worker, 9, queues=queues)
+            if claims.is_satisfied(request, self.exchange(worker, Exchange(request=request))):
                 return
         pytest.fail("the store keeps asking to be asked again")
 
     def exchange(self, worker, exchange):
-        model, demand = self.model, exchange.demand
+        model, request = self.model, exchange.request
         self.begin("exchange", exchange)
         self.listen()
         reply = self.handles[worker].exchange(exchange)
@@ -192,22 +194,24 @@ class Machine(RuleBasedStateMachine):
         assert set(reply.refused) == model.report(exchange)
         moved = model.move_on()
         model.promote()
-        if demand:
+        if request:
             moved |= self.adopt_expiries()
             misplaced = model.where(lambda job: job.limit_key not in (None, claims.true_key(job, self.limits)))
-            claims.accept(model, demand, reply, late=blocked + ids(misplaced))
+            claims.accept(model, request, reply, late=blocked + ids(misplaced))
             for job in self.store.get(ids(reply.expired)):
                 if job.state is State.RUNNING:  # PostgreSQL took it for a live job, and so has spent its rate.
-                    claims.start(model, model.jobs[job.id], demand)
+                    claims.start(model, model.jobs[job.id], request)
             for job in reply.jobs + reply.expired:
                 assert views.fields(job, views.GIVEN) == views.fields(model.jobs[job.id], views.GIVEN)
-            self.grants += [(job.id, demand.token) for job in reply.jobs]
-            self.asleep[worker] = demand if claims.is_satisfied(demand, reply) else None
+            self.grants += [(job.id, request.token) for job in reply.jobs]
+            self.asleep[worker] = request if claims.is_satisfied(request, reply) else None
         if reply.unkeyed:
-            keyed = [(job.id, demand.token, claims.true_key(job, self.limits)) for job in reply.unkeyed]
+            keyed = [(job.id, request.token, claims.true_key(job, self.limits)) for job in reply.unkeyed]
             self.exchange(worker, Exchange(keyed=keyed))
         if reply.expired:
-            ends = [Settlement(job.id, demand.token, State.DEAD, job.history, cause="expired") for job in reply.expired]
+            ends = [
+                Settlement(job.id, request.token, State.DEAD, job.history, cause="expired") for job in reply.expired
+            ]
             self.exchange(worker, Exchange(ends))
         if moved and asks_again(reply):
             self.finish_chores()
@@ -225,9 +229,9 @@ class Machine(RuleBasedStateMachine):
 
     @rule(worker=choices.workers, lease=choices.leases)
     def renew(self, worker, lease):
-        demand = self.demand(worker)
-        rules = demand.limits, demand.max_concurrent
-        self.store.heartbeat(WorkerProfile(worker, "host", 1, "0.1.0", 9, None, tuple(demand.tasks), *rules), lease)
+        request = self.request(worker)
+        rules = request.limits, request.max_concurrent
+        self.store.heartbeat(WorkerProfile(worker, "host", 1, "0.1.0", 9, None, tuple(request.tasks), *rules), lease)
         self.model.leases[worker], self.model.seen_at[worker] = self.model.now + lease, self.model.now
         self.asleep.pop(worker, None)
 
@@ -298,11 +302,11 @@ class Machine(RuleBasedStateMachine):
         views.check_tenants(store, model)
         views.check_limits(store, model, self.limits)
         views.check_graph(store, model)
-        views.check_backlog(store, model, replace(self.demand("first"), limits=choices.STRICTEST))
+        views.check_backlog(store, model, replace(self.request("first"), limits=choices.STRICTEST))
 
     @invariant()
     def no_worker_sleeps_beside_a_job_that_it_could_start(self):
-        if any(demand and claims.startable(self.model, demand) for demand in self.asleep.values()):
+        if any(request and claims.startable(self.model, request) for request in self.asleep.values()):
             until(lambda: self.listen(0.1), "a wake-up", timeout=10)
 
     def listen(self, timeout=0):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from treadle._store.records import (
+from treadle._model.records import (
     EXPIRED,
     FINAL,
     UPSTREAM_LOST,
@@ -139,7 +139,7 @@ class Reference:
 
     def report(self, exchange):
         """All of an exchange but its demand. Returns the settlements that are refused."""
-        for note in exchange.notes:
+        for note in exchange.updates:
             if job := self._claimed(note.id, note.token):
                 claim = job.claim
                 claim.started_at, claim.log = claim.started_at or note.started_at, note.log or claim.log

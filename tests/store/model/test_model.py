@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from tests.store.model.machine import Machine
+from treadle._store.open import open_store
 from treadle._store.protocol import Store
-from treadle._store.urls import open_store
 
 OPERATIONS = {name for name, member in vars(Store).items() if callable(member) and not name.startswith("_")}
 

@@ -5,8 +5,8 @@ from collections import Counter
 from tests.store.conformance.kit import ids
 from tests.store.model import claims
 from tests.store.model.reference import Claim
+from treadle._model.records import UPSTREAM_LOST, Kind, State, TenantRecord
 from treadle._store.protocol import BATCH
-from treadle._store.records import UPSTREAM_LOST, Kind, State, TenantRecord
 
 GIVEN = ("task", "queue", "tenant", "payload", "history", "failures", "interruptions", "crashes")
 STORED = (*GIVEN, "state", "priority", "group", "idempotency_key", "result", "progress")
@@ -118,7 +118,7 @@ def check_graph(store, model):
     assert store.lost_upstream(list(model.jobs)) == {job.id: model.lost(job) for job in waiting if model.lost(job)}
 
 
-def check_backlog(store, model, demand):
+def check_backlog(store, model, request):
     """Whether a job with a limit key counts is up to the store, until nothing else is there to start a worker for."""
     waiting = model.where(lambda job: job.is_waiting and job.state is not State.BLOCKED and not job.claim)
     due = [job for job in waiting if job.run_at <= model.now and job.queue not in model.paused]
@@ -126,7 +126,7 @@ def check_backlog(store, model, demand):
     backlog = Counter({(each.queue, each.tenant): each.jobs for each in store.backlog()})
     assert Counter((job.queue, job.tenant) for job in certain) <= backlog
     assert backlog <= Counter((job.queue, job.tenant) for job in due)
-    assert backlog or not claims.startable(model, demand)
+    assert backlog or not claims.startable(model, request)
 
 
 def check_the_rest(store, model):

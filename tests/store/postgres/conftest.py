@@ -5,7 +5,8 @@ import pytest
 
 from tests.store.conformance.kit import Worker
 from tests.support.proxy import Proxy
-from treadle._store.urls import check_url, open_store
+from treadle._model.urls import check_url
+from treadle._store.open import open_store
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 from tests.support.waiting import PATIENCE, until
 
 
-def enlist(store, connection, jobs):
+def insert_statements(store, connection, jobs):
     """Insert on a psycopg connection, and leave its transaction open."""
-    steps, rows = store.enlist(jobs), None
+    steps, rows = store.insert_statements(jobs), None
     try:
         while True:
             rows = connection.execute(*steps.send(rows)).fetchall()

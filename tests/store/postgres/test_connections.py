@@ -10,8 +10,8 @@ from tests.store.conformance.kit import Worker, add, add_many, found, new, race,
 from tests.store.postgres.kit import await_silence, await_topic
 from tests.support.postgres import Daemon
 from tests.support.waiting import until
+from treadle._model.records import State, Topic
 from treadle._store.postgres.database import MAX_CONNECTIONS
-from treadle._store.records import State, Topic
 from treadle.errors import StoreError, StoreUnavailable
 
 pytestmark = pytest.mark.stores("postgres")

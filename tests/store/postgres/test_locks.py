@@ -11,10 +11,10 @@ from contextlib import closing
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, ids, new, race, state, totals
-from tests.store.postgres.kit import enlist
+from tests.store.postgres.kit import insert_statements
 from tests.support.postgres import PgBouncer
 from tests.support.waiting import PATIENCE, until
-from treadle._store.records import Exchange, Note, State
+from treadle._model.records import Exchange, ProgressUpdate, State
 from treadle.errors import InvalidOption, StoreUnavailable
 
 pytestmark = pytest.mark.stores("postgres")
@@ -30,7 +30,7 @@ def caller(shared_postgres, store):
 
 
 def test_a_job_that_commits_late_takes_its_place_before_those_enqueued_since(store, worker, caller):
-    late = enlist(store, caller, [new()])
+    late = insert_statements(store, caller, [new()])
     for _ in range(3):
         add_many(store, 2)
         assert len(worker.claim(2)) == 2
@@ -93,7 +93,7 @@ def test_those_whose_jobs_are_all_locked_lose_their_turn(store, worker, caller, 
 @pytest.mark.parametrize("ending", ["commit", "rollback"])
 def test_a_unique_job_does_not_start_before_a_transaction_that_it_stands_in_for_ends(store, worker, caller, ending):
     waiting, other = add(store, unique_key="key"), add(store)
-    assert enlist(store, caller, [new(unique_key="key")]) == [waiting]
+    assert insert_statements(store, caller, [new(unique_key="key")]) == [waiting]
     assert add(store, unique_key="key") == waiting
     assert worker.claim(2) == [other]
     getattr(caller, ending)()
@@ -134,7 +134,7 @@ def test_a_claim_is_listed_though_a_crash_gave_it_a_transaction_id_that_was_used
 
 
 def test_an_open_transaction_that_has_enqueued_holds_up_nobody(store, worker, caller):
-    enlist(store, caller, [new()])
+    insert_statements(store, caller, [new()])
     worker.settle(worker.start())
     store.sweep(HOUR)
     assert totals(store) == {State.COMPLETED: 1}
@@ -143,7 +143,7 @@ def test_an_open_transaction_that_has_enqueued_holds_up_nobody(store, worker, ca
 
 
 def test_a_wait_for_a_key_that_an_open_transaction_holds_is_bounded(store, caller, open_at, place, sql):
-    enlist(store, caller, [new(idempotency_key="key")])
+    insert_statements(store, caller, [new(idempotency_key="key")])
     with pytest.raises(StoreUnavailable):
         add(open_at(f"{place.url}?timeout=0.5"), idempotency_key="key")
     until(lambda: not sql("SELECT FROM pg_locks WHERE NOT granted"))
@@ -155,7 +155,7 @@ def test_a_connection_to_another_database_is_refused(store, shared_postgres, sql
     for _ in ("without a store", "with a store of the same name"):
         with shared_postgres.connect(dbname=place.namespace) as connection:
             with pytest.raises(InvalidOption, match="store's own database"):
-                enlist(store, connection, [new()])
+                insert_statements(store, connection, [new()])
             assert found(other) == found(store) == []
     sql("DROP DATABASE {} WITH (FORCE)")
 
@@ -193,11 +193,11 @@ def test_workers_operators_and_sweeps_never_deadlock(store, worker, shared_postg
     def act(number):
         jobs = random.Random(number).sample(job_ids, 150)
         ends = [worker.settlement(job_id, State.PENDING) for job_id in jobs]
-        notes = [Note(job_id, worker.tokens[job_id], 0.0) for job_id in jobs[100:]]
+        updates = [ProgressUpdate(job_id, worker.tokens[job_id], 0.0) for job_id in jobs[100:]]
         releases = [(job_id, worker.tokens[job_id]) for job_id in jobs[50:100]]
         actions = [
-            lambda: store.exchange(Exchange(ends, demand=worker.demand(20))),
-            lambda: store.exchange(Exchange(ends[:50], releases, notes)),
+            lambda: store.exchange(Exchange(ends, request=worker.request(20))),
+            lambda: store.exchange(Exchange(ends[:50], releases, updates)),
             lambda: store.cancel(jobs, ANY_STATE),
             lambda: store.retry(jobs, {State.CANCELLED}),
             lambda: store.delete(jobs[:50], ANY_STATE),

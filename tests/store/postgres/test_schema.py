@@ -4,9 +4,9 @@ import pytest
 
 from tests.store.conformance.kit import HOUR, Worker, add, catch_up, drain, found, limited, totals
 from tests.store.postgres.kit import troubles
+from treadle._base.version import __version__
+from treadle._model.records import State
 from treadle._store.postgres import schema
-from treadle._store.records import State
-from treadle._version import __version__
 from treadle.errors import StoreError
 
 pytestmark = pytest.mark.stores("postgres")

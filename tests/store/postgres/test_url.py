@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict
 
-from treadle._store.postgres.url import PostgresUrl
-from treadle._store.urls import check_url, open_store
+from treadle._model.urls import check_url
+from treadle._model.urls.postgres import PostgresUrl
+from treadle._store.open import open_store
 from treadle.errors import InvalidOption
 
 

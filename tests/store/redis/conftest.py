@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.support.redis import RedisServer
-from treadle._store.urls import check_url, open_store
+from treadle._model.urls import check_url
+from treadle._store.open import open_store
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from tests.support.programs import require
 from tests.support.redis import free_port
 from tests.support.waiting import PATIENCE, until
 from treadle import App, InvalidOption, StoreError, StoreUnavailable
-from treadle._store.records import State, Topic
-from treadle._store.redis.failures import acl_rules
-from treadle._store.urls import open_store
+from treadle._model.records import State, Topic
+from treadle._store.open import open_store
+from treadle._store.redis.errors import acl_rules
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 
@@ -104,7 +104,7 @@ def test_a_database_that_the_server_lacks_is_an_error(shared_redis, connect):
 
 def test_enqueueing_in_a_transaction_is_refused_with_the_alternative(store):
     with pytest.raises(InvalidOption, match=r"after the commit.*idempotency_key"):
-        store.enlist([])
+        store.insert_statements([])
 
 
 def test_tls_checks_the_servers_certificate_and_presents_ours(serve, connect, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, ids, record, state, totals
 from treadle import StoreError
-from treadle._store.records import State
+from treadle._model.records import State
 
 pytestmark = pytest.mark.stores("redis")
 
@@ -40,7 +40,7 @@ def test_a_job_without_its_payload_is_dead_and_a_held_one_gets_its_slot(store, b
     damaged, second, third = add_many(store, 3)
     behind.hdel(key("payload"), damaged)
     assert "payloads: 1" in errors(store)
-    assert ids(Worker(store).ask(1, ahead=2).jobs) == [second, third]
+    assert ids(Worker(store).ask(1, prefetch=2).jobs) == [second, third]
     assert damaged in caplog.text
     assert [state(store, job_id) for job_id in (damaged, second, third)] == [State.DEAD, State.RUNNING, State.PENDING]
 

@@ -8,8 +8,9 @@ import pytest
 from tests.store.conformance.kit import Worker, add, add_many, found, new, totals
 from tests.support.waiting import PATIENCE, until
 from treadle import App, StoreError, StoreUnavailable
-from treadle._store.records import State, Submission
-from treadle._store.redis.failures import acl_rules
+from treadle._client.connection import store_of
+from treadle._model.records import State, Submission
+from treadle._store.redis.errors import acl_rules
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 
@@ -115,7 +116,7 @@ def test_a_server_that_comes_back_lossy_takes_no_new_job_and_its_workers_go_on(s
 
 
 def test_a_change_of_settings_is_noticed_on_a_connection_that_stays_open(serve, connect, monkeypatch):
-    monkeypatch.setattr("treadle._store.redis.server.CHECK_INTERVAL", 0.05)
+    monkeypatch.setattr("treadle._store.redis.connection.CHECK_INTERVAL", 0.05)
     server = serve()
     store = connect(server.url)
     add(store)
@@ -125,7 +126,7 @@ def test_a_change_of_settings_is_noticed_on_a_connection_that_stays_open(serve, 
 
 
 def test_the_settings_are_not_read_for_each_job(serve, connect, monkeypatch):
-    monkeypatch.setattr("treadle._store.redis.server.CHECK_INTERVAL", 10 * PATIENCE)
+    monkeypatch.setattr("treadle._store.redis.connection.CHECK_INTERVAL", 10 * PATIENCE)
     server = serve()
     store = connect(server.url)
     for _ in range(20):
@@ -181,5 +182,5 @@ def test_a_server_that_only_carries_wake_ups_may_be_lossy(serve, postgres_place,
     wakeups = serve(appendonly="no", **EVICTING).url
     with closing(App(postgres_place.url, namespace=postgres_place.namespace, wakeup_url=wakeups)) as app:
         app.ref("mail").enqueue()
-        assert app._client.store.diagnose()[-1].text.endswith("carries the wake-ups")
+        assert store_of(app._client).diagnose()[-1].text.endswith("carries the wake-ups")
     assert caplog.messages == []

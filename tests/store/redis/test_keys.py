@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, key_of, new
-from treadle._store.records import Exchange, Filter, LimitRule, State
+from treadle._model.records import Exchange, Filter, LimitRule, State
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 
@@ -27,7 +27,7 @@ def live_at_random(store, dice):
     worker, known = Worker(store), []
     for _ in range(150):
         known.append(add(store, **{name: dice.choice(values) for name, values in OPTIONS.items()}))
-        worker.take(1, ahead=1)
+        worker.take(1, prefetch=1)
         job_id, outcome = dice.choice(known), dice.choice([State.COMPLETED, State.DEAD, State.RETRY, State.PENDING])
         action = dice.choice(["settle", "settle", "note", "release", "cancel", "retry", "delete", "wait"])
         if action == "wait":
@@ -101,7 +101,7 @@ def test_a_batch_takes_a_few_commands_and_not_some_for_each_job(serve, connect):
     worker = Worker(store)
     with server.client() as behind:
         assert sum(commands(behind, lambda: add_many(store, 1_000)).values()) < 30
-        assert sum(commands(behind, lambda: worker.ask(10, ahead=990)).values()) < 60
+        assert sum(commands(behind, lambda: worker.ask(10, prefetch=990)).values()) < 60
         settlements = [worker.settlement(job_id) for job_id in worker.tokens]
         assert sum(commands(behind, lambda: store.exchange(Exchange(settlements))).values()) < 30
     assert len(found(store, states=frozenset({State.COMPLETED}))) == 1_000

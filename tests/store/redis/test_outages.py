@@ -12,8 +12,8 @@ from tests.support.proxy import Proxy
 from tests.support.redis import free_port
 from tests.support.waiting import PATIENCE, until
 from treadle import StoreError, StoreUnavailable
+from treadle._model.records import Exchange, State, Topic
 from treadle._store import parts
-from treadle._store.records import Exchange, State, Topic
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 

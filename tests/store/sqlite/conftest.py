@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.store.conformance.kit import Worker
-from treadle._store.urls import open_store
+from treadle._store.open import open_store
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, YEAR, Worker, add, add_many, key_of, new
-from treadle._store.records import Filter, LimitRule, State
+from treadle._model.records import Filter, LimitRule, State
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -90,7 +90,7 @@ def crowd(store, worker, kind, count):
 def costs(store, worker, queues):
     jobs = add_many(store, 10, **MINE)
     calls = {f"find {where}": lambda where=where: store.find(where, 5) for where in FILTERS} | {
-        "claim": lambda: worker.claim(5, ahead=5, queues=queues),
+        "claim": lambda: worker.claim(5, prefetch=5, queues=queues),
         "get": lambda: (store.get(jobs), store.states(jobs)),
         "workers": lambda: (store.workers(), store.claims(), store.claims(worker.id)),
         "counts": lambda: (store.counts(), store.counts("mine"), store.tally(Filter(tenant="default"))),

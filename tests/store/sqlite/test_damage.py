@@ -3,7 +3,7 @@
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, Worker, add, found, ids, record, state
-from treadle._store.records import State
+from treadle._model.records import State
 from treadle.errors import StoreError
 
 pytestmark = pytest.mark.stores("sqlite")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.store.conformance.kit import add, found, new, record, state, totals
-from treadle._store.records import Exchange, State, Topic
+from treadle._model.records import Exchange, State, Topic
 from treadle._store.sqlite import doctor
 from treadle.errors import StoreError, StoreUnavailable
 
@@ -15,8 +15,8 @@ pytestmark = pytest.mark.stores("sqlite")
 
 UNPRIVILEGED = """
     import os, sys
-    from treadle._store.records import NewJob
-    from treadle._store.urls import open_store
+    from treadle._model.records import NewJob
+    from treadle._store.open import open_store
     from treadle.errors import StoreError
 
     store = open_store(f"sqlite:///{sys.argv[1]}", "treadle")

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.store.conformance.kit import add, found
+from treadle._base.version import __version__
 from treadle._store.sqlite import schema
-from treadle._version import __version__
 from treadle.errors import StoreError
 
 pytestmark = pytest.mark.stores("sqlite")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.store.conformance.kit import add, found
-from treadle._store.records import Topic
+from treadle._model.records import Topic
 from treadle.errors import StoreError
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -18,8 +18,8 @@ pytestmark = pytest.mark.stores("sqlite")
 GROUP, ANN, BOB = 60_000, 60_001, 60_002
 ENQUEUE_AS = f"""
     import os, sys
-    from treadle._store.records import NewJob
-    from treadle._store.urls import open_store
+    from treadle._model.records import NewJob
+    from treadle._store.open import open_store
 
     store, user = open_store(f"sqlite:///{{sys.argv[1]}}", "treadle"), int(sys.argv[2])
     os.umask(int(sys.argv[3], 8))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.store.conformance.kit import add, found, totals
 from tests.support.waiting import until
-from treadle._store.records import State, Topic
+from treadle._model.records import State, Topic
 from treadle._store.sqlite.turnstile import Turnstile
 from treadle.errors import StoreUnavailable
 
@@ -19,13 +19,14 @@ def test_eight_processes_on_a_new_file_all_get_their_turns(store, project):
     script = """
         import os, sys
         from treadle import App
+        from treadle._client.connection import store_of
 
         app = App()
         children = []
         for number in range(8):
             if not (pid := os.fork()):
                 # Nobody stops before everybody has had forty turns, so a starved writer would time out.
-                while len(counts := app._client.store.counts()) < 8 or min(count.jobs for count in counts) < 40:
+                while len(counts := store_of(app._client).counts()) < 8 or min(count.jobs for count in counts) < 40:
                     app.ref(f"task{number}").enqueue()
                 sys.exit()
             children.append(pid)

@@ -1,7 +1,7 @@
 import pytest
 
-from treadle._store.sqlite.url import SqliteUrl
-from treadle._store.urls import check_url
+from treadle._model.urls import check_url
+from treadle._model.urls.sqlite import SqliteUrl
 from treadle.errors import InvalidOption
 
 

@@ -14,9 +14,9 @@ import psycopg
 from psycopg import pq
 from psycopg.conninfo import conninfo_attempts, make_conninfo
 
-from treadle._store.postgres.faults import Fault
-from treadle._store.postgres.url import PostgresUrl
-from treadle._store.postgres.wire import Row, read_rows
+from treadle._model.urls.postgres import PostgresUrl
+from treadle._store.postgres.codec import Row, read_rows
+from treadle._store.postgres.errors import Fault
 
 Statement = tuple[bytes, Sequence[bytes | None]]
 """SQL and its parameters, in binary. The SQL gives each one's type."""

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from treadle._model.urls.postgres import PostgresUrl
 from treadle._store.formats import check_format
-from treadle._store.postgres import flushing, schema
+from treadle._store.postgres import durability, schema
+from treadle._store.postgres.codec import Row
 from treadle._store.postgres.connection import Connection, Statement, milliseconds
-from treadle._store.postgres.faults import Fault
-from treadle._store.postgres.url import PostgresUrl
-from treadle._store.postgres.wire import Row
+from treadle._store.postgres.errors import Fault
 
 R = TypeVar("R")
 
@@ -146,7 +146,7 @@ class Database:
 
     def _run(self, connection: Connection, statements: Sequence[Statement], deadline: float) -> list[list[Row]]:
         if self._must_flush and statements:
-            return flushing.run_flushed(connection, statements, deadline)
+            return durability.run_flushed(connection, statements, deadline)
         return connection.run(statements, deadline)
 
     def _own_pool(self) -> Pool:
@@ -159,6 +159,6 @@ class Database:
             schema.upgrade(connection, self.namespace, deadline)
         found, oldest_release, store_id = meta
         check_format(self.location, found, len(schema.MIGRATIONS), oldest_release)
-        self._must_flush = not flushing.is_chosen_by(self.url) and flushing.is_off(connection, deadline)
+        self._must_flush = not durability.is_chosen_by(self.url) and durability.is_off(connection, deadline)
         self._store_id, self._checked_until = store_id, time.monotonic() + FORMAT_CHECK_INTERVAL
         return store_id

@@ -4,15 +4,15 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
+from treadle._base.text import printable, shorten
+from treadle._model.records import Finding
 from treadle._store.formats import check_format
-from treadle._store.postgres import flushing, schema
+from treadle._store.postgres import durability, schema
+from treadle._store.postgres.codec import Row
 from treadle._store.postgres.connection import Connection
 from treadle._store.postgres.database import Database
-from treadle._store.postgres.faults import Fault
-from treadle._store.postgres.listening import hears
-from treadle._store.postgres.wire import Row
-from treadle._store.records import Finding
-from treadle._text import printable, shorten
+from treadle._store.postgres.errors import Fault
+from treadle._store.postgres.notify import hears
 from treadle.errors import StoreError
 
 OLD_SECONDS = 60
@@ -91,7 +91,7 @@ class Examination:
             yield self._listening(listens)
 
     def _flushing(self, isolation: str) -> Finding:
-        if flushing.is_chosen_by(self._db.url):
+        if durability.is_chosen_by(self._db.url):
             danger = "a crash of the server can lose the latest jobs and run others twice. Remove that from the URL."
         elif isolation != "read committed":  # The exchange then starts its transaction again, without the override.
             danger = f"with {isolation} as the default, a crash can run the latest jobs twice. Turn it on."

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from treadle._model.records import Blocker, Cause, Count, LimitRule, LimitUse, State
+from treadle._store.postgres.codec import FLOAT, TEXT, array
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.inserting import encode
-from treadle._store.postgres.wire import FLOAT, TEXT, array
 from treadle._store.protocol import BATCH
-from treadle._store.records import Blocker, Cause, Count, LimitRule, LimitUse, State
 
 _COUNTS = """
 SELECT queue, task, state::text, sum(jobs)::bigint FROM treadle.counts {}

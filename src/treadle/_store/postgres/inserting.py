@@ -6,12 +6,12 @@ from operator import attrgetter
 import msgspec
 from msgspec.structs import replace
 
+from treadle._model.records import NewJob
 from treadle._store.parts import parts_of, runs_of
+from treadle._store.postgres.codec import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT, columns
 from treadle._store.postgres.connection import Statement
 from treadle._store.postgres.database import Database
-from treadle._store.postgres.wire import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT, columns
-from treadle._store.protocol import Steps
-from treadle._store.records import NewJob
+from treadle._store.protocol import Statements
 from treadle._store.upstream import missing_upstream
 from treadle.errors import InvalidOption
 
@@ -113,7 +113,7 @@ def correct_stand_ins(db: Database, jobs: Sequence[NewJob], ids: list[str], adde
             ids[position] = found.get(jobs[position].id, ids[position])  # The unique job may have started meanwhile.
 
 
-def enlist(db: Database, jobs: Sequence[NewJob]) -> Steps:
+def insert_statements(db: Database, jobs: Sequence[NewJob]) -> Statements:
     store_id = db.store_id()
     if not (yield db.statement(_PRESENT)[0].decode(), ())[0][0]:
         raise _elsewhere(db)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from treadle._model.records import DEFAULT, Filter, JobSummary, State
+from treadle._store.postgres.codec import BIGINT, TEXT, Row, array
 from treadle._store.postgres.database import Database
-from treadle._store.postgres.wire import BIGINT, TEXT, Row, array
-from treadle._store.records import DEFAULT, Filter, JobSummary, State
 
 # Written so that no index can serve them, which leaves the planner the one that is meant.
 _COUNTED = """

@@ -5,10 +5,10 @@ from itertools import islice
 
 import msgspec
 
+from treadle._model.records import Accepted, Refused, Submission, TenantRecord
+from treadle._store.postgres.codec import TEXT, array
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.inserting import correct_stand_ins, encode
-from treadle._store.postgres.wire import TEXT, array
-from treadle._store.records import Accepted, Refused, Submission, TenantRecord
 
 _SUBMIT = "SELECT treadle.submit($1)"
 _NOTIFY = "SELECT treadle.ring('{jobs}')::text"

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from treadle._store.postgres.connection import Connection, Statement, milliseconds
-from treadle._store.postgres.faults import Fault
+from treadle._store.postgres.errors import Fault
 
 OLDEST_SERVER = 14
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9]*"))

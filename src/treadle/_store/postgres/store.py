@@ -5,17 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from treadle._store.parts import exchange_in_parts, parts_of, runs_of
-from treadle._store.postgres import doctor, expiring, figures, inserting, listing, quotas
-from treadle._store.postgres.auditing import Auditor
-from treadle._store.postgres.connection import Statement
-from treadle._store.postgres.database import Database
-from treadle._store.postgres.exchanging import Exchanger
-from treadle._store.postgres.listening import Merged, Notifications
-from treadle._store.postgres.url import PostgresUrl
-from treadle._store.postgres.wire import BIGINT, BOOLEAN, FLOAT, TEXT, Row, array
-from treadle._store.protocol import BATCH, Listener, Steps, Wakeups
-from treadle._store.records import (
+from treadle._model.records import (
     Accepted,
     Backlog,
     Blocker,
@@ -43,12 +33,22 @@ from treadle._store.records import (
     WorkerProfile,
     WorkerRecord,
 )
+from treadle._model.urls.postgres import PostgresUrl
+from treadle._store.parts import exchange_in_parts, parts_of, runs_of
+from treadle._store.postgres import doctor, expiry, figures, inserting, listing, quotas
+from treadle._store.postgres.codec import BIGINT, BOOLEAN, FLOAT, TEXT, Row, array
+from treadle._store.postgres.connection import Statement
+from treadle._store.postgres.database import Database
+from treadle._store.postgres.exchange import Exchanger
+from treadle._store.postgres.leases import Auditor
+from treadle._store.postgres.notify import Merged, Notifications
+from treadle._store.protocol import BATCH, Listener, Statements, Wakeups
 
 _COLUMNS = {
     "state": "state::text",
     "group": "group_name",
     "revoked": "revoked AND worker IS NOT NULL",
-    "expires_at": expiring.EXPIRES_AT,
+    "expires_at": expiry.EXPIRES_AT,
 }
 _RECORD = ", ".join(_COLUMNS.get(field, field) for field in JobRecord.__struct_fields__)
 _NOW = "(SELECT treadle.now())"
@@ -103,8 +103,8 @@ class PostgresStore:
         self._ring({Topic.JOBS})
         return answers
 
-    def enlist(self, jobs: Sequence[NewJob]) -> Steps:
-        return inserting.enlist(self._db, jobs)
+    def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
+        return inserting.insert_statements(self._db, jobs)
 
     def exchange(self, exchange: Exchange) -> Exchanged:
         return exchange_in_parts(exchange, self._exchange)

@@ -6,12 +6,12 @@ from contextlib import closing
 import msgspec
 from redis.exceptions import ResponseError
 
-from treadle._store.records import Finding, Topic
+from treadle._model.records import Finding, Topic
+from treadle._store.redis.connection import FAILURES, Server
 from treadle._store.redis.durability import OR_ACCEPT, Durability, read_info, read_setting, unchecked
-from treadle._store.redis.failures import explain
-from treadle._store.redis.listener import Subscriber, channel_prefix
+from treadle._store.redis.errors import explain
+from treadle._store.redis.notify import Subscriber, channel_prefix
 from treadle._store.redis.scripts import Scripts
-from treadle._store.redis.server import FAILURES, Server
 from treadle.errors import StoreError
 
 NEARLY_FULL = 0.8

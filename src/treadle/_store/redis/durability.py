@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from redis.exceptions import BusyLoadingError, ResponseError
 
-from treadle._store.redis.failures import is_passing
-from treadle._store.redis.server import Call
-from treadle._text import printable
+from treadle._base.text import printable
+from treadle._store.redis.connection import Call
+from treadle._store.redis.errors import is_passing
 from treadle.errors import StoreError
 
 log = logging.getLogger("treadle.store")

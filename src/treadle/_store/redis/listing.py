@@ -8,12 +8,12 @@ from operator import itemgetter
 
 from msgspec.structs import asdict
 
+from treadle._model.records import Filter, JobSummary, State
 from treadle._store.protocol import BATCH
-from treadle._store.records import Filter, JobSummary, State
-from treadle._store.redis import wire
+from treadle._store.redis import codec
 from treadle._store.redis.scripts import Scripts, text
 
-Found = tuple[int, wire.Stored]
+Found = tuple[int, codec.Stored]
 _FIELDS = "queue", "tenant", "task", "group", "idempotency_key", "cause"
 
 
@@ -39,7 +39,7 @@ def summaries(scripts: Scripts, ids: Sequence[str]) -> list[JobSummary]:
     return [
         JobSummary(job.id, job.task, job.tenant, job.state, job.created_at, size, job.allow_failed)
         for record, size in scripts.read("summaries", list(ids))
-        if (job := wire.stored(record))
+        if (job := codec.stored(record))
     ]
 
 
@@ -69,13 +69,13 @@ def _with_key(scripts: Scripts, where: Filter, before: int | None) -> Iterator[F
     while entry:
         more, entry = scripts.read("find_by_key", (where.idempotency_key, where.tenant, text(entry)))
         records += more
-    jobs = [(job.position, job) for job in map(wire.stored, records) if job]
+    jobs = [(job.position, job) for job in map(codec.stored, records) if job]
     return (found for found in sorted(jobs, key=itemgetter(0), reverse=True) if before is None or found[0] < before)
 
 
 def _dependents(scripts: Scripts, upstream: str, size: int, before: int | None) -> Iterator[Found]:
     while page := sorted(scripts.read("find_dependents", (upstream, before, size)), key=itemgetter(0))[-size:]:
-        yield from ((position, job) for position, record in reversed(page) if (job := wire.stored(record)))
+        yield from ((position, job) for position, record in reversed(page) if (job := codec.stored(record)))
         before, size = page[0][0], min(size * 4, BATCH)
 
 

@@ -15,10 +15,10 @@ import msgspec
 from redis.exceptions import NoScriptError, ResponseError
 
 from treadle._store.formats import check_format
+from treadle._store.redis.connection import FAILURES, Call, Check, Server
 from treadle._store.redis.durability import require_durable
-from treadle._store.redis.failures import explain
-from treadle._store.redis.listener import channel_prefix
-from treadle._store.redis.server import FAILURES, Call, Check, Server
+from treadle._store.redis.errors import explain
+from treadle._store.redis.notify import channel_prefix
 from treadle.errors import StoreError
 
 log = logging.getLogger("treadle.store")

@@ -9,9 +9,7 @@ from typing import Any
 
 import msgspec
 
-from treadle._store.parts import exchange_in_parts, parts_of
-from treadle._store.protocol import BATCH, EXPIRED_BATCH, Listener, Steps
-from treadle._store.records import (
+from treadle._model.records import (
     DAMAGE,
     Accepted,
     Backlog,
@@ -19,8 +17,8 @@ from treadle._store.records import (
     Cause,
     Claim,
     Claimed,
+    ClaimRequest,
     Count,
-    Demand,
     Document,
     Exchange,
     Exchanged,
@@ -32,7 +30,7 @@ from treadle._store.records import (
     LimitRule,
     LimitUse,
     NewJob,
-    Note,
+    ProgressUpdate,
     Refused,
     Settlement,
     State,
@@ -44,13 +42,15 @@ from treadle._store.records import (
     WorkerProfile,
     WorkerRecord,
 )
-from treadle._store.redis import dependents, doctor, listing, wire
+from treadle._model.urls.redis import RedisUrl
+from treadle._store.parts import exchange_in_parts, parts_of
+from treadle._store.protocol import BATCH, EXPIRED_BATCH, Listener, Statements
+from treadle._store.redis import codec, doctor, edges, listing
+from treadle._store.redis.connection import FAILURES, Server
 from treadle._store.redis.durability import read_info
-from treadle._store.redis.failures import explain
-from treadle._store.redis.listener import Subscriber
+from treadle._store.redis.errors import explain
+from treadle._store.redis.notify import Subscriber
 from treadle._store.redis.scripts import FORMAT, Scripts, text
-from treadle._store.redis.server import FAILURES, Server
-from treadle._store.redis.url import RedisUrl
 from treadle.errors import InvalidOption
 
 log = logging.getLogger("treadle.store")
@@ -71,7 +71,7 @@ class RedisStore:
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
         if any(map(_upstream, jobs)):
-            return dependents.insert(self._scripts, jobs)
+            return edges.insert(self._scripts, jobs)
         return [job_id for part in parts_of(jobs) for job_id in self._insert(part)]
 
     def duplicates(self, jobs: Sequence[NewJob]) -> dict[str, str]:
@@ -81,10 +81,10 @@ class RedisStore:
         return {job.id: text(job_id) for job, job_id in zip(jobs, kept, strict=True) if job_id}
 
     def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
-        answers = _decode(self._write("submit", [wire.submission(each) for each in submissions]))
+        answers = _decode(self._write("submit", [codec.submission(each) for each in submissions]))
         return [Refused(**{"retry_in": None} | each) if "quota" in each else Accepted(**each) for each in answers]
 
-    def enlist(self, jobs: Sequence[NewJob]) -> Steps:
+    def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
         raise InvalidOption(
             "connection= needs a PostgreSQL or SQLite store: Redis cannot take part in your transaction. "
             "Enqueue after the commit instead, with an idempotency_key so that trying again is safe."
@@ -101,13 +101,13 @@ class RedisStore:
         self._write("sign_off", worker)
 
     def claims(self, worker: str | None = None) -> list[Claim]:
-        jobs = map(wire.stored, (record for records in self._read("claims", worker) for record in records))
+        jobs = map(codec.stored, (record for records in self._read("claims", worker) for record in records))
         return [Claim(job.id, job.token, job.queue, job.revoked) for job in jobs if job and job.token]
 
     def abandoned(self, except_of: Sequence[str] = ()) -> list[JobRecord]:
         ids, records, payloads, *values = self._write("abandoned", list(except_of))
         # One that has lost its payload is rescued like any other, so that the next claim makes it dead.
-        return list(wire.records([ids, records, [payload or b"" for payload in payloads], *values]))
+        return list(codec.records([ids, records, [payload or b"" for payload in payloads], *values]))
 
     def last_seen(self, workers: Sequence[str]) -> dict[str, float]:
         return dict(_decode(self._read("last_seen", list(workers)), type=list[tuple[str, float]]))
@@ -130,13 +130,13 @@ class RedisStore:
         self._write("add_totals", totals)
 
     def get(self, ids: Sequence[str]) -> list[JobRecord]:
-        return list(wire.records(self._read("get", list(ids))))
+        return list(codec.records(self._read("get", list(ids))))
 
     def summaries(self, ids: Sequence[str]) -> list[JobSummary]:
         return listing.summaries(self._scripts, ids)
 
     def states(self, ids: Sequence[str]) -> dict[str, State]:
-        return {job.id: job.state for job in map(wire.stored, self._read("states", list(ids))) if job}
+        return {job.id: job.state for job in map(codec.stored, self._read("states", list(ids))) if job}
 
     def find(self, where: Filter, limit: int, before: int | None = None) -> list[tuple[int, str]]:
         return listing.find(self._scripts, where, limit, before)
@@ -153,7 +153,7 @@ class RedisStore:
         live = []
         for record, running in self._read("workers"):
             with suppress(ValueError):  # Its next heartbeat replaces a record that is lost or damaged.
-                worker = _decode(record or b"", type=wire.Worker)
+                worker = _decode(record or b"", type=codec.Worker)
                 profile = msgspec.json.decode(worker.profile, type=WorkerProfile)
                 live.append(WorkerRecord(profile, worker.started_at, worker.seen_at, running))
         return sorted(live, key=lambda worker: worker.started_at)
@@ -177,7 +177,7 @@ class RedisStore:
         return {text(id): Blocker(text(other), State(text(state)), left) for id, other, state, left in found}
 
     def lost_upstream(self, ids: Sequence[str]) -> dict[str, list[str]]:
-        jobs = filter(None, map(wire.stored, self._read("states", list(ids))))
+        jobs = filter(None, map(codec.stored, self._read("states", list(ids))))
         waiting = [job.id for job in jobs if job.state is State.CANCELLED and job.blocked and not job.allow_failed]
         return {job_id: lost for job_id in waiting if (lost := self._cancelled_or_deleted(self.upstream(job_id)))}
 
@@ -229,7 +229,7 @@ class RedisStore:
         return self._documents(kind, soonest=limit)
 
     def swap(self, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
-        return [bool(made) for made in self._write("swap", {"kind": kind, "swaps": list(map(wire.swap, swaps))})]
+        return [bool(made) for made in self._write("swap", {"kind": kind, "swaps": list(map(codec.swap, swaps))})]
 
     def listen(self, topics: Collection[Topic]) -> Listener:
         subscriber = Subscriber(self._server, self._namespace, topics)
@@ -259,30 +259,30 @@ class RedisStore:
         self._server.close()
 
     def _insert(self, jobs: Sequence[NewJob]) -> list[str]:
-        return wire.ids(jobs, self._write("insert", [wire.draft(job) for job in jobs]))
+        return codec.ids(jobs, self._write("insert", [codec.draft(job) for job in jobs]))
 
     def _exchange(self, exchange: Exchange) -> Exchanged:
-        request = wire.request(exchange, self._last_queue, self._fetch_expired)
-        reply, *claimed = self._write("exchange", request)
+        encoded = codec.request(exchange, self._last_queue, self._fetch_expired)
+        reply, *claimed = self._write("exchange", encoded)
         answer = _decode(reply, type=Exchanged)
         damaged: dict[str, bytes | None] = {}
         answer.jobs, answer.unkeyed, answer.expired = (_readable(jobs, damaged) if jobs else [] for jobs in claimed)
-        if request["demand"]:
+        if encoded["demand"]:
             self._fetch_expired &= len(answer.expired) >= EXPIRED_BATCH
         if answer.jobs:
             self._last_queue = answer.jobs[-1].queue
-        if exchange.demand and damaged:
-            self._give_up(damaged, exchange.demand, answer)
+        if exchange.request and damaged:
+            self._give_up(damaged, exchange.request, answer)
         return answer
 
-    def _give_up(self, histories: dict[str, bytes | None], demand: Demand, answer: Exchanged) -> None:
+    def _give_up(self, histories: dict[str, bytes | None], request: ClaimRequest, answer: Exchanged) -> None:
         """Make dead the claimed jobs that turned out to be unreadable. Held jobs move up into their slots."""
         dead = [
-            Settlement(job_id, demand.token, State.DEAD, past, error=DAMAGED, cause=DAMAGE)
+            Settlement(job_id, request.token, State.DEAD, past, error=DAMAGED, cause=DAMAGE)
             for job_id, past in histories.items()
         ]
-        started = [Note(job.id, demand.token, answer.now) for job in answer.jobs[: demand.slots]]
-        self.exchange(Exchange(dead, notes=started))
+        started = [ProgressUpdate(job.id, request.token, answer.now) for job in answer.jobs[: request.slots]]
+        self.exchange(Exchange(dead, updates=started))
         answer.next_due = answer.now
         for job_id in histories:
             log.error("Job %r is damaged in the store, and is now dead. Run `treadle doctor`.", job_id)
@@ -304,7 +304,7 @@ class RedisStore:
 def _readable(columns: Sequence[Sequence[Any]], damaged: dict[str, bytes | None]) -> list[Claimed]:
     """The histories of the others are added to `damaged`."""
     ids, records, payloads, metas, histories = columns
-    jobs = list(map(wire.claimed, records, payloads, metas, histories))
+    jobs = list(map(codec.claimed, records, payloads, metas, histories))
     readable = [job for job in jobs if job is not None]
     if len(readable) < len(jobs):
         damaged |= {text(job_id): past for job_id, past, job in zip(ids, histories, jobs, strict=True) if not job}

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Collection
 from queue import SimpleQueue
 
+from treadle._model.records import Finding, Topic
+from treadle._model.urls.redis import RedisUrl
 from treadle._store.protocol import Listener
-from treadle._store.records import Finding, Topic
-from treadle._store.redis.failures import explain
-from treadle._store.redis.listener import Subscriber, channel_prefix
-from treadle._store.redis.server import FAILURES, Server
-from treadle._store.redis.url import RedisUrl
+from treadle._store.redis.connection import FAILURES, Server
+from treadle._store.redis.errors import explain
+from treadle._store.redis.notify import Subscriber, channel_prefix
 
 log = logging.getLogger("treadle.store")
 

@@ -1,6 +1,6 @@
 """What follows from the end of a job or of a claim, for the jobs that were waiting for it."""
 
-from treadle._store.records import Topic
+from treadle._model.records import Topic
 from treadle._store.sqlite import dependencies
 from treadle._store.sqlite.database import Transaction
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from itertools import chain
 
+from treadle._model.records import Backlog
 from treadle._store.protocol import BATCH
-from treadle._store.records import Backlog
-from treadle._store.sqlite import unknown
+from treadle._store.sqlite import unknown_tasks
 from treadle._store.sqlite.claiming import FUTURE
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.lanes import KEYED
-from treadle._store.sqlite.ring import READY
+from treadle._store.sqlite.fairness import READY
+from treadle._store.sqlite.waitlists import KEYED
 
 _UNPAUSED = "queue NOT IN (SELECT queue FROM treadle_paused) AND typeof(queue) = 'text' AND typeof(tenant) = 'text'"
 _UNCLAIMED = f"""
@@ -49,7 +49,7 @@ def backlog(tx: Transaction) -> list[Backlog]:
 
 def _pending(tx: Transaction) -> Iterator[tuple[str, str, int, float]]:
     """The count for each queue and tenant, and then with no count the due times that may be its oldest."""
-    sources = [(READY, []), *((f"{unknown.UNKNOWN} AND task = ?", [task]) for task in unknown.tasks(tx))]
+    sources = [(READY, []), *((f"{unknown_tasks.UNKNOWN} AND task = ?", [task]) for task in unknown_tasks.tasks(tx))]
     for queue, tenant, jobs in tx.execute(_UNCLAIMED):
         yield queue, tenant, jobs, tx.now
         for source, task in sources:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 import msgspec
 
+from treadle._model.records import DAMAGE, EXPIRED, Claimed, ClaimRequest, Exchanged, Topic
 from treadle._store.protocol import BATCH, EXPIRED_BATCH
-from treadle._store.records import DAMAGE, EXPIRED, Claimed, Demand, Exchanged, Topic
-from treadle._store.sqlite import aftermath, expiring, unknown
+from treadle._store.sqlite import aftermath, expiry, unknown_tasks
+from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.lanes import Lanes
+from treadle._store.sqlite.fairness import Ring, Row
 from treadle._store.sqlite.limits import key_under
-from treadle._store.sqlite.ring import Ring, Row
-from treadle._store.sqlite.rows import LISTED, as_list
 from treadle._store.sqlite.tenants import Shares
+from treadle._store.sqlite.waitlists import Lanes
 
 DAMAGED = "its row in the store is damaged"
 
@@ -46,23 +46,23 @@ def promote(tx: Transaction) -> float | None:
     return due
 
 
-def claim(tx: Transaction, demand: Demand, ring: Ring, fetch_expired: bool) -> Exchanged:
-    if not tx.value("SELECT lease_ends_at > ? FROM treadle_workers WHERE id = ?", tx.now, demand.worker):
+def claim(tx: Transaction, request: ClaimRequest, ring: Ring, fetch_expired: bool) -> Exchanged:
+    if not tx.value("SELECT lease_ends_at > ? FROM treadle_workers WHERE id = ?", tx.now, request.worker):
         return Exchanged(tx.now)
     paused = {queue for (queue,) in tx.execute("SELECT queue FROM treadle_paused")}
 
     def serves(queue: str) -> bool:
-        return queue not in paused and (demand.queues is None or queue in demand.queues)
+        return queue not in paused and (request.queues is None or queue in request.queues)
 
-    shares = Shares(tx, demand.max_concurrent)
-    lanes = Lanes(tx, demand, serves, shares)
-    walk = Walk(tx, demand, shares, lanes)
+    shares = Shares(tx, request.max_concurrent)
+    lanes = Lanes(tx, request, serves, shares)
+    walk = Walk(tx, request, shares, lanes)
     more_expired = fetch_expired and walk.fetch_expired()
-    more_unknown = unknown.take_back(tx, demand, serves, ring, shares)
+    more_unknown = unknown_tasks.take_back(tx, request, serves, ring, shares)
     lanes.offer()
-    walk.go(ring.rows(tx, demand, paused, shares))
+    walk.go(ring.rows(tx, request, paused, shares))
     walk.write()
-    ring.served(walk.jobs, shares, demand.stride)
+    ring.served(walk.jobs, shares, request.stride)
     if walk.ran_dry and any(share.room == 0 for share in shares.values()):
         aftermath.skipped_a_tenant(tx)
     next_look = lanes.conclude(walk.ran_dry, walk.met > 0)
@@ -76,8 +76,8 @@ def claim(tx: Transaction, demand: Demand, ring: Ring, fetch_expired: bool) -> E
 class Walk:
     """Decides what becomes of each ready job that a claim meets, and then writes it all with a few statements."""
 
-    def __init__(self, tx: Transaction, demand: Demand, shares: Shares, lanes: Lanes) -> None:
-        self._tx, self._demand, self._shares, self._lanes = tx, demand, shares, lanes
+    def __init__(self, tx: Transaction, request: ClaimRequest, shares: Shares, lanes: Lanes) -> None:
+        self._tx, self._request, self._shares, self._lanes = tx, request, shares, lanes
         self.jobs: list[Claimed] = []
         self.unkeyed: list[Claimed] = []
         self.expired: list[Claimed] = []
@@ -93,7 +93,7 @@ class Walk:
 
     def fetch_expired(self) -> bool:
         """Claim some of the jobs that have expired between attempts, wherever they wait. True if more may be left."""
-        rows, readable = expiring.find_attempted(self._tx, self._demand), []
+        rows, readable = expiry.find_attempted(self._tx, self._request), []
         for row in rows:
             try:
                 self.expired.append(msgspec.convert(row, Claimed))
@@ -101,11 +101,11 @@ class Walk:
             except msgspec.ValidationError:
                 self.damaged.append(row[-1])
         if readable:  # They are written now, so that the walk does not meet them again.
-            expiring.hold(self._tx, self._demand, readable)
+            expiry.hold(self._tx, self._request, readable)
         return len(rows) == EXPIRED_BATCH
 
     def go(self, rows: Iterator[Row]) -> None:
-        wanted = self._demand.slots + self._demand.ahead
+        wanted = self._request.slots + self._request.prefetch
         for row in rows:
             if self.met - len(self.jobs) >= BATCH:
                 self.cut_short = True
@@ -120,7 +120,7 @@ class Walk:
             is_expired = job.expires_at is not None and job.expires_at <= self._tx.now
             if is_expired and job.history is None:
                 self.cancelled.append(seq)
-            elif job.task not in self._demand.tasks:
+            elif job.task not in self._request.tasks:
                 self._parked["task"].append(seq)
             elif is_expired:
                 self.expired.append(job)
@@ -130,15 +130,15 @@ class Walk:
         self.ran_dry = True
 
     def write(self) -> None:
-        tx, demand = self._tx, self._demand
+        tx, request = self._tx, self._request
         for key, rows in self._rekeyed.items():
             tx.execute(_REKEY, key, as_list(rows))
-        if started := self._claimed[: demand.slots]:
-            tx.execute(_START, demand.worker, demand.token, tx.now, as_list(started))
-        if held := self._claimed[demand.slots :] + self._unkeyed:
-            tx.execute(_HOLD, demand.worker, demand.token, as_list(held))
+        if started := self._claimed[: request.slots]:
+            tx.execute(_START, request.worker, request.token, tx.now, as_list(started))
+        if held := self._claimed[request.slots :] + self._unkeyed:
+            tx.execute(_HOLD, request.worker, request.token, as_list(held))
         if self._expired:
-            expiring.hold(tx, demand, self._expired)
+            expiry.hold(tx, request, self._expired)
         for reason, rows in self._parked.items():
             tx.execute(_PARK, reason, as_list(rows))
         if "task" in self._parked:
@@ -150,8 +150,8 @@ class Walk:
 
     def _meet(self, job: Claimed, seq: int, holdable: bool, stored_key: str | None) -> bool:
         """Take a job that the worker can run, or set it aside for its limit. False if the walk ends before it."""
-        demand, share = self._demand, self._shares[job.tenant]
-        rule = demand.limits.get(job.task)
+        request, share = self._request, self._shares[job.tenant]
+        rule = request.limits.get(job.task)
         key = key_under(rule, job.tenant, stored_key) if rule else None
         if key != stored_key:
             self._rekeyed[key].append(seq)
@@ -160,8 +160,8 @@ class Walk:
             self._unkeyed.append(seq)
         elif rule and key and not self._lanes.limit(key, rule).room:
             self._parked["limit"].append(seq)
-        elif len(self.jobs) < demand.slots or (
-            holdable and not job.interruptions and job.task in demand.quick and not rule and share.room is None
+        elif len(self.jobs) < request.slots or (
+            holdable and not job.interruptions and job.task in request.quick and not rule and share.room is None
         ):
             self.jobs.append(job)
             self._claimed.append(seq)

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from treadle._store.records import Topic
+from treadle._base.system import around_fork
+from treadle._model.records import Topic
+from treadle._model.urls.sqlite import SqliteUrl
 from treadle._store.sqlite import files, schema
-from treadle._store.sqlite.bell import Bell, Ringer
 from treadle._store.sqlite.connection import Connection, explain, locked
+from treadle._store.sqlite.notify import Bell, Ringer
 from treadle._store.sqlite.turnstile import Turnstile
-from treadle._store.sqlite.url import SqliteUrl
-from treadle._system import around_fork
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]

@@ -7,10 +7,10 @@ few times. No count is kept that a retry could make wrong: the jobs themselves a
 
 from collections.abc import Sequence
 
+from treadle._model.records import UPSTREAM_LOST, Blocker, State, Topic
 from treadle._store.protocol import BATCH
-from treadle._store.records import UPSTREAM_LOST, Blocker, State, Topic
+from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rows import LISTED, as_list
 
 _UNREVIEWED = "treadle_waits INDEXED BY treadle_unreviewed WHERE position IS NULL"
 _ANY_WORK = f"SELECT EXISTS (SELECT 1 FROM treadle_news) OR EXISTS (SELECT 1 FROM {_UNREVIEWED})"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from treadle._store.records import Finding
+from treadle._model.records import Finding
 from treadle._store.sqlite import schema
 from treadle._store.sqlite.connection import explain
 from treadle._store.sqlite.database import Database, Transaction

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from operator import attrgetter
 
-from treadle._store.records import Document, Kind, Swap, Topic
+from treadle._model.records import Document, Kind, Swap, Topic
+from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.inserting import insert
-from treadle._store.sqlite.rows import LISTED, as_list
 
 _ALL = "SELECT name, CAST(value AS BLOB), due_at FROM treadle_documents WHERE kind = ?"
 _VALUE = "SELECT CAST(value AS BLOB) FROM treadle_documents WHERE kind = ? AND name = ?"

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
+from treadle._model.records import Accepted, NewJob, Topic
 from treadle._store.parts import runs_of
-from treadle._store.records import Accepted, NewJob, Topic
-from treadle._store.sqlite import dependencies, lanes, tying
+from treadle._store.sqlite import dependencies, edges, waitlists
+from treadle._store.sqlite.codec import as_list, as_tables
 from treadle._store.sqlite.database import Statement, Transaction
-from treadle._store.sqlite.identity import standing_for
-from treadle._store.sqlite.rows import as_list, as_tables
+from treadle._store.sqlite.duplicates import standing_for
 
 _SHARED = attrgetter(*(field for field in NewJob.__struct_fields__ if field not in ("id", "payload")))
 _INTO = """
@@ -26,7 +26,7 @@ _NEWEST = "SELECT id FROM treadle_jobs ORDER BY seq DESC LIMIT ?"
 
 def insert(tx: Transaction, jobs: Sequence[NewJob], *, submitted: bool = False) -> Accepted:
     tx.topics.add(Topic.JOBS)
-    dependents = tx.run(tying.check(jobs)) if any(job.after for job in jobs) else []
+    dependents = tx.run(edges.check(jobs)) if any(job.after for job in jobs) else []
     answer = Accepted([], [])
     for run in runs_of(jobs):
         accepted = _insert_run(tx, run, submitted)
@@ -67,9 +67,9 @@ def statements(jobs: Sequence[NewJob], now: float, submitted: bool = False) -> I
 def placing(jobs: Sequence[NewJob], dependents: Sequence[NewJob]) -> Iterator[Statement]:
     """What follows `statements` for jobs with limit keys or upstream jobs."""
     if keyed := [job.id for job in jobs if job.limit_key is not None]:
-        yield lanes.PARK_BEHIND, [as_list(keyed)]
+        yield waitlists.PARK_BEHIND, [as_list(keyed)]
     for job in dependents:
-        yield from tying.statements(job)
+        yield from edges.statements(job)
 
 
 def _shared_columns(job: NewJob, now: float) -> tuple[object, ...]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from treadle._model.records import Claim, JobRecord, Topic, WorkerProfile, WorkerRecord
 from treadle._store.protocol import BATCH
-from treadle._store.records import Claim, JobRecord, Topic, WorkerProfile, WorkerRecord
-from treadle._store.sqlite import rows, settling
+from treadle._store.sqlite import codec, settling
+from treadle._store.sqlite.codec import LISTED, RECORD, as_list
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rows import LISTED, RECORD, as_list
 
 _RENEW = """
 INSERT INTO treadle_workers VALUES (?, ?, ?, ?, ?)
@@ -46,7 +46,7 @@ def forget_ended(tx: Transaction) -> None:
 
 
 def workers(tx: Transaction) -> list[WorkerRecord]:
-    return [worker for row in tx.execute(_WORKERS, tx.now) if (worker := rows.worker(row))]
+    return [worker for row in tx.execute(_WORKERS, tx.now) if (worker := codec.worker(row))]
 
 
 def last_seen(tx: Transaction, workers: Sequence[str]) -> dict[str, float]:
@@ -61,7 +61,7 @@ def claims(tx: Transaction, worker: str | None) -> list[Claim]:
 
 def abandoned(tx: Transaction, except_of: Sequence[str]) -> dict[int, JobRecord | None]:
     """By row number, with None for each that is unreadable."""
-    return {row[-1]: rows.record(row) for row in tx.execute(_ABANDONED, tx.now, as_list(except_of))}
+    return {row[-1]: codec.record(row) for row in tx.execute(_ABANDONED, tx.now, as_list(except_of))}
 
 
 def release_abandoned(tx: Transaction, jobs: list[int]) -> None:

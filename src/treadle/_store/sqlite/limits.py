@@ -2,9 +2,9 @@
 
 import sys
 
-from treadle._store.records import KEY_SEPARATOR, LimitRule, LimitUse
+from treadle._model.records import KEY_SEPARATOR, LimitRule, LimitUse
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.windows import Window
+from treadle._store.sqlite.rate_windows import Window
 
 _USE = """
 SELECT (SELECT count(*) FROM treadle_jobs INDEXED BY treadle_holders WHERE limit_key = ? AND worker IS NOT NULL),

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle._store.records import DEFAULT, Filter, JobSummary, State
+from treadle._model.records import DEFAULT, Filter, JobSummary, State
+from treadle._store.sqlite.codec import LISTED, as_list, names, seek
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rows import LISTED, as_list, names, seek
 
 Match = dict[str, object]
 

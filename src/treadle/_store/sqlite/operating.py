@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from treadle._store.records import State, Topic
+from treadle._model.records import State, Topic
 from treadle._store.sqlite import aftermath, dependencies
+from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rows import LISTED, as_list
 
 # The plus keeps the planner off the index on state.
 CHOSEN = f"id IN {LISTED} AND +state IN {LISTED}"

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 
-from treadle._store.records import FINAL, Note, Settlement, Topic
+from treadle._model.records import FINAL, ProgressUpdate, Settlement, Topic
 from treadle._store.sqlite import limits
+from treadle._store.sqlite.codec import LISTED, as_list, as_tables
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.inserting import insert
-from treadle._store.sqlite.rows import LISTED, as_list, as_tables
 
 _SHARED = attrgetter("token", "state", "failures", "interruptions", "crashes", "error", "delay", "progress", "cause")
 _UNCLAIM = "worker = NULL, token = NULL, started_at = NULL, log = NULL, revoked = 0, lent = 0"
@@ -36,8 +36,8 @@ _RELEASE = f"{RELEASE} WHERE id = ? AND token = ?"
 _RELEASE_KEYED = f"{RELEASE}, limit_key = ? WHERE id = ? AND token = ?"
 
 
-def note(tx: Transaction, notes: Sequence[Note]) -> None:
-    for news in notes:
+def note(tx: Transaction, updates: Sequence[ProgressUpdate]) -> None:
+    for news in updates:
         tx.execute(_NOTE, news.started_at, news.progress, news.log, news.lent, news.id, news.token)
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from treadle._store.protocol import EXPIRED_BATCH, Listener, Steps
-from treadle._store.records import (
+from treadle._model.records import (
     Accepted,
     Backlog,
     Blocker,
@@ -31,32 +30,33 @@ from treadle._store.records import (
     WorkerProfile,
     WorkerRecord,
 )
+from treadle._model.urls.sqlite import SqliteUrl
+from treadle._store.protocol import EXPIRED_BATCH, Listener, Statements
 from treadle._store.sqlite import (
     aftermath,
     backlog,
     claiming,
-    counting,
+    codec,
+    counts,
     dependencies,
     doctor,
     documents,
-    enlisting,
-    figures,
-    identity,
+    duplicates,
     inserting,
     leases,
     listing,
     operating,
-    rows,
+    quotas,
     settling,
-    submitting,
     sweeping,
     tenants,
+    totals,
+    transactional,
 )
+from treadle._store.sqlite.codec import LISTED, RECORD, as_list
 from treadle._store.sqlite.database import Database
+from treadle._store.sqlite.fairness import Ring
 from treadle._store.sqlite.limits import Limit
-from treadle._store.sqlite.ring import Ring
-from treadle._store.sqlite.rows import LISTED, RECORD, as_list
-from treadle._store.sqlite.url import SqliteUrl
 
 
 class SqliteStore:
@@ -72,14 +72,14 @@ class SqliteStore:
 
     def duplicates(self, jobs: Sequence[NewJob]) -> dict[str, str]:
         with self._db.read() as tx:
-            return tx.run(identity.duplicates(jobs))
+            return tx.run(duplicates.duplicates(jobs))
 
     def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
         with self._db.write() as tx:
-            return submitting.submit(tx, submissions)
+            return quotas.submit(tx, submissions)
 
-    def enlist(self, jobs: Sequence[NewJob]) -> Steps:
-        ids = yield from enlisting.enlist(jobs, self._db.path, self._namespace)
+    def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
+        ids = yield from transactional.insert_statements(jobs, self._db.path, self._namespace)
         # Nothing tells of the caller's commit. But it has the write lock, so a worker that wakes now claims just after.
         self._db.ringer.ring({Topic.JOBS})
         return ids
@@ -87,16 +87,16 @@ class SqliteStore:
     def exchange(self, exchange: Exchange) -> Exchanged:
         # A claim alone needs no flush: whatever loses it also ends the worker, which is on the same host.
         with self._db.write(flush=bool(exchange.settlements)) as tx:
-            settling.note(tx, exchange.notes)
+            settling.note(tx, exchange.updates)
             refused = settling.settle(tx, exchange.settlements)
             settling.release(tx, exchange.releases)
             settling.release_keyed(tx, exchange.keyed)
-            frees = exchange.settlements or any(note.lent for note in exchange.notes)
+            frees = exchange.settlements or any(note.lent for note in exchange.updates)
             more = aftermath.follow_up(tx) if frees else dependencies.move_on(tx)
             due = claiming.promote(tx)
             answer = Exchanged(tx.now)
-            if (demand := exchange.demand) and demand.slots + demand.ahead:
-                answer = claiming.claim(tx, demand, self._ring, self._fetch_expired)
+            if (request := exchange.request) and request.slots + request.prefetch:
+                answer = claiming.claim(tx, request, self._ring, self._fetch_expired)
                 self._fetch_expired &= len(answer.expired) >= EXPIRED_BATCH
         answer.refused = refused
         answer.next_due = tx.now if more else min(filter(None, (due, answer.next_due)), default=None)
@@ -135,14 +135,14 @@ class SqliteStore:
         with self._db.write(flush=False) as tx:
             return sweeping.sweep(tx, retention)
 
-    def add_totals(self, totals: Totals) -> None:
+    def add_totals(self, added: Totals) -> None:
         with self._db.write(flush=False) as tx:
-            figures.add(tx, totals)
+            totals.add(tx, added)
 
     def get(self, ids: Sequence[str]) -> list[JobRecord]:
         with self._db.read() as tx:
             found = tx.execute(f"SELECT {RECORD} FROM treadle_jobs WHERE id IN {LISTED}", as_list(ids))
-            by_id = {job.id: job for row in found if (job := rows.record(row))}
+            by_id = {job.id: job for row in found if (job := codec.record(row))}
         return [by_id[job_id] for job_id in ids if job_id in by_id]
 
     def summaries(self, ids: Sequence[str]) -> list[JobSummary]:
@@ -160,7 +160,7 @@ class SqliteStore:
 
     def counts(self, tenant: str | None = None) -> list[Count]:
         with self._db.read() as tx:
-            return counting.counts(tx, tenant)
+            return counts.counts(tx, tenant)
 
     def workers(self) -> list[WorkerRecord]:
         with self._db.read() as tx:
@@ -200,15 +200,15 @@ class SqliteStore:
 
     def causes(self, tenant: str | None = None) -> list[Cause]:
         with self._db.read() as tx:
-            return counting.causes(tx, tenant)
+            return counts.causes(tx, tenant)
 
     def lasting_totals(self) -> dict[str, float]:
         with self._db.read() as tx:
-            return figures.lasting(tx)
+            return totals.lasting(tx)
 
     def minutes(self, since: float) -> dict[float, dict[str, float]]:
         with self._db.read() as tx:
-            return figures.minutes(tx, since)
+            return totals.minutes(tx, since)
 
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
         with self._db.write() as tx:

@@ -1,9 +1,9 @@
 """Expiring jobs, and dropping what is no longer needed."""
 
 from treadle._store.protocol import BATCH
-from treadle._store.sqlite import aftermath, dependencies, expiring, figures, lanes, leases
+from treadle._store.sqlite import aftermath, dependencies, expiry, leases, totals, waitlists
+from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rows import LISTED, as_list
 
 _OLD = """
 SELECT seq FROM treadle_jobs INDEXED BY treadle_prunable
@@ -24,14 +24,14 @@ _OUTDATED = [
 
 
 def sweep(tx: Transaction, retention: float) -> bool:
-    expired = expiring.cancel_unstarted(tx)
+    expired = expiry.cancel_unstarted(tx)
     leases.forget_ended(tx)
     more = [
         expired == BATCH,
         _prune(tx, tx.now - retention),
         aftermath.follow_up(tx) if expired else dependencies.move_on(tx),
-        lanes.doubt(tx, lambda: [worker.profile for worker in leases.workers(tx)]),
-        figures.drop_old_minutes(tx),
+        waitlists.doubt(tx, lambda: [worker.profile for worker in leases.workers(tx)]),
+        totals.drop_old_minutes(tx),
         *(tx.execute(sql, tx.now).rowcount == BATCH for sql in _OUTDATED),
     ]
     return any(more)

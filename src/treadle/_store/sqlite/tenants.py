@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from treadle._store.records import DEFAULT, TenantRecord, Topic
+from treadle._model.records import DEFAULT, TenantRecord, Topic
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.windows import Window
+from treadle._store.sqlite.rate_windows import Window
 
 _SETTINGS = ("weight", "max_concurrent", "max_per_minute", "max_pending")
 _READ = (

@@ -11,8 +11,8 @@ import weakref
 from contextlib import ExitStack
 from pathlib import Path
 
+from treadle._base.system import try_lock, unlock
 from treadle._store.sqlite.files import create_lock_file
-from treadle._system import try_lock, unlock
 
 
 class Turnstile:

@@ -15,9 +15,9 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from treadle import InvalidOption, JobNotFound, PreparedJob, TaskRef
-from treadle._client import enlisting
+from treadle._client import transactional
 from treadle._client.describe import describe_job
-from treadle._options import job_fields
+from treadle._model.options import job_fields
 from treadle.contrib.django._project import app
 from treadle.contrib.django._results import call_meta, describe
 from treadle.contrib.django._running import AsyncEntry, Entry, SyncEntry, plain
@@ -87,7 +87,7 @@ class TreadleBackend(BaseTaskBackend):
             errors=[],
             worker_ids=[],
         )
-        enlisting.keep_current(app._client.ambient(), [result])
+        transactional.keep_current(app._client.ambient(), [result])
         task_enqueued.send(type(self), task_result=result)
         return result
 

@@ -8,7 +8,7 @@ from typing import Any
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
-from treadle.context import CurrentJob
+from treadle._model.context import CurrentJob
 
 
 def fresh_connections(job: CurrentJob) -> Any:

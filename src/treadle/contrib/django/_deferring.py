@@ -10,11 +10,12 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from msgspec.structs import replace
 
 from treadle._client.client import Client
+from treadle._client.connection import store_of
 from treadle._client.describe import batches
-from treadle._client.enlisting import Chunks, Deferral
-from treadle._store.records import NewJob, State
+from treadle._client.transactional import Chunks, Deferral
+from treadle._model.records import NewJob, State
+from treadle._model.urls import kind_of
 from treadle._store.upstream import missing_upstream
-from treadle._store.urls import kind_of
 from treadle.errors import InvalidJob, TreadleError
 
 Key = tuple[str, ...]  # What a job can be found by: its id, its idempotency key or its unique key.
@@ -56,9 +57,9 @@ class Pending:
         if not all(each.stored or each.undone for each in self._enqueues):
             try:
                 if kind_of(self._client.settings.url) == "sqlite":
-                    self._client.store.paused()  # This only reads, since the transaction may hold the write lock.
+                    store_of(self._client).paused()  # This only reads, since the transaction may hold the write lock.
                 else:
-                    self._client.store.insert([])  # A server that is full or read-only still answers a read.
+                    store_of(self._client).insert([])  # A server that is full or read-only still answers a read.
             except TreadleError as error:
                 error.add_note("The transaction was rolled back, since its jobs could not have been stored.")
                 raise
@@ -86,7 +87,7 @@ class Pending:
             each.undone = True
         if self._client.is_isolated:
             for batch in batches([job.id for each in undone if each.stored for job in chain(*each.chunks)]):
-                self._client.store.delete(batch, [*State])
+                store_of(self._client).delete(batch, [*State])
 
     def _store(self, enqueues: list[Enqueue], new_ids: dict[str, str]) -> None:
         """`new_ids` gains each id that a caller was told, and that turns out to be another."""
@@ -99,7 +100,7 @@ class Pending:
                 # A refused job spares the others. After any other error, each of them would wait out a timeout.
                 if not errors or isinstance(errors[-1], InvalidJob):
                     try:
-                        ids = self._client.store.insert([_after_new_ids(job, new_ids) for job in chunk])
+                        ids = store_of(self._client).insert([_after_new_ids(job, new_ids) for job in chunk])
                     except Exception as error:
                         errors.append(error)
                 new_ids |= {old: new for old, new in zip([next(told) for _ in chunk], ids, strict=False) if old != new}
@@ -122,7 +123,7 @@ class OpenTransactions(Deferral):
         enqueue = Enqueue(chunks, [], len(self._pending), stored=self._client.is_isolated)
         ids_by_key: dict[Key, str] = {}
         if enqueue.stored:  # A `TestCase` never commits, so its jobs are stored now and deleted at a rollback.
-            enqueue.ids = [job_id for chunk in chunks for job_id in self._client.store.insert(chunk)]
+            enqueue.ids = [job_id for chunk in chunks for job_id in store_of(self._client).insert(chunk)]
         else:
             self._check_upstream(chain(*chunks))
             enqueue.ids = [job_id for chunk in chunks for job_id in self._expected_ids(chunk, ids_by_key)]
@@ -142,13 +143,13 @@ class OpenTransactions(Deferral):
         wanted = {("id", job.tenant, upstream) for job in jobs for upstream in job.after}
         outside = [key[-1] for key in wanted if not self._find(key)]
         for batch in [] if self._has_store else batches(outside):
-            for upstream in {*batch} - self._client.store.states(batch).keys():
+            for upstream in {*batch} - store_of(self._client).states(batch).keys():
                 raise missing_upstream(upstream)
 
     def _expected_ids(self, jobs: Sequence[NewJob], ids_by_key: dict[Key, str]) -> Iterator[str]:
         """The ids that the store would answer with now. A caller may save one before the commit."""
         keyed = [job for job in jobs if job.idempotency_key or job.unique_key]
-        stored = self._client.store.duplicates(keyed) if keyed else {}
+        stored = store_of(self._client).duplicates(keyed) if keyed else {}
         for job in jobs:
             keys = _keys(job)
             earlier = next(filter(None, (ids_by_key.get(key) or self._find(key) for key in keys)), None)

@@ -17,13 +17,13 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from treadle import _checks
-from treadle._store.urls import check_url
+from treadle._model import checks
+from treadle._model.settings import CHECKS, from_environment
+from treadle._model.urls import check_url
 from treadle.errors import InvalidOption
-from treadle.settings import CHECKS, from_environment
 
 BACKEND = "treadle.contrib.django.TreadleBackend"
-_OPTIONS: dict[str, _checks.Check] = {**CHECKS, "database": _checks.name, "include": _checks.names}
+_OPTIONS: dict[str, checks.Check] = {**CHECKS, "database": checks.name, "include": checks.names}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def options() -> dict[str, Any]:
         # An empty url or namespace is usually a secret that was not filled in, and the default is another store.
         given = {name: value for name, value in given.items() if value != "" or name in ("url", "namespace")}
         try:
-            found[alias] = _checks.options("It", given, _OPTIONS)
+            found[alias] = checks.options("It", given, _OPTIONS)
         except InvalidOption as error:
             raise ImproperlyConfigured(f"TASKS[{alias!r}]['OPTIONS']: {error}") from None
     first, *others = [*found.values()] or [{}]
@@ -72,7 +72,7 @@ def _configured() -> tuple[dict[str, Any], str | None]:
     given = options()
     given.pop("include", None)
     if (alias := given.pop("database", DEFAULT_DB_ALIAS)) not in connections:
-        raise ImproperlyConfigured(f"DATABASES has no {alias!r} for Treadle. {_checks.suggest(alias, connections)}")
+        raise ImproperlyConfigured(f"DATABASES has no {alias!r} for Treadle. {checks.suggest(alias, connections)}")
     try:
         if "url" not in given and (text := from_environment("TREADLE_URL")):
             given["url"] = check_url("TREADLE_URL", text)

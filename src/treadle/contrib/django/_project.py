@@ -1,7 +1,6 @@
 """The project's app, which takes its store from Django's settings and joins Django's transactions."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,9 +8,10 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from treadle._client import drivers
-from treadle._client.client import Client, Link
-from treadle._store.records import NewJob
+from treadle._client.client import Client
+from treadle._client.connection import disconnect
+from treadle._model.connections import is_django
+from treadle._model.settings import Settings
 from treadle.admin import Admin
 from treadle.app import App
 from treadle.contrib.django._connections import fresh_connections
@@ -19,7 +19,6 @@ from treadle.contrib.django._deferring import OpenTransactions, Pending
 from treadle.contrib.django._place import Place, current_place
 from treadle.contrib.django._transactions import observe
 from treadle.errors import InvalidOption
-from treadle.settings import Settings
 
 
 class ProjectClient(Client):
@@ -37,20 +36,9 @@ class ProjectClient(Client):
             self._settings = Settings.resolve(place.settings, self._folder)
         return self._settings
 
-    @property
-    def link(self) -> Link:
-        self._follow()
-        return super().link
-
     def configure(self, checked: Mapping[str, Any]) -> None:
         if checked:
             raise InvalidOption(f"Set {' and '.join(checked)} in the OPTIONS of Treadle's backend in TASKS instead.")
-
-    @contextmanager
-    def isolated(self, url: str) -> Iterator[None]:
-        self._follow()  # First, so that this is what the block restores.
-        with super().isolated(url):
-            yield
 
     def ambient(self) -> BaseDatabaseWrapper | OpenTransactions | None:
         place = self._follow()
@@ -70,10 +58,10 @@ class ProjectClient(Client):
         """Under `async_to_sync`, a transaction may be open on the thread that called it."""
         return await sync_to_async(self.ambient)()
 
-    def insert_beside(self, connection: Any, chunks: Sequence[Sequence[NewJob]]) -> list[str]:
-        if drivers.is_django(connection) and _in_transaction(connection := connections[connection.alias], True):
-            return self._transactions([connection], has_store=True).insert(chunks)
-        return super().insert_beside(connection, chunks)
+    def deferral_in_test(self, connection: Any) -> OpenTransactions | None:
+        if is_django(connection) and _in_transaction(connection := connections[connection.alias], True):
+            return self._transactions([connection], has_store=True)
+        return None
 
     def _transactions(self, opened: list[BaseDatabaseWrapper], has_store: bool) -> OpenTransactions:
         for connection in opened:
@@ -88,8 +76,8 @@ class ProjectClient(Client):
             if self._place is None:
                 self.is_isolated = place.throwaway
             elif place != self._place:
-                self.close()
-                self._settings, self._link, self.is_isolated = None, None, place.throwaway
+                disconnect(self)
+                self._settings, self.is_isolated = None, place.throwaway
             self._place = place
         return place
 

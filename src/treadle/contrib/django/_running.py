@@ -17,9 +17,9 @@ from django.utils.json import normalize_json
 
 from treadle import GiveUp, Job, Outcome, RetryLater, StoreUnavailable, current_job
 from treadle._client.describe import describe_job
-from treadle._rules.errors import decisive, is_retryable, leaves
-from treadle._values.argument import unevaluated_signature
-from treadle.context import running
+from treadle._model.context import running
+from treadle._model.rules.errors import decisive, is_retryable, leaves
+from treadle._model.values.argument import unevaluated_signature
 from treadle.contrib.django._project import app
 from treadle.contrib.django._results import amend, describe
 

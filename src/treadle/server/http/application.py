@@ -5,11 +5,11 @@ from collections.abc import Collection
 from fastapi import Depends, FastAPI, Response
 from starlette.types import ASGIApp
 
-from treadle._version import __version__
+from treadle._base.version import __version__
 from treadle.server.http import openapi, operator, pages, refusals, status, tenant, views
+from treadle.server.http.context import as_admin
 from treadle.server.http.guard import Guard
 from treadle.server.http.site import Site
-from treadle.server.http.visit import as_admin
 
 _ABOUT = """Submit jobs and follow them. Every refusal is `{"detail": "..."}`, times are RFC 3339, and durations are
 seconds. With a tenant's key, the routes for jobs, failures, tenants, tasks, the overview and events that an admin has

@@ -11,11 +11,11 @@ from msgspec.inspect import StructType, UnionType, type_info
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from treadle._service import TooLarge
-from treadle._service.room import SMALL
-from treadle._values.incoming import Number
-from treadle._values.repeats import refuse_repeated_keys
+from treadle._model.values.incoming import Number
+from treadle._model.values.repeats import refuse_repeated_keys
+from treadle._ops.errors import TooLarge
 from treadle.errors import InvalidOption
+from treadle.server.budget import SMALL
 from treadle.server.http.queries import suggestion
 
 S = TypeVar("S", bound=msgspec.Struct)

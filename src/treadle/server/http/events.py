@@ -8,18 +8,19 @@ import msgspec
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from treadle._service import Unauthorized, explain
-from treadle._service.overview import overview
-from treadle._service.sharing import FRESH_SECONDS
+from treadle._ops.callers import explain
+from treadle._ops.errors import Unauthorized
+from treadle._ops.overview import overview
 from treadle.errors import StoreError
-from treadle.server.http.visit import Visit
+from treadle.server.http.context import RequestContext
+from treadle.server.shared_reads import FRESH_SECONDS
 
 # A host application signs its user in once for each stream, and cannot stop until its streams have ended.
 LIFETIME = 10.0
 
 
 class Stream(StreamingResponse):
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: RequestContext) -> None:
         # The header tells nginx to pass each event on at once.
         super().__init__(_events(visit), headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")
         self._visit = visit
@@ -29,7 +30,7 @@ class Stream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-async def _events(visit: Visit) -> AsyncIterator[bytes]:
+async def _events(visit: RequestContext) -> AsyncIterator[bytes]:
     deadline = time.monotonic() + LIFETIME
     while not visit.site.stopping:
         if time.monotonic() > deadline:

@@ -7,9 +7,9 @@ from typing import Annotated
 from fastapi import Depends, Query
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from treadle import _checks
-from treadle._service import bulk
-from treadle._store.records import Filter, State
+from treadle._model import checks
+from treadle._model.records import Filter, State
+from treadle._ops import bulk
 from treadle.errors import InvalidOption, JobNotFound
 from treadle.job import clean_id
 from treadle.server.http.shapes import MAX_BATCH
@@ -36,7 +36,7 @@ class JobFilter(Struct, forbid_unknown_fields=True):
 
     def checked(self) -> Filter:
         given = {field: value for field in _CHECKS if (value := getattr(self, field)) is not UNSET}
-        return Filter(states("state", self.state or []), **_checks.options("The filter", given, _CHECKS))
+        return Filter(states("state", self.state or []), **checks.options("The filter", given, _CHECKS))
 
 
 class Selection(Struct, forbid_unknown_fields=True):
@@ -62,7 +62,7 @@ def states(option: str, texts: Iterable[str]) -> frozenset[State]:
     words = [word for text in texts for word in text.lower().replace(",", " ").split()]
     for word in words:
         if word not in _STATES:
-            raise _checks.refuse(option, "a job's state", word, _checks.suggest(word, _STATES))
+            raise checks.refuse(option, "a job's state", word, checks.suggest(word, _STATES))
     return frozenset(map(_STATES.__getitem__, words) if words else State)
 
 
@@ -84,21 +84,21 @@ def _job_id(option: str, text: str) -> str:
     try:
         return clean_id(text)
     except JobNotFound:
-        raise _checks.refuse(option, "a job's id", text) from None
+        raise checks.refuse(option, "a job's id", text) from None
 
 
 def _cause(option: str, text: str) -> str:
     if "\0" in text or not 0 < len(text) <= MAX_CAUSE:
-        raise _checks.refuse(option, "a cause from the list of failures", text)
+        raise checks.refuse(option, "a cause from the list of failures", text)
     return text
 
 
-_CHECKS: dict[str, _checks.Check] = {
-    "queue": _checks.queue,
-    "tenant": _checks.name,
-    "task": _checks.name,
-    "group": _checks.name,
-    "idempotency_key": _checks.key,
+_CHECKS: dict[str, checks.Check] = {
+    "queue": checks.queue,
+    "tenant": checks.name,
+    "task": checks.name,
+    "group": checks.name,
+    "idempotency_key": checks.key,
     "after": _job_id,
     "cause": _cause,
 }

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from treadle import _checks
+from treadle._base.text import shown
 from treadle.server.http.replies import problem
 
 _POLICY = b"default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -45,7 +45,7 @@ class Guard:
     def _objection(self, headers: dict[bytes, bytes]) -> str | None:
         host = headers.get(b"host", b"localhost").decode("latin-1").lower()
         if self._hosts is not None and (name := _name(host)) not in self._hosts and not _is_address(name):
-            return f"This server has no keys, so it refuses the Host {_checks.shown(name)}. Name it in --allow-host."
+            return f"This server has no keys, so it refuses the Host {shown(name)}. Name it in --allow-host."
         # A browser's own word counts too, since a proxy may have changed the Host. No page can set that header.
         if b"origin" in headers and headers.get(b"sec-fetch-site") != b"same-origin":
             scheme, _, site = headers[b"origin"].decode("latin-1").lower().partition("://")

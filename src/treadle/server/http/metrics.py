@@ -8,10 +8,11 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from treadle._client.client import Client
-from treadle._rules import totals
-from treadle._service.callers import ADMIN
-from treadle._service.overview import Overview, Queue, overview
-from treadle._store.records import DEFAULT, State
+from treadle._client.connection import store_of
+from treadle._model.records import DEFAULT, State
+from treadle._model.rules import totals
+from treadle._ops.callers import ADMIN
+from treadle._ops.overview import Overview, Queue, overview
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 
@@ -27,7 +28,7 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         # An autoscaler needs a zero, not a missing series, for a queue that has emptied.
         declared = {task.queue for task in self._client.registry.tasks.values()} or {DEFAULT}
-        figures = totals.read(self._client.store.lasting_totals())
+        figures = totals.read(store_of(self._client).lasting_totals())
         yield from _gauges(overview(self._client, ADMIN), declared | figures.wait.keys())
         attempts = CounterMetricFamily("treadle_attempts", "Attempts that have ended.", labels=["task", "outcome"])
         for labels, count in sorted(figures.attempts.items()):

@@ -6,17 +6,17 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from msgspec import UNSET, Meta, Struct, UnsetType, to_builtins
 
-from treadle import _checks
-from treadle._client import schedules
-from treadle._client.tenants import MAX_WEIGHT
-from treadle._service import history, reports
+from treadle._client.connection import store_of
+from treadle._model import checks
+from treadle._ops import history, reports, schedules
+from treadle._ops.tenants import MAX_WEIGHT
 from treadle.server.http import bodies
+from treadle.server.http.context import AsAdmin
 from treadle.server.http.openapi import described
 from treadle.server.http.replies import Json
 from treadle.server.http.shapes import Name
-from treadle.server.http.visit import AsAdmin
 
-Most = Annotated[int, Meta(ge=1, le=_checks.MAX_COUNT)]
+Most = Annotated[int, Meta(ge=1, le=checks.MAX_COUNT)]
 
 
 class Named(Struct, forbid_unknown_fields=True):
@@ -84,6 +84,6 @@ async def list_schedules(visit: AsAdmin) -> Response:
 @router.post("/schedules/run", **described(Enqueued, body=ScheduleRun, statuses={201: "The job that it made."}))
 async def run_schedule(visit: AsAdmin) -> Response:
     asked = await bodies.read(visit.request, ScheduleRun)
-    name = _checks.name("A schedule's name", asked.name)
-    key = asked.idempotency_key and _checks.key("idempotency_key", asked.idempotency_key)
-    return Json(Enqueued(await visit.change(schedules.run_now, visit.client.store, name, key)), 201)
+    name = checks.name("A schedule's name", asked.name)
+    key = asked.idempotency_key and checks.key("idempotency_key", asked.idempotency_key)
+    return Json(Enqueued(await visit.change(schedules.run_now, store_of(visit.client), name, key)), 201)

@@ -6,7 +6,8 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 
-from treadle import _checks
+from treadle._base.text import shown
+from treadle._model import checks
 from treadle.errors import InvalidOption
 
 # The tenant routes and the operators' routes have different words for these.
@@ -23,7 +24,7 @@ def check_query(request: Request) -> None:
         values = request.query_params.getlist(name)
         if name not in known:
             hint = suggestion(name, known) if known else "It takes no parameters in its query."
-            raise InvalidOption(f"This route has no parameter {_checks.shown(name)}. {hint}")
+            raise InvalidOption(f"This route has no parameter {shown(name)}. {hint}")
         if len(values) > 1 and known[name].get("type") != "array":
             raise InvalidOption(f"The parameter {name} is given more than once. Keep one.")
         if name not in _PAGING and not all(value.replace(",", " ").strip() for value in values):
@@ -32,7 +33,7 @@ def check_query(request: Request) -> None:
 
 def suggestion(name: str, known: Collection[str]) -> str:
     synonym = _SYNONYMS.get(name.lower(), name)
-    return _checks.suggest(synonym if synonym in known else name, known)
+    return checks.suggest(synonym if synonym in known else name, known)
 
 
 @cache

@@ -5,7 +5,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from treadle._service import Forbidden, NoRoom, OverQuota, TooLarge, Unauthorized, WrongState, explain
+from treadle._ops.callers import explain
+from treadle._ops.errors import Forbidden, NoRoom, OverQuota, TooLarge, Unauthorized, WrongState
 from treadle.errors import InvalidJob, InvalidOption, JobNotFound, StoreError
 from treadle.server.http.replies import CALLER, problem
 

@@ -7,8 +7,8 @@ import msgspec
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from treadle._service.room import SMALL, Room, slices
-from treadle._text import shorten
+from treadle._base.text import shorten
+from treadle.server.budget import SMALL, Room, slices
 
 CALLER = "treadle.caller"  # The key of the caller in a request's scope.
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import uvicorn
 
-from treadle._service.service import Service
-from treadle._system import allow_open_files
+from treadle._base.system import allow_open_files
 from treadle.server.http.application import application
 from treadle.server.http.connection import Connection, Crowd
 from treadle.server.http.site import Site
+from treadle.server.service import Service
 
 MAX_CONNECTIONS = 4_000
 IDLE_SECONDS = 75  # Longer than load balancers keep theirs, so that we never close one as they reuse it.

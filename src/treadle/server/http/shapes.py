@@ -6,18 +6,19 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct, defstruct
 from msgspec.structs import astuple
 
-from treadle import _checks
+from treadle._base.durations import MAX_SECONDS
 from treadle._client.client import Client
-from treadle._service import Order
-from treadle._service.reading import JobView, JsonObject
-from treadle._service.rows import retries_made, retries_of
-from treadle._store.records import State
+from treadle._model import checks
+from treadle._model.info import Attempt, Progress
+from treadle._model.records import State
+from treadle._ops.job_requests import Order
+from treadle._ops.reading import JobView, JsonObject
+from treadle._ops.rows import retries_made, retries_of
 from treadle.errors import InvalidJob, InvalidOption
-from treadle.info import Attempt, Progress
 
 MAX_BATCH = 1_000
 
-Name = Annotated[str, Meta(min_length=1, max_length=_checks.MAX_NAME)]
+Name = Annotated[str, Meta(min_length=1, max_length=checks.MAX_NAME)]
 
 
 class JobRequest(Struct, forbid_unknown_fields=True):
@@ -25,16 +26,16 @@ class JobRequest(Struct, forbid_unknown_fields=True):
 
     job_type: Annotated[Name, Meta(description="The task's name.", examples=["echo"])]
     payload: Annotated[Any, Meta(examples=[{"message": "Hello!"}])] = None
-    max_retries: Annotated[int, Meta(ge=0, le=_checks.MAX_COUNT)] | None = None
+    max_retries: Annotated[int, Meta(ge=0, le=checks.MAX_COUNT)] | None = None
     priority: Annotated[int | str | None, Meta(description="-100 to 100, high, normal or low.")] = None
-    idempotency_key: Annotated[str, Meta(min_length=1, max_length=_checks.MAX_KEY)] | None = None
+    idempotency_key: Annotated[str, Meta(min_length=1, max_length=checks.MAX_KEY)] | None = None
     queue: Name | None = None
-    delay: Annotated[float, Meta(ge=0, le=_checks.MAX_SECONDS, description="In seconds.")] | None = None
+    delay: Annotated[float, Meta(ge=0, le=MAX_SECONDS, description="In seconds.")] | None = None
     run_at: Annotated[datetime, Meta(tz=True)] | None = None
 
     def order(self) -> Order:
         if self.run_at is not None:
-            _checks.moment("run_at", self.run_at)
+            checks.moment("run_at", self.run_at)
             if self.delay is not None:
                 raise InvalidOption("The job has both delay and run_at. Keep one.")
         return Order(

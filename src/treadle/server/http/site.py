@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from treadle._service import Caller, Unauthorized
-from treadle._service.room import Room
-from treadle._service.service import Service
+from treadle._ops.callers import Caller
+from treadle._ops.errors import Unauthorized
+from treadle.server.budget import Room
+from treadle.server.service import Service
 
 SignIn = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 

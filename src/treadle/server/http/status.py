@@ -5,12 +5,13 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from msgspec import Struct
 
-from treadle._version import __version__
+from treadle._base.version import __version__
+from treadle._client.connection import store_of
 from treadle.server.http import metrics
+from treadle.server.http.context import Anyone, AsAdmin, caller_id
 from treadle.server.http.openapi import described
 from treadle.server.http.replies import Json
 from treadle.server.http.site import Site, key_of
-from treadle.server.http.visit import Anyone, AsAdmin, caller_id
 
 READ_ONLY = "treadle.read_only"  # A key in the scope, from a host that refuses its user every change.
 
@@ -44,7 +45,7 @@ router = APIRouter(tags=["Server"])
 async def check_health(request: Request) -> Response:
     """200 if the store answers. It needs no key."""
     site: Site = request.app.state.site
-    await site.service.share(site.service.app._client.store.paused)  # Unlike its clock, this needs its data.
+    await site.service.share(store_of(site.service.app._client).paused)  # Unlike its clock, this needs its data.
     return Json(Health("healthy"))
 
 

@@ -12,18 +12,20 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator
 
-from treadle import _checks
-from treadle._service import TooLarge, reports
-from treadle._service.jobs import find
-from treadle._service.reading import JobView, parts
-from treadle._store.records import DEFAULT, FINAL, Filter, NewJob, State
+from treadle._client.connection import connect, store_of
+from treadle._model import checks
+from treadle._model.records import DEFAULT, FINAL, Filter, NewJob, State
+from treadle._ops import reports
+from treadle._ops.errors import TooLarge
+from treadle._ops.jobs import find
+from treadle._ops.reading import JobView, parts
 from treadle.errors import InvalidOption, TreadleError
 from treadle.job import clean_id
 from treadle.server.http import bodies, openapi, shapes
+from treadle.server.http.context import AsTenant, DirectRoute, RequestContext
 from treadle.server.http.filters import states
 from treadle.server.http.replies import Json, encoded
 from treadle.server.http.shapes import job_of
-from treadle.server.http.visit import AsTenant, DirectRoute, Visit
 
 PAGE_SIZE = 50
 MAX_PAGE_SIZE = 1_000
@@ -35,9 +37,9 @@ PageNumber = Annotated[int, Query(ge=1, le=MAX_DEPTH), BeforeValidator(lambda te
 PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE), BeforeValidator(lambda text: text or PAGE_SIZE)]
 
 _TENANT = openapi.header(
-    "X-Tenant-ID", "Required, unless the key is a tenant's.", _checks.MAX_NAME, examples=["my-tenant"]
+    "X-Tenant-ID", "Required, unless the key is a tenant's.", checks.MAX_NAME, examples=["my-tenant"]
 )
-_KEY = openapi.header("Idempotency-Key", "In place of the body's idempotency_key.", _checks.MAX_KEY)
+_KEY = openapi.header("Idempotency-Key", "In place of the body's idempotency_key.", checks.MAX_KEY)
 
 router = APIRouter(prefix="/api", tags=["Tenants"])
 described = partial(openapi.described, parameters=[_TENANT])
@@ -145,7 +147,7 @@ async def get_stats(visit: AsTenant) -> Response:
     return Json(shapes.Stats(**_totalled(sum(queues.values(), Counter())), queues=by_queue))
 
 
-async def submit(visit: Visit, build: Callable[[bytearray], NewJob]) -> tuple[JobView, bool]:
+async def submit(visit: RequestContext, build: Callable[[bytearray], NewJob]) -> tuple[JobView, bool]:
     """Add the job that `build` makes of the request's body."""
     service, caller = visit.service, visit.caller
     with service.room.lent_to(caller) as take:
@@ -153,7 +155,7 @@ async def submit(visit: Visit, build: Callable[[bytearray], NewJob]) -> tuple[Jo
         return await service.submit_one(caller, await service.check(caller, len(body), build, body))
 
 
-def prepare(visit: Visit, asked: shapes.JobRequest) -> NewJob:
+def prepare(visit: RequestContext, asked: shapes.JobRequest) -> NewJob:
     if key := visit.header("Idempotency-Key"):
         if asked.idempotency_key not in (None, key):
             raise InvalidOption("The header Idempotency-Key and the body's idempotency_key differ. Keep one.")
@@ -170,7 +172,7 @@ def _split_batch(body: bytearray) -> list[msgspec.Raw]:
     return texts
 
 
-def _prepare_part(visit: Visit, texts: list[msgspec.Raw], first: int) -> list[NewJob]:
+def _prepare_part(visit: RequestContext, texts: list[msgspec.Raw], first: int) -> list[NewJob]:
     jobs, most = [], visit.service.max_job
     for index, text in enumerate(texts, first):
         try:
@@ -182,7 +184,7 @@ def _prepare_part(visit: Visit, texts: list[msgspec.Raw], first: int) -> list[Ne
     return jobs
 
 
-async def _page(visit: Visit, where: Filter, number: int, size: int) -> Response:
+async def _page(visit: RequestContext, where: Filter, number: int, size: int) -> Response:
     skip, jobs, caller = (number - 1) * size, visit.service.jobs, visit.caller
     total = (await visit.call(jobs.tally, caller, where)).total()
     if skip >= total:
@@ -200,10 +202,10 @@ async def _page(visit: Visit, where: Filter, number: int, size: int) -> Response
     return encoded(reply)
 
 
-async def _final(visit: Visit, job_id: str, deadline: float) -> JobView:
+async def _final(visit: RequestContext, job_id: str, deadline: float) -> JobView:
     """The job once it is final, or else as it is when the time is up, the server stops or the caller leaves."""
-    with visit.client.link.watcher.watching(job_id) as watch:
-        state = (await visit.call(visit.client.store.states, [job_id])).get(job_id)
+    with connect(visit.client).watcher.watching(job_id) as watch:
+        state = (await visit.call(store_of(visit.client).states, [job_id])).get(job_id)
         ended = asyncio.wrap_future(watch)
         while state not in (None, *FINAL) and not ended.done() and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait([ended], timeout=min(left, 1))

@@ -10,18 +10,18 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from msgspec import Struct
 
-from treadle import _checks
 from treadle._client.client import Client
-from treadle._service import Caller, bulk, catalogue, overview, preview, reports, rows
-from treadle._service.bulk import Changed
-from treadle._service.callers import narrowed
-from treadle._store.records import NewJob, State
+from treadle._model import checks
+from treadle._model.records import NewJob, State
+from treadle._ops import bulk, catalogue, overview, preview, reports, rows
+from treadle._ops.bulk import Changed
+from treadle._ops.callers import Caller, narrowed
 from treadle.server.http import bodies, events, tenant
+from treadle.server.http.context import Anyone, RequestContext
 from treadle.server.http.filters import Selection, Where
 from treadle.server.http.openapi import described
 from treadle.server.http.replies import Json
 from treadle.server.http.shapes import JobRequest, Name
-from treadle.server.http.visit import Anyone, Visit
 
 MAX_ROWS = 200
 
@@ -120,7 +120,9 @@ async def list_tasks(visit: Anyone) -> Response:
     return Json(await visit.share(catalogue.tasks, visit.client, visit.caller))
 
 
-async def _act(visit: Visit, action: Callable[[Client, Caller, bulk.Selection, float | None], Changed]) -> Response:
+async def _act(
+    visit: RequestContext, action: Callable[[Client, Caller, bulk.Selection, float | None], Changed]
+) -> Response:
     asked = await bodies.read(visit.request, Selection)
-    as_of = _checks.moment("as_of", asked.as_of) if asked.as_of else None
+    as_of = checks.moment("as_of", asked.as_of) if asked.as_of else None
     return Json(await visit.change(action, visit.client, visit.caller, asked.checked(), as_of))

@@ -5,12 +5,12 @@ import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 
-from treadle._service import NoRoom
-from treadle._service.room import SMALL, slices
-from treadle._service.service import Service
+from treadle._ops.errors import NoRoom
 from treadle.errors import StoreError
+from treadle.server.budget import SMALL, slices
 from treadle.server.line.lines import READ, Lines
 from treadle.server.line.session import Reply, Session, refusal
+from treadle.server.service import Service
 
 WRITE_SECONDS = 30.0
 PARTING_SECONDS = 1.0

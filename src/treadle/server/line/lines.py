@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack
 
-from treadle._service import NoRoom
-from treadle._service.room import SMALL
-from treadle._service.service import Service
+from treadle._ops.errors import NoRoom
+from treadle.server.budget import SMALL
 from treadle.server.line.session import Session
+from treadle.server.service import Service
 
 MAX_LINE_WITHOUT_KEY = 4096
 ARRIVAL_SECONDS = 30.0

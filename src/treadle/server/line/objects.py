@@ -9,12 +9,12 @@ from uuid import UUID
 import msgspec
 from msgspec import Raw
 
-from treadle._registry import Definition
-from treadle._service.reading import JobView
-from treadle._service.rows import retries_made
-from treadle._service.tenant_view import SUBMITTED_META
-from treadle._store.records import DEFAULT, KEY_SEPARATOR, State
-from treadle.info import JobInfo
+from treadle._model.info import JobInfo
+from treadle._model.records import DEFAULT, KEY_SEPARATOR, State
+from treadle._model.registry import TaskDefinition
+from treadle._ops.reading import JobView
+from treadle._ops.rows import retries_made
+from treadle._ops.tenant_view import SUBMITTED_META
 
 PRIORITIES = {"HIGH": 50, "MEDIUM": 25, "NORMAL": 0, "LOW": -50}
 STATUSES = dict.fromkeys(State, "PENDING") | {
@@ -52,7 +52,7 @@ def shown_id(job: JobInfo, tenant: str) -> str:
     return own if own and derived_id(tenant, own) == job.id else job.id
 
 
-def task_object(view: JobView, tenant: str, tasks: Mapping[str, Definition]) -> dict[str, Any]:
+def task_object(view: JobView, tenant: str, tasks: Mapping[str, TaskDefinition]) -> dict[str, Any]:
     """Payload and result are always text, which also keeps a key named `error` out of it."""
     job = view.info
     note, task = _note(job), tasks.get(job.task)
@@ -86,7 +86,7 @@ def _note(job: JobInfo) -> Note:
         return Note()
 
 
-def _payload(args: Raw, task: Definition | None) -> str:
+def _payload(args: Raw, task: TaskDefinition | None) -> str:
     """A first argument on its own is shown bare, as SUBMIT takes it."""
     by_name = msgspec.json.decode(args, type=dict[str, Raw])
     if len(by_name) == 1:

@@ -5,9 +5,9 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from treadle._service.service import Service
 from treadle.server.line.connection import Connection
 from treadle.server.line.session import Session
+from treadle.server.service import Service
 
 MAX_CONNECTIONS = 1_000
 BACKLOG = 2048

@@ -9,17 +9,17 @@ from typing import Any, TypeVar, TypeVarTuple
 
 import msgspec
 
-from treadle import _checks
-from treadle._service import Caller, Unauthorized, WrongState, explain
-from treadle._service.callers import ADMIN, require_admin
-from treadle._service.jobs import find
-from treadle._service.preview import preview
-from treadle._service.reading import JobView, parts
-from treadle._service.service import Service
-from treadle._store.records import Filter, NewJob, State
+from treadle._model import checks
+from treadle._model.records import Filter, NewJob, State
+from treadle._ops.callers import ADMIN, Caller, explain, require_admin
+from treadle._ops.errors import Unauthorized, WrongState
+from treadle._ops.jobs import find
+from treadle._ops.preview import preview
+from treadle._ops.reading import JobView, parts
 from treadle.errors import InvalidOption, JobNotFound, StoreError, TreadleError
 from treadle.server.line.objects import STATUSES, derived_id, home, shown_id, task_object
 from treadle.server.line.submitting import prepare, read_request
+from treadle.server.service import Service
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
@@ -182,7 +182,7 @@ class Session:
 
 def _how_many(text: str) -> int:
     number = int(text) if re.fullmatch("[0-9]{1,18}", text) else text
-    return DEFAULT_LIST if number == "" else _checks.count("The number of jobs", number, 0, MAX_LIST)
+    return DEFAULT_LIST if number == "" else checks.count("The number of jobs", number, 0, MAX_LIST)
 
 
 def _task_ids(text: str) -> list[str]:

@@ -7,17 +7,18 @@ from typing import Any
 
 import msgspec
 
-from treadle import _checks
-from treadle._registry import Definition
-from treadle._service import Caller, Order
-from treadle._service.orders import reachable
-from treadle._service.service import Service
-from treadle._service.tenant_view import SUBMITTED_META
-from treadle._store.records import NewJob
-from treadle._values import incoming
-from treadle._values.repeats import refuse_repeated_keys
+from treadle._base.text import shown
+from treadle._model import checks
+from treadle._model.records import NewJob
+from treadle._model.registry import TaskDefinition
+from treadle._model.values import incoming
+from treadle._model.values.repeats import refuse_repeated_keys
+from treadle._ops.callers import Caller
+from treadle._ops.job_requests import Order, reachable
+from treadle._ops.tenant_view import SUBMITTED_META
 from treadle.errors import InvalidJob
 from treadle.server.line.objects import PRIORITIES, Note, derived_id, home
+from treadle.server.service import Service
 
 LAST_MILLISECOND = int(datetime(2200, 1, 1, tzinfo=UTC).timestamp() * 1000) - 1
 _EXAMPLE = 'SUBMIT {"type":"ECHO","payload":"hello"}'
@@ -50,7 +51,7 @@ def read_request(text: str) -> Request:
     fields = {}
     for name, value in given.items():
         if (field := name.lower().replace("_", "")) not in _KNOWN:
-            raise InvalidJob(f"SUBMIT has no field {_checks.shown(name)}. {_checks.suggest(name, _FIELDS)}")
+            raise InvalidJob(f"SUBMIT has no field {shown(name)}. {checks.suggest(name, _FIELDS)}")
         if value is not None:
             if field in fields:
                 raise InvalidJob(f"SUBMIT has the field {name!r} more than once. Keep one.")
@@ -58,13 +59,13 @@ def read_request(text: str) -> Request:
     if "type" not in fields:
         raise InvalidJob(f"SUBMIT needs a type, as in {_EXAMPLE}.")
     return Request(
-        type=_checks.name("type", fields["type"]),
+        type=checks.name("type", fields["type"]),
         payload=fields.get("payload"),
         priority=_priority(fields["priority"]) if "priority" in fields else None,
         scheduled_at=_epoch_milliseconds(fields.get("scheduledat", 0)),
-        retries=_checks.count("maxRetries", fields["maxretries"]) if "maxretries" in fields else None,
-        task_id=None if fields.get("taskid", "") == "" else _checks.name("taskId", fields["taskid"]),
-        idempotency_key=_checks.key("idempotencyKey", fields["idempotencykey"]) if "idempotencykey" in fields else None,
+        retries=checks.count("maxRetries", fields["maxretries"]) if "maxretries" in fields else None,
+        task_id=None if fields.get("taskid", "") == "" else checks.name("taskId", fields["taskid"]),
+        idempotency_key=checks.key("idempotencyKey", fields["idempotencykey"]) if "idempotencykey" in fields else None,
     )
 
 
@@ -80,7 +81,7 @@ def prepare(service: Service, caller: Caller, request: Request) -> NewJob:
     raise max(refusals, key=lambda each: each[0])[1]  # The first, unless text held an object: that is what was meant.
 
 
-def _tasks(service: Service, caller: Caller, request: Request) -> list[Definition]:
+def _tasks(service: Service, caller: Caller, request: Request) -> list[TaskDefinition]:
     """The type in its own case, then in another: an app may have `echo` for objects and `ECHO` for text."""
     tasks, typed = reachable(service.app._client, caller), request.type
     alike = [task for name, task in tasks.items() if name != typed and name.lower() == typed.lower()]
@@ -89,7 +90,7 @@ def _tasks(service: Service, caller: Caller, request: Request) -> list[Definitio
     return alike or [service.task(caller, typed, fallback=True)]
 
 
-def _payloads(payload: Any, task: Definition) -> Iterator[Any]:
+def _payloads(payload: Any, task: TaskDefinition) -> Iterator[Any]:
     """Some clients can send only text, and some tasks can take only text."""
     yield payload
     if payload is None:
@@ -108,7 +109,7 @@ def _payloads(payload: Any, task: Definition) -> Iterator[Any]:
             yield incoming.encode(payload).decode()
 
 
-def _order(caller: Caller, request: Request, task: Definition, payload: Any) -> Order:
+def _order(caller: Caller, request: Request, task: TaskDefinition, payload: Any) -> Order:
     typed = None if request.type == task.name else request.type
     note = msgspec.to_builtins(Note(typed, request.task_id, request.scheduled_at, isinstance(payload, dict)))
     return Order(
@@ -127,10 +128,10 @@ def _priority(value: object) -> int:
         return PRIORITIES[word]
     if type(value) is int and -100 <= value <= 100:
         return value
-    raise _checks.refuse("priority", "HIGH, MEDIUM, NORMAL, LOW or an integer from -100 to 100", value)
+    raise checks.refuse("priority", "HIGH, MEDIUM, NORMAL, LOW or an integer from -100 to 100", value)
 
 
 def _epoch_milliseconds(value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= LAST_MILLISECOND:
-        raise _checks.refuse("scheduledAt", "milliseconds since 1970, up to the year 2199", value)
+        raise checks.refuse("scheduledAt", "milliseconds since 1970, up to the year 2199", value)
     return int(value)

@@ -30,7 +30,7 @@ end
 -- One job more than the slots keeps the tenant's line, and so its turn, from ending with this claim.
 local function look_at(key, rule, lost)
   if not rule or rule.name ~= lanes().name_of(key) or lanes().is_shared(key) ~= not rule.by then
-    return offering().offer(key, demand.slots + demand.ahead, demand, lost)
+    return offering().offer(key, demand.slots + demand.prefetch, demand, lost)
   end
   local room = usage().room(use_of(key, rule))
   if room > 0 and not rule.by and call('EXISTS', child(lanes().LANES, key).key) == 1 then

@@ -4,7 +4,7 @@
 
 -- Returns whether more may be left. Expired jobs do not count, or they could hide a fresh one from the claim.
 local function take_back_from(queue, demand, lost)
-  local wanted, met = demand.slots + demand.ahead, 0
+  local wanted, met = demand.slots + demand.prefetch, 0
   local walk = { stride = demand.stride, most = wanted, lines = {} }
   function walk.share_of(tenant)
     return { weight = share_of(tenant, demand.max_concurrent).weight }

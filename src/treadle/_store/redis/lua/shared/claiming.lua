@@ -83,7 +83,7 @@ local ANSWER_BYTES = 64e6
 -- Fills in the ids and records of the claimed, the unkeyed and the expired jobs. Returns whether it gave up before it
 -- had seen enough, and whether a tenant came to rest.
 local function pick(demand, known, paused, claimed, unkeyed, expired)
-  local slots, wanted, quick, rules = demand.slots, demand.slots + demand.ahead, set_of(demand.quick), demand.limits
+  local slots, wanted, quick, rules = demand.slots, demand.slots + demand.prefetch, set_of(demand.quick), demand.limits
   local walk, ids, records, lost = { stride = demand.stride, most = wanted, lines = {} }, claimed[1], claimed[2], {}
   local count, met, bytes, cut_short = 0, 0, 0, false
   function walk.share_of(tenant)

@@ -7,8 +7,8 @@ from typing import Any
 import typer
 from django.core.management.base import BaseCommand
 
-from treadle._cli import cli
 from treadle._cli.failures import guarded
+from treadle._cli.main import cli
 
 APP = "treadle.contrib.django.apps:_load"
 

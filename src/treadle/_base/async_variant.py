@@ -1,0 +1,21 @@
+"""The a-prefixed twins of blocking methods."""
+
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def async_variant(blocking: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
+    """The same call, made on a thread."""
+
+    @wraps(blocking)
+    async def awaitable(*args: P.args, **kwargs: P.kwargs) -> R:
+        import asyncio  # Programs that never await should not pay for this import.
+
+        return await asyncio.to_thread(blocking, *args, **kwargs)
+
+    awaitable.__name__ = f"a{blocking.__name__}"
+    return awaitable

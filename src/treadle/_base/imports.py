@@ -1,0 +1,27 @@
+"""Imports that are put off until they are needed, and forks.
+
+A child that is forked while another thread imports a module waits for ever for that module's lock. So a fork waits
+for whatever is done under `late_imports`.
+"""
+
+import concurrent.futures.thread  # noqa: F401  # If a driver loaded it while a fork waited, half its fork hooks would run.
+import encodings.idna  # noqa: F401  # The first host name loads it.
+import threading
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from treadle._base.system import around_fork
+
+late_imports = threading.RLock()
+around_fork(late_imports.acquire, late_imports.release)
+
+if TYPE_CHECKING:
+    lazy_property = cached_property
+else:
+
+    class lazy_property(cached_property):
+        """A `cached_property` that may import. Before Python 3.12, it also holds a lock of its own."""
+
+        def __get__(self, instance, owner=None):
+            with late_imports:
+                return super().__get__(instance, owner)

@@ -1,0 +1,70 @@
+"""A client's connection to its store, opened at first use. This is the only way from an app to its store."""
+
+import threading
+from dataclasses import dataclass, field
+from operator import attrgetter
+from weakref import WeakKeyDictionary, WeakSet
+
+from treadle._base.system import in_forked_child
+from treadle._client.batcher import Batcher
+from treadle._client.client import Client
+from treadle._client.watcher import Watcher
+from treadle._model.settings import Settings
+from treadle._store.open import open_store
+from treadle._store.protocol import Store
+
+_what_it_depends_on = attrgetter("url", "namespace", "wakeup_url", "poll_interval")
+
+
+@dataclass(slots=True)
+class Connection:
+    """A store, and the threads that share it."""
+
+    settings: Settings
+    store: Store
+    batcher: Batcher
+    watcher: Watcher
+    forks: int
+    executors_watchers: WeakSet[Watcher] = field(default_factory=WeakSet)
+
+
+connections = WeakKeyDictionary[Client, Connection]()
+_connecting = threading.Lock()
+_forks = 0
+
+
+def connect(client: Client) -> Connection:
+    connection, settings = connections.get(client), client.settings
+    # Threads do not survive a fork, and a parent's sockets and files are not the child's to use.
+    if connection and connection.settings is settings and connection.forks == _forks:
+        return connection
+    with _connecting:
+        connection = connections.get(client)
+        if connection and connection.forks == _forks:
+            if _what_it_depends_on(connection.settings) == _what_it_depends_on(settings):
+                connection.settings = settings
+                return connection
+            disconnect(client)
+        store = open_store(settings.url, settings.namespace, settings.wakeup_url)
+        connection = Connection(settings, store, Batcher(store), Watcher(store, settings.poll_interval), _forks)
+        connections[client], client.is_connected = connection, True
+        return connection
+
+
+def store_of(client: Client) -> Store:
+    return connect(client).store
+
+
+def disconnect(client: Client) -> None:
+    """Close the store's sockets or files. It opens new ones if it is used again."""
+    if (connection := connections.get(client)) and connection.forks == _forks:
+        with connection.watcher.between_looks():  # A check for results that is under way would open the store again.
+            connection.store.close()
+
+
+def _forked() -> None:
+    global _forks, _connecting
+    _forks, _connecting = _forks + 1, threading.Lock()  # Another thread may have held the lock at the fork.
+
+
+in_forked_child(_forked)

@@ -1,0 +1,30 @@
+"""What becomes of work that is still going on when the program ends.
+
+All threads here are daemons, so that one stuck in a user's function cannot keep a program from ending after Ctrl-C.
+"""
+
+import atexit
+import sys
+from typing import Protocol
+
+from treadle._base.system import in_forked_child
+
+GRACE = 2.0
+"""Seconds that work gets to end once it was told to stop. A thread that is still in a user's function is then left."""
+
+
+class Unfinished(Protocol):
+    def at_exit(self, interrupted: bool) -> None: ...
+
+
+unfinished: dict[Unfinished, None] = {}
+
+
+@atexit.register
+def _finish() -> None:
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    while unfinished:  # Newest first, since a pipeline may be using a pool.
+        unfinished.popitem()[0].at_exit(interrupted)
+
+
+in_forked_child(unfinished.clear)

@@ -1,0 +1,1 @@
+"""`Pipeline`, whose stages run their calls as a pool does."""

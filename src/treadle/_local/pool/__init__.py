@@ -1,0 +1,1 @@
+"""`Pool`, and the threads, event loops and processes that run its calls."""

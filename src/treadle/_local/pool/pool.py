@@ -1,0 +1,310 @@
+"""`Pool`: an executor with priorities, retries, coroutines and results in order."""
+
+import asyncio
+import itertools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Executor, Future
+from concurrent.futures._base import PENDING, RUNNING
+from contextlib import suppress
+from contextvars import Context
+from dataclasses import replace
+from datetime import timedelta
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack, overload
+
+from treadle._base.futures import PromptFuture
+from treadle._base.system import cpu_count
+from treadle._local.exits import unfinished
+from treadle._local.loops import Loop, see_through
+from treadle._local.pool.calls import RETRY_CHECKS, Call, Policy, RetryOptions, is_async
+from treadle._local.pool.lanes import Lanes, LoopLanes, ThreadLanes
+from treadle._local.pool.processes import ProcessLanes, check_processes
+from treadle._local.pool.scheduler import Scheduler, log
+from treadle._model import checks
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class PoolOptions(RetryOptions, total=False):
+    priority: int | str | None
+
+
+_CHECKS = RETRY_CHECKS | {"priority": checks.priority}
+
+
+class PoolFuture(PromptFuture[Any], Call):
+    """It is pending again, and can be cancelled, while it waits for a retry."""
+
+    def begin(self) -> bool:
+        with self._condition:
+            if begins := self._state == PENDING:
+                self._state = RUNNING
+        return begins
+
+    def suspend(self) -> None:
+        with self._condition:
+            self._state = PENDING
+
+    def set_result(self, result: Any) -> None:
+        del self.function, self.args, self.kwargs  # A future that is kept should not keep its arguments.
+        Future.set_result(self, result)
+
+    def cancel(self) -> bool:
+        if cancelled := super().cancel():
+            self.lanes.scheduler.forget(self)
+        return cancelled
+
+
+class LoopFuture(PoolFuture):
+    """Its job is a coroutine, which could never end while its own loop is blocked on it."""
+
+    lanes: LoopLanes
+
+    def result(self, timeout: float | None = None) -> Any:
+        self._refuse_on_the_loop()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._refuse_on_the_loop()
+        return super().exception(timeout)
+
+    def _refuse_on_the_loop(self) -> None:
+        if not self.done() and self.lanes.loop.is_current:
+            raise RuntimeError(
+                "Waiting for this job here would block the event loop that it runs on. "
+                "Use pool.add() and await pool, or await asyncio.wrap_future(future)."
+            )
+
+
+class PoolView(Executor):
+    """A pool, and the options for the jobs that it is given this way: what `using` returns."""
+
+    def __init__(self, pool: "Pool", policy: Policy) -> None:
+        self._viewed, self._policy = pool, policy
+
+    def using(self, **options: Unpack[PoolOptions]) -> "PoolView":
+        """The same pool with other options for its jobs. None leaves an option as it was."""
+        return PoolView(self._pool, replace(self._policy, **checks.options("using()", options, _CHECKS)))
+
+    @overload
+    def submit(self, fn: Callable[P, Coroutine[Any, Any, R]], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]: ...
+    @overload
+    def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]: ...
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """Run a `def` or `async def` function. Only the future has its result."""
+        return self._pool._put(fn, args, kwargs, self._policy, collected=False)
+
+    @overload
+    def add(self, fn: Callable[P, Coroutine[Any, Any, R]], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]: ...
+    @overload
+    def add(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]: ...
+    def add(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        """`submit`, and keep the job for `wait` to collect."""
+        return self._pool._put(fn, args, kwargs, self._policy, collected=True)
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def map(
+            self,
+            fn: Callable[..., Coroutine[Any, Any, R]],
+            *iterables: Iterable[Any],
+            timeout: float | None = None,
+            chunksize: int = 1,
+        ) -> Iterator[R]: ...
+        @overload
+        def map(
+            self, fn: Callable[..., R], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
+        ) -> Iterator[R]: ...
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.shutdown(wait, cancel_futures=cancel_futures)
+
+    def __enter__(self) -> Self:
+        if self is not self._pool:  # Some would expect the pool to end with the block, and some only the options.
+            raise TypeError("What using() returns has no with block. Write `with Pool(retries=2) as pool`.")
+        return self
+
+    @property
+    def _pool(self) -> "Pool":
+        return self._viewed
+
+
+class Pool(PoolView):
+    """Runs at most `workers` jobs at once, on threads and an event loop, or with `processes=True` in processes.
+
+    The other options are those of `using`, as defaults for every job.
+    """
+
+    def __init__(self, workers: int | None = None, *, processes: bool = False, **options: Unpack[PoolOptions]) -> None:
+        checks.known("Pool", options, [*_CHECKS, "workers", "processes"])
+        self._policy = Policy(**checks.options("Pool", options, _CHECKS))
+        count = cpu_count() if workers is None else checks.count("workers", workers, least=1)
+        self._scheduler = scheduler = Scheduler(count, Context())
+        self._loop = Loop()
+        self._plain: Lanes
+        self._awaited: Lanes
+        if check_processes("processes", processes):
+            self._plain = self._awaited = ProcessLanes(scheduler)
+        else:
+            self._plain, self._awaited = ThreadLanes(scheduler, self._loop), _ClosingLoopLanes(scheduler, self._loop)
+        self._added: list[PoolFuture] = []
+        self._joined = False
+        self._lock = threading.RLock()
+        unfinished[scheduler] = None
+        weakref.finalize(self, scheduler.close).atexit = False
+
+    def wait(self, timeout: float | timedelta | None = None, *, return_exceptions: bool = False) -> list[Any]:
+        """Wait for the jobs added since the last `wait`, and those that they add. Return their results in that order.
+
+        Once all have ended, failures are raised in an `ExceptionGroup`, or stand in place of their results.
+        `TimeoutError` leaves the jobs for another `wait`.
+        """
+        self._refuse_from_a_job("wait()")
+        self._refuse_on_the_loop("wait()", "await pool")
+        deadline = None if timeout is None else time.monotonic() + checks.duration("timeout", timeout)
+        jobs = self._added
+        for job in self._to_collect(jobs):
+            try:
+                job.exception(None if deadline is None else deadline - time.monotonic())
+            except CancelledError:
+                pass
+            except TimeoutError:
+                left = sum(not job.done() for job in jobs.copy())
+                raise TimeoutError(f"{left:,} of the pool's {len(jobs):,} jobs have not ended.") from None
+        return self._collect(jobs, return_exceptions)
+
+    async def gather(self, *, return_exceptions: bool = False) -> list[Any]:
+        """`wait` for async code. `await pool` is short for it."""
+        self._refuse_from_a_job("await pool")
+        jobs = self._added
+        for job in self._to_collect(jobs):
+            if not job.done():
+                await _ending(job)
+        return self._collect(jobs, return_exceptions)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more jobs, but from the pool's own. Unless `cancel_futures`, those that wait are still run."""
+        if wait:
+            self._refuse_from_a_job("shutdown()")
+            self._refuse_on_the_loop("shutdown()", "shutdown(wait=False), and leave the async with block")
+        with self._lock:
+            self._scheduler.close()
+        if cancel_futures:
+            self._scheduler.cancel()
+        if wait:
+            self._join()
+
+    def __await__(self) -> Generator[Any, None, list[Any]]:
+        return self.gather().__await__()
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._leave(error)
+        self._join()
+
+    async def __aenter__(self) -> Self:
+        self._loop.lent = asyncio.get_running_loop()
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._leave(error)
+        await see_through(self._join, hurry=self._scheduler.abort)
+
+    @property
+    def _pool(self) -> "Pool":
+        return self
+
+    def _put(self, function: Any, args: Any, kwargs: Any, policy: Policy, collected: bool) -> PoolFuture:
+        if not callable(function):
+            raise _not_a_function(function)
+        lanes, scheduler = self._awaited if is_async(function) else self._plain, self._scheduler
+        job = PoolFuture() if lanes is self._plain else LoopFuture()
+        job.function, job.args, job.kwargs, job.policy, job.lanes = function, args, kwargs, policy, lanes
+        with self._lock:
+            if scheduler.closed and (scheduler.cancelling or scheduler.over or not scheduler.is_calling):
+                raise RuntimeError("This pool is shut down, and takes no more jobs. Make a new one.")
+            if collected:
+                self._added.append(job)
+            scheduler.put(job)
+        return job
+
+    def _to_collect(self, jobs: list[PoolFuture]) -> Iterator[PoolFuture]:
+        """Each job, as the list grows. Only a caller that gets to the end takes the list from the pool."""
+        for position in itertools.count():
+            if position == len(jobs):
+                with self._lock:
+                    if position == len(jobs):
+                        self._added = [] if self._added is jobs else self._added
+                        return
+            yield jobs[position]
+
+    def _collect(self, jobs: list[PoolFuture], return_exceptions: bool) -> list[Any]:
+        errors = [_error_of(job) for job in jobs]
+        if not return_exceptions and (failures := [error for error in errors if error is not None]):
+            raise BaseExceptionGroup(f"{len(failures):,} of the pool's {len(jobs):,} jobs failed", failures)
+        return [job.result() if error is None else error for job, error in zip(jobs, errors, strict=True)]
+
+    def _leave(self, error: BaseException | None) -> None:
+        self.shutdown(wait=False)
+        if error is not None and not isinstance(error, Exception):  # Ctrl-C, or cancellation.
+            self._scheduler.abort()
+
+    def _join(self) -> None:
+        try:
+            self._scheduler.join()
+        except BaseException:
+            self._scheduler.abort()
+            self._scheduler.join()
+            raise
+        finally:
+            self._loop.join()
+        if not (self._scheduler.aborted or self._joined):
+            self._joined = True
+            self._log_unseen_failures()
+
+    def _log_unseen_failures(self) -> None:
+        if errors := [error for job in self._added if not job.cancelled() and (error := job.exception()) is not None]:
+            message = "%d added job(s) failed, and wait() was not called to raise that. The first:"
+            log.warning(message, len(errors), exc_info=errors[0])
+
+    def _refuse_from_a_job(self, what: str) -> None:
+        if self._scheduler.is_calling:
+            raise RuntimeError(f"{what} in one of the pool's own jobs would wait for itself. Call it from outside.")
+
+    def _refuse_on_the_loop(self, what: str, remedy: str) -> None:
+        if self._loop.is_current:
+            raise RuntimeError(f"{what} would block the event loop that the pool's jobs run on. Use {remedy}.")
+
+
+class _ClosingLoopLanes(LoopLanes):
+    def retire(self) -> None:
+        self.loop.close()
+
+
+def _error_of(job: Future[Any]) -> BaseException | None:
+    return CancelledError() if job.cancelled() else job.exception()
+
+
+async def _ending(job: Future[Any]) -> None:
+    """Unlike `asyncio.wrap_future`, it leaves the job alone when it is cancelled, as by a timeout."""
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop may have closed since.
+            loop.call_soon_threadsafe(ended.set)
+
+    job.add_done_callback(wake)
+    await ended.wait()
+
+
+def _not_a_function(value: object) -> TypeError:
+    if asyncio.iscoroutine(value):
+        value.close()
+    return TypeError(
+        f"A pool takes a function and then its arguments, not {type(value).__name__}. "
+        "Write pool.add(fetch, url), not pool.add(fetch(url))."
+    )

@@ -1,0 +1,139 @@
+"""Snapshots of jobs, queues, workers, tenants and schedules. Moments are in UTC, by the store's clock."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from treadle._model.records import State
+from treadle._model.rules.history import Outcome
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    total: float | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of a job. `outcome` and `finished_at` are None while it runs."""
+
+    number: int
+    worker: str
+    started_at: datetime
+    finished_at: datetime | None
+    outcome: Outcome | None
+    error: str | None
+    traceback: str | None
+    log: str
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    """A job at one moment. `args` and `result` are plain JSON values, so they read the same without the task's code."""
+
+    id: str
+    task: str
+    args: Mapping[str, Any]
+    state: State
+    queue: str
+    tenant: str
+    priority: int
+    group: str | None
+    meta: Mapping[str, Any]
+    parent_id: str | None
+    idempotency_key: str | None
+    retries: int | None
+    """How many failures may be retried. None if the job was enqueued by name, and leaves that to its task."""
+    failures: int
+    created_at: datetime
+    run_at: datetime
+    expires_at: datetime | None
+    started_at: datetime | None
+    """When the latest attempt started."""
+    finished_at: datetime | None
+    result: Any
+    error: str | None
+    progress: Progress | None
+    wait_reason: str | None
+    attempts: tuple[Attempt, ...]
+
+
+class JobPage(list[JobInfo]):
+    """Jobs, newest first. Pass `next_cursor` as `cursor` for the next page; it is None on the last."""
+
+    def __init__(self, jobs: Iterable[JobInfo], next_cursor: str | None) -> None:
+        super().__init__(jobs)
+        self.next_cursor = next_cursor
+
+
+@dataclass(frozen=True)
+class QueueStats:
+    counts: Mapping[str, int]
+    paused: bool
+
+
+@dataclass(frozen=True)
+class Stats:
+    """How many jobs are kept in each state. Every state has a count, under its `State` or its name."""
+
+    counts: Mapping[str, int]
+    queues: Mapping[str, QueueStats]
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A worker with a live lease. `queues` is None if it serves them all."""
+
+    id: str
+    host: str
+    pid: int
+    version: str
+    queues: tuple[str, ...] | None
+    tasks: tuple[str, ...]
+    concurrency: int
+    running: int
+    started_at: datetime
+    seen_at: datetime
+
+
+@dataclass(frozen=True)
+class TenantInfo:
+    """A tenant's settings as they are in force, where None is no limit, and its jobs that are not final."""
+
+    name: str
+    weight: int
+    max_concurrent: int | None
+    max_per_minute: int | None
+    max_pending: int | None
+    running: int
+    waiting: int
+
+
+@dataclass(frozen=True)
+class ScheduleInfo:
+    """A schedule in force. It has either `cron` and `tz`, or `every`."""
+
+    name: str
+    task: str
+    args: Mapping[str, Any]
+    queue: str
+    tenant: str
+    cron: str | None
+    tz: str | None
+    every: float | None
+    overlap: bool
+    catch_up: bool
+    declared: bool
+    """Whether it comes from a worker's code, and not from `app.admin.schedule`."""
+    next_run: datetime
+    last_run: datetime | None
+    last_job_id: str | None
+    last_state: State | None
+    """None also once that job has been pruned."""

@@ -1,0 +1,169 @@
+"""The options of `@app.task`, `using` and `schedule`: their types, and their checks."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import Any, Protocol, TypedDict
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from treadle._model import checks, connections
+from treadle._model.records import NewJob
+from treadle._model.registry import Schedule
+from treadle._model.rules import timing
+from treadle._model.rules.backoff import Backoff, check_backoff
+from treadle._model.rules.limits import Limit
+from treadle._model.values import meta
+from treadle.errors import InvalidOption
+
+MAX_UPSTREAM = 100_000
+
+Duration = float | timedelta
+
+
+class TakesJobId(Protocol):
+    def prepare(self, job_id: str, /) -> Any: ...
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+class TaskOptions(TypedDict, total=False):
+    name: str | None
+    aliases: str | Iterable[str] | None
+    queue: str | None
+    priority: int | str | None
+    retries: int | None
+    backoff: Backoff | Duration | None
+    retry_on: type[BaseException] | Iterable[type[BaseException]] | None
+    timeout: Duration | None
+    isolate: bool
+    unique: bool
+    limit: Limit | None
+    on_dead: TakesJobId | None
+    public: bool
+    fallback: bool
+    replace: bool
+
+
+class JobOptions(TypedDict, total=False):
+    queue: str | None
+    priority: int | str | None
+    tenant: str | None
+    delay: Duration | None
+    at: datetime | None
+    expires: Duration | datetime | None
+    retries: int | None
+    timeout: Duration | None
+    idempotency_key: str | None
+    group: str | None
+    after: HasId | str | UUID | Iterable[HasId | str | UUID] | None
+    allow_failed: bool
+    meta: Mapping[str, Any] | None
+    connection: object
+
+
+class ScheduleOptions(TypedDict, total=False):
+    cron: str | None
+    tz: str | ZoneInfo | None
+    every: Duration | None
+    overlap: bool
+    catch_up: bool
+
+
+def job_fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a `NewJob` that the options of `using` set, and their `connection`."""
+    fields = checks.options("using()", options, _JOB_CHECKS)
+    if "delay" in fields and "at" in fields:
+        raise InvalidOption("using() was given both delay and at. Keep one.")
+    if "delay" in fields or "at" in fields:
+        fields = {"delay": 0.0, "at": None} | fields
+    fields.update(fields.pop("expires", {}))
+    return fields
+
+
+def schedule_of(job: NewJob, connection: object, options: ScheduleOptions) -> Schedule:
+    checks.known("schedule()", options, ScheduleOptions.__annotations__)
+    once = {"at": job.at, "after": job.after or None, "idempotency_key": job.idempotency_key}
+    for option, value in (once | {"connection": connection, "a moment as expires": job.expires_at}).items():
+        if value is not None:
+            raise InvalidOption(f"A schedule's job cannot have {option}, which suits one run only. Leave it out.")
+    return Schedule(
+        job,
+        timing.checked(options.get("cron"), options.get("every"), options.get("tz")),
+        checks.flag("overlap", options.get("overlap", False)),
+        checks.flag("catch_up", options.get("catch_up", True)),
+    )
+
+
+def _limit(option: str, value: object) -> Limit:
+    if not isinstance(value, Limit):
+        raise checks.refuse(option, 'a Limit, such as Limit(concurrency=2, rate="10/s")', value)
+    return value
+
+
+def _upstream(option: str, value: object) -> tuple[str, ...]:
+    jobs = [*islice(value, MAX_UPSTREAM + 1)] if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if len(jobs) > MAX_UPSTREAM:
+        raise InvalidOption(f"{option} takes at most {MAX_UPSTREAM:,} jobs. Gather them in two steps.")
+    return tuple(dict.fromkeys(_job_id(option, job) for job in jobs))
+
+
+def _job_id(option: str, job: object) -> str:
+    try:
+        return str(UUID(str(getattr(job, "id", job)).strip()))
+    except ValueError:
+        raise checks.refuse(option, "jobs that have been enqueued, or their ids", job) from None
+
+
+def _task(option: str, value: object) -> object:
+    if not hasattr(value, "_template"):
+        raise checks.refuse(option, "a task, or app.ref(name), that takes a job's id", value)
+    return value
+
+
+def _delay(option: str, value: object) -> float:
+    if isinstance(value, datetime):
+        raise checks.refuse(option, "a number of seconds or a timedelta", value, "For a moment, use at=.")
+    return checks.duration(option, value)
+
+
+def _expiry(option: str, value: object) -> dict[str, float | None]:
+    if isinstance(value, datetime):
+        return {"expires_at": checks.moment(option, value), "expires_in": None}
+    return {"expires_at": None, "expires_in": checks.duration(f"{option}, if not a datetime,", value)}
+
+
+_SHARED: dict[str, checks.Check] = {
+    "queue": checks.queue,
+    "priority": checks.priority,
+    "retries": checks.count,
+    "timeout": checks.positive_duration,
+}
+TASK_CHECKS: dict[str, checks.Check] = _SHARED | {
+    "name": checks.name,
+    "aliases": checks.names,
+    "backoff": check_backoff,
+    "retry_on": checks.exception_types,
+    "isolate": checks.flag,
+    "unique": checks.flag,
+    "limit": _limit,
+    "on_dead": _task,
+    "public": checks.flag,
+    "fallback": checks.flag,
+    "replace": checks.flag,
+}
+_JOB_CHECKS: dict[str, checks.Check] = _SHARED | {
+    "tenant": checks.name,
+    "delay": _delay,
+    "at": checks.moment,
+    "expires": _expiry,
+    "idempotency_key": checks.key,
+    "group": checks.name,
+    "after": _upstream,
+    "allow_failed": checks.flag,
+    "meta": meta.encode,
+    "connection": connections.check,
+}

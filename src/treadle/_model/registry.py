@@ -1,0 +1,114 @@
+"""What an app declares: its tasks, schedules and hooks."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from treadle._base.imports import lazy_property
+from treadle._base.module_names import importable_name
+from treadle._model.hooks import AttemptHook, EnqueueHook, ProcessHook
+from treadle._model.records import DEFAULT, LimitRule, NewJob
+from treadle._model.rules import limits
+from treadle._model.rules.backoff import Backoff
+from treadle._model.rules.timing import Timing
+from treadle._model.values.argument import Argument
+from treadle._model.values.signature import Signature
+from treadle.errors import InvalidOption
+
+
+@dataclass(frozen=True, eq=False)
+class TaskDefinition:
+    """A task's function, and how a worker treats it."""
+
+    name: str
+    function: Callable[..., Any]
+    is_async: bool
+    aliases: tuple[str, ...] = ()
+    queue: str = DEFAULT
+    priority: int = 0
+    retries: int = 3
+    backoff: Backoff = field(default_factory=Backoff)
+    retry_on: tuple[type[BaseException], ...] = (BaseException,)
+    timeout: float | None = None
+    isolate: bool = False
+    unique: bool = False
+    public: bool = False
+    fallback: bool = False
+    limit: LimitRule | None = None
+    limit_by: Argument | None = None
+    on_dead: Callable[[str], NewJob] | None = None
+
+    @lazy_property
+    def signature(self) -> Signature:
+        # Not at registration: an annotation may name a class that its module defines further down.
+        return Signature(self.name, self.function)
+
+    def runs_alone(self, timeout: float | None = None) -> bool:
+        """A thread cannot be stopped, so a `def` task with a timeout needs a process that can be killed."""
+        return self.isolate or (not self.is_async and (timeout or self.timeout) is not None)
+
+    def limit_key(self, tenant: str, payload: bytes) -> str | None:
+        if self.limit and self.limit_by:
+            return limits.key(self.limit, tenant, self.limit_by.read(payload, lambda: self.signature))
+        return self.limit.name if self.limit else None
+
+
+class Schedule(Struct, frozen=True):
+    job: NewJob
+    timing: Timing
+    overlap: bool
+    catch_up: bool
+
+
+class Registry:
+    def __init__(self) -> None:
+        # Replaced, never changed, so that a worker's threads can read them while a task is registered.
+        self.tasks: dict[str, TaskDefinition] = {}
+        self.schedules: dict[str, Schedule] = {}
+        self.include: tuple[str, ...] = ()
+        self.on_startup: list[ProcessHook] = []
+        self.on_shutdown: list[ProcessHook] = []
+        self.on_enqueue: list[EnqueueHook] = []
+        self.around_attempt: list[AttemptHook] = []
+        self.on_change: list[Callable[[], None]] = []
+
+    def add(self, task: TaskDefinition, replace: bool) -> None:
+        names = (task.name, *task.aliases)
+        for name in names:
+            if (taken := self.tasks.get(name)) and not (replace and taken.name == task.name):
+                remedy = "Give one another name=" + (", or pass replace=True." if taken.name == task.name else ".")
+                owner = "is registered already" if taken.name == name else f"is an alias of {taken.name!r}"
+                raise InvalidOption(f"The task name {name!r} {owner}. {remedy}")
+        for other in self.tasks.values():
+            if other.name != task.name:
+                _check_together(task, other)
+        # A replaced task's aliases stay, since jobs may be waiting under them.
+        former = [name for name, other in self.tasks.items() if other.name == task.name]
+        self.tasks = self.tasks | dict.fromkeys([*former, *names], task)
+        self._changed()
+
+    def declare(self, name: str, schedule: Schedule) -> None:
+        if name in self.schedules:
+            raise InvalidOption(f"The schedule {name!r} is declared already. Give one another name.")
+        self.schedules = self.schedules | {name: schedule}
+        self._changed()
+
+    def import_included(self) -> None:
+        for module in self.include:
+            if module != importable_name("__main__"):  # The running script has registered its tasks already.
+                importlib.import_module(module)
+
+    def _changed(self) -> None:
+        for callback in self.on_change:
+            callback()
+
+
+def _check_together(task: TaskDefinition, other: TaskDefinition) -> None:
+    both = f"{task.name} and {other.name}"
+    if task.fallback and other.fallback:
+        raise InvalidOption(f"{both} both have fallback=True. Only one task can take the unknown types.")
+    if task.limit and other.limit and task.limit.name == other.limit.name and not limits.agree(task.limit, other.limit):
+        raise InvalidOption(f"{both} share the limit {task.limit.name!r}, but declare it differently. Use one Limit.")

@@ -1,0 +1,139 @@
+"""What an attempt leads to."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from msgspec import Struct
+
+from treadle._model.records import Claimed, JobRecord, Settlement, State
+from treadle._model.rules import history, suspects
+from treadle._model.rules.backoff import Backoff
+from treadle._model.rules.history import Entry, Outcome
+
+CRASHES = "crashes its process"
+LOSES_WORKERS = "takes its worker down"
+EXPIRED_POSTPONED = "expired while it was postponed"
+
+
+class Blame(IntEnum):
+    """How far an interruption may be the job's own doing."""
+
+    NONE = 0  # Its worker was asked to stop, or its process was killed because of another job.
+    SHARED = 1  # Its process died or ran out of something, and other jobs had used it too.
+    LIKELY = 2  # The same, but only its own code was running at that moment. It runs alone from now on.
+    SOLE = 3  # Its process died with nothing else in it.
+
+
+class AttemptResult(Struct, array_like=True, gc=False):
+    """How an attempt ended, as seen where it ran."""
+
+    outcome: Outcome
+    result: bytes | None = None
+    error: str | None = None
+    traceback: str | None = None
+    retryable: bool = True
+    delay: float = 0.0
+    blame: Blame = Blame.NONE
+    progress: bytes | None = None
+    log: str = ""
+    hold: bool = False
+    cause: str | None = None  # The type of the exception, and where it was raised.
+
+
+def settle(
+    job: Claimed, token: str, attempt: Entry, ending: AttemptResult, retries: int, backoff: Backoff
+) -> Settlement:
+    """The job after an attempt. `retries` is the task's, for a job that has none of its own."""
+    after = Settlement(
+        job.id,
+        token,
+        State.COMPLETED,
+        history.append(job.history, attempt),
+        job.failures,
+        job.interruptions,
+        job.crashes,
+        result=ending.result,
+        error=ending.error,
+        progress=ending.progress,
+    )
+    match ending.outcome:
+        case Outcome.COMPLETED:
+            pass
+        case Outcome.FAILED | Outcome.TIMED_OUT:
+            after.failures += 1
+            may_retry = ending.retryable and after.failures <= (retries if job.retries is None else job.retries)
+            delay = backoff.delay(after.failures)
+            if may_retry and (job.expires_at is None or attempt.finished_at + delay < job.expires_at):
+                after.state, after.delay = State.RETRY, delay
+            else:
+                after.state, after.cause = State.DEAD, ending.cause or _error_type(ending.error)
+        case Outcome.POSTPONED:
+            after.state, after.delay = State.SCHEDULED, ending.delay
+            after.hold = ending.delay if ending.hold else None
+        case Outcome.CANCELLED:
+            after.state = State.CANCELLED
+        case Outcome.INTERRUPTED:
+            after.interruptions += ending.blame is not Blame.NONE
+            if ending.blame is Blame.LIKELY:
+                after.interruptions = max(after.interruptions, suspects.INTERRUPTIONS_BEFORE_SOLO)
+            after.crashes += ending.blame is Blame.SOLE
+            after.state = State.PENDING
+            if after.crashes >= suspects.CRASHES_BEFORE_DEAD:
+                after.state, after.cause = State.DEAD, CRASHES
+    return after
+
+
+def expire(job: Claimed, token: str) -> Settlement:
+    """The job after it has expired between two attempts.
+
+    One that has failed, or whose last attempt was cut short, is dead with its last error, so that somebody hears of it.
+    One that has only asked to wait is cancelled, as a job is that never started.
+    """
+    past = history.read(job.history)
+    after = Settlement(job.id, token, State.DEAD, job.history, job.failures, job.interruptions, job.crashes)
+    if not job.failures and past and past[-1].outcome is Outcome.POSTPONED:
+        after.state, after.error = State.CANCELLED, EXPIRED_POSTPONED
+    else:
+        after.error = next((entry.error for entry in reversed(past) if entry.error), "expired between attempts")
+        # An interruption's error names a worker, which would make a group of failures for each.
+        failed = [entry.error for entry in past if entry.outcome in (Outcome.FAILED, Outcome.TIMED_OUT)]
+        after.cause = _error_type(failed[-1]) if failed else "expired after it was interrupted"
+    return after
+
+
+def _error_type(error: str | None) -> str:
+    return (error or "").partition(":")[0]
+
+
+def defer(job: Claimed, token: str, delay: float) -> Settlement:
+    """The job after a worker has put it back for a moment, without an attempt, to get at the jobs behind it."""
+    after = Settlement(job.id, token, State.SCHEDULED, job.history, job.failures, job.interruptions, job.crashes, delay)
+    after.error = next((entry.error for entry in history.read(job.history)[-1:]), None)
+    return after
+
+
+def give_up(job: Claimed, token: str) -> Settlement:
+    """The job that takes its workers down. The next to claim it ends it, as its rescuer may not know `on_dead`."""
+    after = Settlement(job.id, token, State.DEAD, job.history, job.failures, job.interruptions, job.crashes)
+    after.cause = LOSES_WORKERS
+    after.error = f"it {LOSES_WORKERS}: one after another was lost while it ran. It may need more memory than they have"
+    return after
+
+
+def rescue(jobs: Sequence[JobRecord], seen_at: float, now: float) -> list[Settlement]:
+    """The jobs of one worker, which was last seen at `seen_at`, after its loss.
+
+    One that was only held shows no attempt. It still counts as interrupted, so that it is never held again: it may
+    have started, and taken the worker down, before the store heard of it.
+    """
+    settlements = []
+    for job, counters in zip(jobs, suspects.counters_after_loss(jobs, seen_at), strict=True):
+        assert job.worker is not None and job.token is not None
+        past, error = job.history, job.error
+        if job.started_at is not None:
+            error = f"worker {job.worker} stopped renewing its lease"
+            attempt = Entry(history.next_number(past), job.worker, job.started_at, now, Outcome.INTERRUPTED, error)
+            attempt.log, attempt.lost_after = (job.log or b"").decode(errors="replace"), suspects.lasted(job, seen_at)
+            past = history.append(past, attempt)
+        settlements.append(Settlement(job.id, job.token, State.PENDING, past, job.failures, *counters, error=error))
+    return settlements

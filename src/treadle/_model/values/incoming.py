@@ -1,0 +1,216 @@
+"""Arguments that were written as JSON outside Python. Each reaches its task as it was written, or is refused.
+
+pydantic reads every fraction through a float, takes any number for a Unix time, and drops the keys that a class does
+not have. So what it made of each argument is compared here with what was written.
+"""
+
+import math
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from treadle._base.text import shown
+from treadle._model import checks
+from treadle._model.values.codec import Codec, Unfit
+from treadle._model.values.signature import Signature
+from treadle.errors import InvalidJob
+
+Place = tuple[str | int, ...]
+
+MAX_DEPTH = 200
+_NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+
+
+class Number(float):
+    """A JSON number with a fraction or an exponent, which remembers its digits. Use it as msgspec's `float_hook`."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def _as_written(value: object) -> msgspec.Raw:
+    if not isinstance(value, Number):
+        raise TypeError(f"{type(value).__name__} is not a JSON value.")
+    return msgspec.Raw(value.text)
+
+
+parse = msgspec.json.Decoder(float_hook=Number).decode
+encode = msgspec.json.Encoder(enc_hook=_as_written).encode
+
+
+def rebuild(signature: Signature, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The positional and keyword arguments of a call, from values by name as `parse` gives them."""
+    args, kwargs = signature.decode(encode(given))
+    rebuilt, exact = signature.name_arguments(tuple(args), kwargs) if args else kwargs, dict(given)
+    for name in filter(rebuilt.__contains__, given):
+        try:
+            exact[name] = _exact(given[name], rebuilt[name], signature._codec(name), ())
+        except Unfit as unfit:
+            raise InvalidJob(f"{signature._task}: argument {name!r} {unfit}.") from None
+    return (args, kwargs) if exact == given else signature.decode(encode(exact))
+
+
+def plain(given: Any) -> Any:
+    """A value from `parse` with ordinary floats, for where no annotation says what a number is to become."""
+    if isinstance(given, dict):
+        return {key: plain(item) for key, item in given.items()}
+    if isinstance(given, list):
+        return list(map(plain, given))
+    if isinstance(given, Number) and (math.isinf(given) or not _fits_float(given.text)):
+        raise Unfit("has a number with more digits than a float can hold. Round it, or write it as a JSON string")
+    return float(given) if isinstance(given, Number) else given
+
+
+def _exact(given: Any, value: Any, codec: Codec, place: Place) -> Any:
+    """`given`, with numbers respelt where pydantic needs that to keep their digits. `value` is what it made of it."""
+    if type(given) is type(value) and not isinstance(given, dict | list | Number):
+        return given
+    if len(place) > MAX_DEPTH:
+        raise Unfit("is nested more than about 200 deep. Flatten it")
+    if is_dataclass(value) or hasattr(value, "model_fields_set"):
+        return _exact_instance(given, value, codec, place)
+    if isinstance(given, dict):
+        return _exact_dict(given, value, codec, place) if isinstance(value, Mapping) else given
+    if isinstance(given, list):
+        if isinstance(value, set | frozenset) and value:
+            # A set has lost the order, but the checks need only the type of a member.
+            value = [next(iter(value))] * len(given)
+        if not isinstance(value, list | tuple | deque) or len(value) != len(given):
+            return given
+        return [_exact(*pair, codec, (*place, index)) for index, pair in enumerate(zip(given, value, strict=True))]
+    return _exact_scalar(given, value, place)
+
+
+def _exact_scalar(given: Any, value: Any, place: Place) -> Any:
+    if isinstance(given, bool):
+        if type(value) in (int, float):
+            raise _unfit(place, "is true or false, and must be a number")
+        return given
+    text = given.text if isinstance(given, Number) else str(given)
+    if not _NUMERAL.fullmatch(text):
+        return given
+    if isinstance(value, date | time) and _is_mistaken_for_unix_time(given, value, float(text)):
+        example = "2027-03-01T09:00:00Z" if isinstance(value, datetime) else "2027-03-01"
+        raise _unfit(place, f"is a bare number. Write it as text, like {'09:00' if type(value) is time else example}")
+    if type(value) is float and math.isinf(float(text)):
+        raise _unfit(place, "is out of range for a float")
+    if type(value) is float and not _fits_float(text):
+        raise _unfit(place, "has more digits than a float can hold. Round it, or have the task take a Decimal")
+    if isinstance(given, Number) and type(value) is int:
+        if (number := _decimal(text)) != number.to_integral_value():
+            raise _unfit(place, "is not a whole number")
+        return int(number) if number != value and math.isfinite(given) else given
+    return text if isinstance(given, Number) and isinstance(value, Decimal) else given
+
+
+def _is_mistaken_for_unix_time(given: Any, value: date | time, number: float) -> bool:
+    """A JSON number that has the 10 or 13 digits of today's Unix times is taken to be one, since programs send them."""
+    from pydantic_core import TzInfo
+
+    if not isinstance(given, str) and not isinstance(value, time) and (1e9 <= number < 1e10 or 1e12 <= number < 1e13):
+        return False
+    # These tell pydantic's own reading from that of a validator which knows the format.
+    return isinstance(value.tzinfo, TzInfo) if isinstance(value, datetime | time) else number % 86_400 == 0
+
+
+def _fits_float(text: str) -> bool:
+    """Whether the nearest float gives these digits back. Some languages print 0.1 as 0.10000000000000001."""
+    nearest = float(text)
+    if repr(nearest) == text:
+        return True
+    written = _decimal(text)
+    digits = len("".join(map(str, written.as_tuple().digits)).rstrip("0")) or 1
+    return written in (Decimal(repr(nearest)), Decimal(f"{nearest:.{digits - 1}e}"))
+
+
+def _decimal(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except ArithmeticError:
+        raise Unfit("has a number whose exponent is out of range") from None
+
+
+def _exact_dict(given: dict[str, Any], value: Mapping[Any, Any], codec: Codec, place: Place) -> dict[str, Any]:
+    if len(value) < len(given):
+        if all(isinstance(key, str) for key in value) and (lost := next((k for k in given if k not in value), None)):
+            raise _unfit(place, f"has no key {shown(lost)}. Check its spelling")
+        raise _unfit(place, "has two keys that mean the same. Keep one")
+    if len(value) == len(given) and not given.keys() & value.keys():
+        value = dict(zip(given, value.values(), strict=True))  # The keys were converted, as for dict[int, str].
+    # A key may be a secret, so the place does not name it.
+    return {key: _exact(item, value.get(key, item), codec, (*place, "*")) for key, item in given.items()}
+
+
+def _exact_instance(given: Any, value: Any, codec: Codec, place: Place) -> Any:
+    cls: type = type(value)
+    if not (fields := _fields(codec).get(cls)):
+        return given
+    if fields.is_root:
+        return _exact(given, value.root, codec, place)
+    if not isinstance(given, dict):
+        return given
+    exact = dict(given)
+    for key, item in given.items():
+        name = fields.by_key.get(key)
+        if name is not None and name in getattr(value, "model_fields_set", [name]):
+            exact[key] = _exact(item, getattr(value, name, item), codec, (*place, key))
+        elif not fields.takes_other_keys:
+            hint = f"{checks.nearest(key, fields.by_key.keys() - {key})} Correct it or leave it out".lstrip()
+            raise _unfit(place, f"has no field {shown(key)}. {hint}")
+    return exact
+
+
+class _Fields(NamedTuple):
+    by_key: dict[str, str]
+    takes_other_keys: bool
+    is_root: bool
+
+
+@lru_cache(1_024)
+def _fields(codec: Codec) -> dict[type, _Fields]:
+    """The fields of each model and dataclass in an annotation, from its core schema, which has their aliases."""
+    found = {}
+    for node in _nodes(codec._adapter.core_schema):
+        if node.get("type") in ("model", "dataclass"):
+            inner = node["schema"]
+            # A class that sets `extra`, or has a validator see its input first, decides about other keys itself.
+            decides = "fields" not in inner or "extra_fields_behavior" in node.get("config", {})
+            decides = decides or bool(node.get("custom_init"))
+            while "fields" not in inner and "schema" in inner:
+                inner = inner["schema"]
+            fields = inner.get("fields", [])
+            named = fields.items() if isinstance(fields, dict) else [(each["name"], each) for each in fields]
+            by_key = {key: name for name, field in named for key in (name, *_aliases(field))}
+            found[node["cls"]] = _Fields(by_key, decides, node.get("root_model", False))
+    return found
+
+
+def _aliases(field: Mapping[str, Any]) -> list[str]:
+    """An alias is a key, a path of keys, or a list of such paths."""
+    alias = field.get("validation_alias")
+    if alias is None or isinstance(alias, str):
+        return [alias] if alias else []
+    return [path[0] for path in alias] if isinstance(alias[0], list) else [alias[0]]
+
+
+def _nodes(schema: object) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        schema = [part for key, part in schema.items() if key != "default" or "type" not in schema]
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            yield from _nodes(part)
+
+
+def _unfit(place: Place, problem: str) -> Unfit:
+    path = ".".join(map(str, place))
+    return Unfit(f"(at {path}) {problem}" if path.strip("*.") else problem)

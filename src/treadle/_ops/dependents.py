@@ -1,0 +1,63 @@
+"""Cancelling a job cancels the jobs that need it. A tenant must not reach a job that it may not see in that way."""
+
+from collections.abc import Iterator, Sequence
+
+from treadle._client.client import Client
+from treadle._client.connection import store_of
+from treadle._client.describe import batches
+from treadle._model.records import Filter, JobSummary, State
+from treadle._model.rules.transitions import CANCELLABLE
+from treadle._ops.callers import Caller
+from treadle._ops.errors import Forbidden
+from treadle._ops.visibility import can_see
+from treadle._store.protocol import BATCH, Store
+
+_BLOCKED = frozenset({State.BLOCKED})
+
+
+class HiddenDependents:
+    """For one request. It remembers what it has found, so that the jobs of a long chain do not each walk all of it."""
+
+    def __init__(self, client: Client, caller: Caller) -> None:
+        self._client, self._caller = client, caller
+        self._needed: set[str] = set()
+        self._harmless: set[str] = set()
+
+    def protect(self, ids: Sequence[str]) -> set[str]:
+        """Those of the jobs that the caller may not cancel, because that would cancel a hidden job too."""
+        store = store_of(self._client)
+        if self._caller.admin or not store.find(Filter(_BLOCKED), 1):
+            return set()
+        states = store.states(ids)
+        for job_id in ids:
+            if states.get(job_id) in CANCELLABLE and self._leads_to_hidden(job_id):
+                self._needed.add(job_id)
+        return self._needed.intersection(ids)
+
+    def _leads_to_hidden(self, job_id: str) -> bool:
+        seen, unvisited = {job_id}, [job_id]
+        while unvisited:
+            for job in self._cancelled_with(unvisited.pop()):
+                if job.id in self._needed or not can_see(self._client, self._caller, job):
+                    return True
+                if job.id not in seen and job.id not in self._harmless:
+                    seen.add(job.id)
+                    unvisited.append(job.id)
+        self._harmless |= seen
+        return False
+
+    def _cancelled_with(self, job_id: str) -> Iterator[JobSummary]:
+        store = store_of(self._client)
+        for ids in batches([*matching_ids(store, Filter(_BLOCKED, after=job_id))]):
+            yield from (job for job in store.summaries(ids) if not job.allow_failed)
+
+
+def needed_elsewhere(job_id: str) -> Forbidden:
+    return Forbidden(f"Other work depends on job {job_id}, so only an admin may cancel it.")
+
+
+def matching_ids(store: Store, where: Filter) -> Iterator[str]:
+    found = store.find(where, BATCH)
+    while found:
+        yield from (job_id for _, job_id in found)
+        found = store.find(where, BATCH, found[-1][0]) if len(found) == BATCH else []

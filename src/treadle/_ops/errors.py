@@ -1,0 +1,40 @@
+"""Why a server refuses a request. Each message is fit to send to the caller."""
+
+from math import ceil
+
+from treadle._model.records import Refused
+from treadle.errors import InvalidJob, TreadleError
+
+
+class Unauthorized(TreadleError):
+    """The caller has no key, or one that is not valid."""
+
+
+class Forbidden(TreadleError):
+    """The caller is known, and may not do this."""
+
+
+class TooLarge(InvalidJob):
+    """A payload or a body is over its limit."""
+
+
+class WrongState(TreadleError):
+    """The job's state does not allow this."""
+
+
+class NoRoom(TreadleError):
+    """The server holds too much for this tenant, or for all of them. That passes within seconds."""
+
+
+class OverQuota(TreadleError):
+    """The tenant has no room for the jobs. `retry_in` is whole seconds, and only a guess unless the minute is full."""
+
+    def __init__(self, tenant: str, refused: Refused) -> None:
+        if refused.quota == "max_pending":
+            self.retry_in, allowed, remedy = 5, "waiting jobs", "Try again once some have run."
+        elif refused.retry_in is None:
+            self.retry_in, allowed, remedy = 60, "jobs a minute", "Send smaller batches."
+        else:
+            self.retry_in = max(1, ceil(refused.retry_in))
+            allowed, remedy = "jobs a minute", f"Try again in {self.retry_in} s."
+        super().__init__(f"Rate limit exceeded: tenant {tenant!r} is allowed {refused.limit:,} {allowed}. {remedy}")

@@ -1,0 +1,109 @@
+"""The store at a glance: its counts, its queues, and what keeps jobs from running. Its cost does not grow with jobs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct
+
+from treadle._client.client import Client
+from treadle._client.connection import store_of
+from treadle._client.describe import surroundings
+from treadle._model.records import Backlog, Count, State
+from treadle._model.rules.moments import moment
+from treadle._model.rules.waiting import Surroundings
+from treadle._ops.callers import Caller
+from treadle._ops.tenant_view import obstacle_for_tenant
+from treadle._ops.visibility import visible_counts
+
+MAX_WARNINGS = 100
+
+
+class Queue(Struct):
+    """Only an admin is told of `workers`, `runnable` and `oldest_due_at`."""
+
+    name: str
+    paused: bool
+    counts: dict[State, int]
+    workers: int | None
+    runnable: int | None
+    oldest_due_at: datetime | None
+
+
+class Obstacle(Struct):
+    """`jobs` are the pending ones that it holds up."""
+
+    kind: Literal["paused", "no_worker", "unserved_queue", "unknown_task"]
+    message: str
+    queue: str | None
+    task: str | None
+    jobs: int
+
+
+class Overview(Struct):
+    """Only an admin is told how many workers there are."""
+
+    now: datetime
+    counts: dict[State, int]
+    workers: int | None
+    queues: list[Queue]
+    warnings: list[Obstacle]
+
+
+def overview(client: Client, caller: Caller) -> Overview:
+    store = store_of(client)
+    around = surroundings(store)
+    counts = visible_counts(client, caller)
+    by_queue = defaultdict[str, Counter[State]](Counter, {name: Counter() for name in around.paused if caller.admin})
+    for count in counts:
+        by_queue[count.queue][count.state] += count.jobs
+    backlogs = defaultdict[str, list[Backlog]](list)
+    for backlog in store.backlog() if caller.admin else ():  # It does not tell public tasks from private ones.
+        if caller.tenant in (None, backlog.tenant):
+            backlogs[backlog.queue].append(backlog)
+    queues = [
+        Queue(
+            name=name,
+            paused=name in around.paused,
+            counts={state: by_queue[name][state] for state in State},
+            workers=len(around.serving(name)) if caller.admin else None,
+            runnable=sum(each.jobs for each in backlogs[name]) if caller.admin else None,
+            oldest_due_at=min((moment(each.oldest_due_at) for each in backlogs[name]), default=None),
+        )
+        for name in sorted(by_queue)
+    ]
+    return Overview(
+        now=moment(around.now),
+        counts={state: sum(queue.counts[state] for queue in queues) for state in State},
+        workers=len(around.workers) if caller.admin else None,
+        queues=queues,
+        warnings=[*_obstacles(client, caller, around, queues, counts)][:MAX_WARNINGS],
+    )
+
+
+def _obstacles(
+    client: Client, caller: Caller, around: Surroundings, queues: list[Queue], counts: list[Count]
+) -> Iterator[Obstacle]:
+    def worded(fact: str, remedy: str) -> str:
+        return f"{fact}. {remedy}." if caller.admin else f"{fact}."
+
+    if not around.workers:
+        message = worded("No worker is running, so no job can start", f"Start one with `{client.worker_command}`")
+        yield Obstacle("no_worker", message, None, None, sum(queue.counts[State.PENDING] for queue in queues))
+    served = set()
+    for queue in queues:
+        name, pending = queue.name, queue.counts[State.PENDING]
+        if queue.paused:
+            yield Obstacle("paused", f"Queue {name!r} is paused, so its jobs wait.", name, None, pending)
+        elif around.serving(name):
+            served.add(name)
+        elif pending and around.workers:
+            message = worded(f"No worker serves queue {name!r}", "Add it to a worker's --queues")
+            yield Obstacle("unserved_queue", message, name, None, pending)
+    obstacle = around.obstacle if caller.admin else partial(obstacle_for_tenant, around)
+    for count in counts:
+        if count.state is State.PENDING and count.queue in served and (why := obstacle(count.queue, count.task)):
+            message = worded(why[0].upper() + why[1:], "Start a worker whose app has that task")
+            yield Obstacle("unknown_task", message, count.queue, count.task, count.jobs)

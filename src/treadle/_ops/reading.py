@@ -1,0 +1,79 @@
+"""Reading jobs in little memory. Every function blocks.
+
+A job's arguments and result stay JSON text from the store to the reply. As Python objects, a megabyte of small values
+takes over 20 MB, and building them holds the GIL, so that every other request waits.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Annotated, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Meta, Raw
+from msgspec.structs import replace
+
+from treadle._client.describe import describe_jobs
+from treadle._model.info import JobInfo
+from treadle._model.records import JobRecord, JobSummary
+from treadle._ops.tenant_view import job_for_tenant, wait_reason_for_tenant
+from treadle._store.protocol import BATCH, Store
+
+T = TypeVar("T")
+JsonObject = Annotated[Raw, Meta(extra_json_schema={"type": "object"})]
+
+PART_BYTES = 2**20
+
+_NO_ARGUMENTS, _NULL = Raw(b"{}"), Raw(b"null")
+_check_json = msgspec.json.Decoder(Raw).decode
+
+
+class JobView(NamedTuple):
+    """A job as a caller may see it. `args` and `result` are JSON text, and those of `info` are left empty."""
+
+    info: JobInfo
+    args: Raw
+    result: Raw
+
+
+def parts(items: Iterable[T], size: Callable[[T], int]) -> list[list[T]]:
+    """The items in order, cut into batches of at most `PART_BYTES`. A larger item is a part by itself."""
+    cut: list[list[T]] = []
+    room = 0
+    for item in items:
+        if not cut or size(item) > room or len(cut[-1]) == BATCH:
+            cut.append([])
+            room = PART_BYTES
+        cut[-1].append(item)
+        room -= size(item)
+    return cut
+
+
+def in_parts(store: Store, jobs: Sequence[JobSummary]) -> Iterator[list[JobRecord]]:
+    for part in parts(jobs, lambda job: job.size):
+        yield store.get([job.id for job in part])
+
+
+def describe(store: Store, for_admin: bool, jobs: Sequence[JobRecord]) -> list[JobView]:
+    values = [(_json(job.payload, b"{"), _json(job.result or b"null")) for job in jobs]
+    # A damaged value is replaced by one that cannot be read either, so that the job's `error` tells of it.
+    emptied = [
+        replace(job, payload=b"{}" if args else b"", result=None if result else b"")
+        for job, (args, result) in zip(jobs, values, strict=True)
+    ]
+    if for_admin:
+        infos = describe_jobs(store, emptied)
+    else:
+        infos = [*map(job_for_tenant, describe_jobs(store, emptied, wait_reason_for_tenant))]
+    return [
+        JobView(info, args or _NO_ARGUMENTS, result or _NULL)
+        for info, (args, result) in zip(infos, values, strict=True)
+    ]
+
+
+def _json(text: bytes, start: bytes = b"") -> Raw | None:
+    """The text, unless it would spoil the JSON of a reply."""
+    with suppress(ValueError, RecursionError):
+        text.decode()  # msgspec checks the syntax of a `Raw`, but not its UTF-8.
+        if text.lstrip().startswith(start):
+            return _check_json(text)
+    return None

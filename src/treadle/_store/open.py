@@ -1,0 +1,48 @@
+"""From a URL to its store. A driver is imported only when its kind of store is asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from treadle._base.imports import late_imports
+from treadle._model.urls import kind_of
+from treadle._model.urls.sqlite import SqliteUrl
+from treadle._store.protocol import Store, Wakeups
+from treadle._store.sqlite.store import SqliteStore
+from treadle.errors import StoreError
+
+
+def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store:
+    """The store at a checked URL. It connects at its first call."""
+    match kind_of(url):
+        case "sqlite":
+            return SqliteStore(SqliteUrl.parse("url", url.partition("://")[2]), namespace)
+        case "postgres":
+            with _extra("postgres", driver="psycopg"):
+                from treadle._store.postgres.store import PostgresStore
+
+            return PostgresStore(url, namespace, _open_wakeups(wakeup_url, namespace) if wakeup_url else None)
+        case "redis":
+            with _extra("redis", driver="redis"):
+                from treadle._store.redis.store import RedisStore
+
+            return RedisStore(url, namespace)
+
+
+def _open_wakeups(url: str, namespace: str) -> Wakeups:
+    with _extra("redis", driver="redis"):
+        from treadle._store.redis.wakeups import RedisWakeups
+
+    return RedisWakeups(url, namespace)
+
+
+@contextmanager
+def _extra(extra: str, driver: str) -> Iterator[None]:
+    try:
+        with late_imports:
+            import email.parser  # noqa: F401  # redis-py would load it at its first connection, to read its version.
+
+            yield
+    except ModuleNotFoundError as error:
+        if str(error.name).partition(".")[0] != driver:
+            raise
+        raise StoreError(f"This URL needs the {driver} package. Install it: pip install 'treadle[{extra}]'") from None

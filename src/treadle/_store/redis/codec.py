@@ -1,0 +1,223 @@
+"""Records as the scripts take and return them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from struct import Struct as Layout
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from treadle._model.records import (
+    JSON,
+    Claimed,
+    ClaimRequest,
+    Exchange,
+    JobRecord,
+    NewJob,
+    Settlement,
+    State,
+    Submission,
+    Swap,
+)
+from treadle._store.protocol import EXPIRED_BATCH
+from treadle._store.redis.scripts import text
+
+log = logging.getLogger("treadle.store")
+
+_string_header = Layout(">BI").pack
+_STR32 = 0xDB
+_NOTHING = (None,) * 9
+
+
+def _string(value: bytes | None) -> Raw | None:
+    """Redis's MessagePack has no binary type, but its strings hold any bytes."""
+    return None if value is None else Raw(_string_header(_STR32, len(value)) + value)
+
+
+class Draft(Struct, omit_defaults=True, gc=False):
+    """A new job. The script completes it, and stores it as the job's record."""
+
+    id: str
+    task: str
+    queue: str
+    tenant: str
+    payload: Raw | None
+    meta: Raw | None = None
+    format: str = JSON
+    priority: int = 0
+    delay: float | None = None
+    at: float | None = None
+    expires_in: float | None = None
+    expires_at: float | None = None
+    retries: int | None = None
+    timeout: float | None = None
+    idempotency_key: str | None = None
+    unique_key: str | None = None
+    group: str | None = None
+    parent_id: str | None = None
+    holdable: bool = True
+    limit_key: str | None = None
+    blocked: int | None = None  # The number of its upstream jobs.
+    after: tuple[str, ...] | None = None
+    allow_failed: bool = False
+    needed: bool = False  # A later job of its batch depends on it.
+
+
+class Stored(Struct, gc=False):
+    """A job's record, without its opaque values."""
+
+    id: str
+    task: str
+    queue: str
+    tenant: str
+    state: State
+    created_at: float
+    run_at: float
+    format: str = JSON
+    priority: int = 0
+    expires_at: float | None = None
+    finished_at: float | None = None
+    retries: int | None = None
+    timeout: float | None = None
+    failures: int = 0
+    interruptions: int = 0
+    crashes: int = 0
+    idempotency_key: str | None = None
+    group: str | None = None
+    parent_id: str | None = None
+    error: str | None = None
+    worker: str | None = None
+    token: str | None = None
+    started_at: float | None = None
+    revoked: bool = False
+    limit_key: str | None = None
+    position: int = 0
+    cause: str | None = None
+    blocked: int | None = None  # The number of its upstream jobs, until it is first unblocked.
+    allow_failed: bool = False
+
+
+class Worker(Struct):
+    profile: str  # As JSON, which the scripts pass through.
+    started_at: float
+    seen_at: float
+
+
+_decode = msgspec.msgpack.Decoder(Stored).decode
+
+
+def draft(job: NewJob) -> Draft:
+    return Draft(
+        job.id,
+        job.task,
+        job.queue,
+        job.tenant,
+        _string(job.payload),
+        _string(job.meta),
+        JSON if job.format == JSON else job.format,  # msgspec knows a default by its identity.
+        job.priority,
+        job.delay or None,
+        job.at,
+        job.expires_in,
+        job.expires_at,
+        job.retries,
+        job.timeout,
+        job.idempotency_key,
+        job.unique_key,
+        job.group,
+        job.parent_id,
+        job.holdable,
+        job.limit_key,
+    )
+
+
+def ids(jobs: Sequence[NewJob], substitutes: Sequence[tuple[int, bytes]]) -> list[str]:
+    standing = [job.id for job in jobs]
+    for number, substitute in substitutes:
+        standing[number - 1] = text(substitute)
+    return standing
+
+
+def submission(s: Submission) -> dict[str, object]:
+    return msgspec.structs.asdict(s) | {"jobs": [draft(job) for job in s.jobs]}
+
+
+def swap(s: Swap) -> dict[str, object]:
+    return msgspec.structs.asdict(s) | {"old": _string(s.old), "new": _string(s.new), "job": s.job and draft(s.job)}
+
+
+def request(exchange: Exchange, last_queue: str, fetch_expired: bool) -> dict[str, object]:
+    updates = [
+        (n.id, n.token, n.started_at, _string(n.progress), _string(n.log), n.lent or None) for n in exchange.updates
+    ]
+    request = exchange.request
+    return {
+        "notes": updates,
+        "settlements": [_settlement(each) for each in exchange.settlements],
+        "releases": exchange.releases + exchange.keyed,
+        "demand": _request(request, last_queue, fetch_expired)
+        if request and request.slots + request.prefetch
+        else None,
+    }
+
+
+def _request(request: ClaimRequest, last_queue: str, fetch_expired: bool) -> dict[str, object]:
+    queues = request.queues and sorted(set(request.queues), key=lambda queue: (queue <= last_queue, queue))
+    return msgspec.structs.asdict(request) | {
+        "queues": queues,
+        "limits": request.limits or None,
+        "last_queue": last_queue,
+        "fetch_expired": EXPIRED_BATCH if fetch_expired else None,
+    }
+
+
+def _settlement(s: Settlement) -> tuple[object, ...]:
+    """In the order of `settle`'s parameters in settling.lua. A first attempt that went well needs only the start."""
+    start = s.id, s.token, s.state, _string(s.history), _string(s.result)
+    counters = s.failures or None, s.interruptions or None, s.crashes or None
+    rest = *counters, s.delay, s.error, _string(s.progress), s.followup and draft(s.followup), s.hold, s.cause
+    return start if rest == _NOTHING else start + rest
+
+
+def stored(record: bytes | None) -> Stored | None:
+    try:
+        return _decode(record) if record else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def claimed(record: bytes, payload: bytes | None, meta: bytes | None, history: bytes | None) -> Claimed | None:
+    if payload is None or not (job := stored(record)):
+        return None
+    return Claimed(
+        job.id,
+        job.task,
+        job.queue,
+        job.tenant,
+        job.format,
+        payload,
+        meta,
+        history,
+        job.run_at,
+        job.expires_at,
+        job.retries,
+        job.timeout,
+        job.failures,
+        job.interruptions,
+        job.crashes,
+    )
+
+
+def records(columns: Sequence[Sequence[Any]]) -> Iterator[JobRecord]:
+    """From the columns of records.lua."""
+    for job_id, record, payload, meta, history, result, progress, job_log in zip(*columns, strict=True):
+        if payload is not None and (job := stored(record)):
+            values = {"payload": payload, "meta": meta, "history": history, "result": result, "progress": progress}
+            fields = msgspec.structs.asdict(job)
+            del fields["position"], fields["cause"], fields["blocked"], fields["allow_failed"]
+            yield JobRecord(**fields, **values, log=job_log)
+        elif record is not None or payload is not None:
+            log.error(
+                "Job %r is damaged in the store and is left out. Run `treadle doctor`, or delete it.", text(job_id)
+            )

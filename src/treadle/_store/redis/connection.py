@@ -1,0 +1,106 @@
+"""Commands to one server, each bounded in time.
+
+This uses redis-py's connections without its client, whose retries differ from release to release and whose pool
+checks a connection's socket before every command.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError, ResponseError
+from redis.retry import Retry
+
+from treadle._model.urls.redis import RedisUrl
+
+FAILURES = (RedisError, OSError)
+CHECK_INTERVAL = 5.0
+
+Word = bytes | str | int
+Call = Callable[..., Any]
+Check = Callable[[Call], bool]
+"""Examines a server through the calls that it is given. It raises to refuse it, or returns True to be left out for
+`CHECK_INTERVAL`."""
+
+
+@dataclass
+class _Pooled:
+    connection: Any
+    checked_until: float = 0.0  # Each connection has its own, because a new one may lead to another server.
+
+
+class Server:
+    """Any thread may call. Each call borrows an idle connection or opens one, so that none waits for another."""
+
+    def __init__(self, url: RedisUrl) -> None:
+        self.url = url
+        self._idle: list[_Pooled] = []
+        self._pid = os.getpid()
+
+    def call(self, *command: Word, check: Check | None = None) -> Any:
+        """Raises one of `FAILURES`, or what `check` does. The command is sent twice if an idle connection is dead."""
+        if self._pid != os.getpid():
+            # redis-py shuts a socket down only in the process that opened it, so the parent's stay usable.
+            self._idle, self._pid = [], os.getpid()
+        if idle := self._borrow():
+            try:
+                return self._ask(idle, command, check)
+            except (redis.ConnectionError, redis.TimeoutError):
+                self.close()  # Whatever ended this connection has probably ended the others.
+        return self._ask(_Pooled(self.connect()), command, check)
+
+    def connect(self) -> Any:
+        """A connection for the caller to close. It waits half the URL's timeout, since a call may try twice."""
+        kind: Any = redis.SSLConnection if self.url.tls else redis.Connection
+        connection = kind(
+            **self.url.for_driver(),
+            protocol=2,
+            retry=Retry(NoBackoff(), 0),
+            socket_timeout=self.url.timeout / 2,
+            socket_connect_timeout=self.url.timeout / 2,
+            socket_keepalive=True,
+        )
+        connection.connect()
+        return connection
+
+    def close(self) -> None:
+        while idle := self._borrow():
+            idle.connection.disconnect()
+
+    def _borrow(self) -> _Pooled | None:
+        try:
+            return self._idle.pop()  # Atomic, so no lock is needed, and none can be held across a fork.
+        except IndexError:
+            return None
+
+    def _ask(self, pooled: _Pooled, command: tuple[Word, ...], check: Check | None) -> Any:
+        connection = pooled.connection
+        try:
+            if check and (now := time.monotonic()) >= pooled.checked_until and check(partial(_send, connection)):
+                pooled.checked_until = now + CHECK_INTERVAL
+            reply = _send(connection, *command)
+        except BaseException as error:
+            # After a failover the host's name leads to another server, which only a new connection reaches.
+            if isinstance(error, ResponseError) and not isinstance(error, redis.ReadOnlyError):
+                self._idle.append(pooled)
+            else:
+                connection.disconnect()
+            raise
+        self._idle.append(pooled)
+        return reply
+
+
+def _send(connection: Any, *command: Word) -> Any:
+    connection.send_packed_command([_pack(command)])
+    return connection.read_response()
+
+
+def _pack(command: tuple[Word, ...]) -> bytes:
+    """redis-py's own packing takes about a seventh of a client's time for one enqueue."""
+    words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
+    return b"".join([b"*%d\r\n" % len(words), *[b"$%d\r\n%b\r\n" % (len(word), word) for word in words]])

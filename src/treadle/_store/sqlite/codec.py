@@ -1,0 +1,87 @@
+"""Many values into one statement, and rows into records and names."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from treadle._model.records import Claimed, JobRecord, WorkerProfile, WorkerRecord
+from treadle._store.sqlite.database import Transaction
+
+log = logging.getLogger("treadle.store")
+
+_OPAQUE = {"payload", "meta", "history", "result", "progress", "log"}
+
+
+def _columns(record: type[msgspec.Struct]) -> str:
+    # The cast is for values that someone has edited by hand, and so turned into text.
+    columns = (f"CAST({field} AS BLOB)" if field in _OPAQUE else field for field in record.__struct_fields__)
+    return ", ".join("group_name" if column == "group" else column for column in columns)
+
+
+CLAIMED = _columns(Claimed)
+RECORD = _columns(JobRecord)
+LISTED = "(SELECT value FROM json_each(?))"
+
+
+def as_list(values: Iterable[object]) -> str:
+    """One parameter for `IN {LISTED}`, so that a statement's text never depends on a count."""
+    return msgspec.json.encode(list(values)).decode()
+
+
+def as_tables(sql: str, width: int, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
+    """`sql` with `{rows}` as a table of `values`, and those values, in as many parts as it takes.
+
+    A statement for each job took three times as long. Tables come in a few sizes, so that statements stay cached.
+    """
+    start = 0
+    for rows in (256, 64, 16, 4, 1):
+        while (end := start + rows * width) <= len(values):
+            yield _with_rows(sql, width, rows), values[start:end]
+            start = end
+
+
+@cache
+def _with_rows(sql: str, width: int, rows: int) -> str:
+    row = f"({', '.join('?' * width)})"
+    return sql.format(rows=f"(VALUES {', '.join([row] * rows)})")
+
+
+def record(row: tuple[Any, ...]) -> JobRecord | None:
+    try:
+        return msgspec.convert(row, JobRecord, strict=False)
+    except msgspec.ValidationError as error:
+        log.error("Job %r is damaged in the store and is left out (%s). Mend its row or delete it.", row[0], error)
+        return None
+
+
+def worker(row: tuple[Any, ...]) -> WorkerRecord | None:
+    name, profile, *rest = row
+    try:
+        return WorkerRecord(msgspec.json.decode(profile, type=WorkerProfile), *rest)
+    except (msgspec.DecodeError, ValueError, TypeError) as error:
+        log.error("Worker %r is damaged in the store and is left out (%s). Its next heartbeat mends it.", name, error)
+        return None
+
+
+def seek(column: str, source: str) -> str:
+    """A statement for `names`. `source` is a table's index, and a condition on what comes before `column` in it.
+
+    It goes on from the row last found, not from its name: one that is not valid UTF-8 changes when it is read, and
+    would be found again for ever. Blobs, which sort after all text, are left out.
+    """
+    table = source.split()[0]
+    return f"""
+        SELECT seq, {column} FROM {source} AND {column} < x''
+        AND {column} > coalesce((SELECT {column} FROM {table} WHERE seq = ?), ?) ORDER BY {column} LIMIT 1
+    """
+
+
+def names(tx: Transaction, sql: str, *within: object, after: str = "") -> Iterator[str]:
+    """The distinct values in an indexed column, in order, at one seek each. The column must not change meanwhile."""
+    seq = 0  # No row has it.
+    while found := tx.execute(sql, *within, seq, after).fetchall():
+        [(seq, name)] = found
+        yield name

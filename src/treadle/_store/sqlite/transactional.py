@@ -1,0 +1,57 @@
+"""New jobs on a caller's connection. The caller may hold the write lock, so Treadle's own connections stay out."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from treadle._model.records import NewJob
+from treadle._store.parts import runs_of
+from treadle._store.protocol import Statements
+from treadle._store.sqlite import edges, inserting, schema
+from treadle._store.sqlite.connection import localize
+from treadle._store.sqlite.duplicates import standing_for
+from treadle.errors import InvalidOption
+
+# A transaction that has read cannot wait for the write lock: it fails at once if another writer is at work. So the
+# first statement has to write, without knowing of any table. This one frees at most one unused page.
+_TAKE_WRITE_LOCK = "PRAGMA main.incremental_vacuum(1)"
+
+
+def insert_statements(jobs: Sequence[NewJob], path: Path, namespace: str) -> Statements:
+    steps = _steps(jobs, path)
+    try:
+        sql, parameters = next(steps)
+        while True:
+            sql, parameters = steps.send((yield localize(sql, namespace), parameters))
+    except StopIteration as done:
+        return list(done.value)
+
+
+def _steps(jobs: Sequence[NewJob], path: Path) -> Statements:
+    [(_, _, file), *_] = yield "PRAGMA database_list", ()
+    _require_same_file(os.fsdecode(file), path)
+    yield _TAKE_WRITE_LOCK, ()
+    if not (yield schema.EXISTS, ()):
+        for statement in schema.statements(after=0):
+            yield statement, ()
+    now = schema.check((yield schema.META, ()), str(path))
+    dependents = yield from edges.check(jobs)
+    ids = []
+    for run in runs_of(jobs):
+        for sql, parameters in inserting.statements(run, now):
+            _ = yield sql, parameters  # `yield from` would send the rows on to an iterator, which takes none.
+        ids += yield from standing_for(run)
+    for sql, parameters in inserting.placing(jobs, dependents):
+        _ = yield sql, parameters
+    return ids
+
+
+def _require_same_file(file: str, path: Path) -> None:
+    with suppress(OSError):
+        if file and path.samefile(file):
+            return
+    raise InvalidOption(
+        f"connection is to {file or 'a temporary database'}, and the store is at {path}. "
+        "Use a connection to that file, or enqueue after the commit."
+    )

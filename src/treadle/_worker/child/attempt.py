@@ -1,0 +1,275 @@
+"""One attempt inside a child: calling the task, and turning whatever it does into an `Ending`."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache
+from types import TracebackType
+from typing import Any, Protocol
+
+import msgspec
+
+from treadle._base.system import exit_if_forked
+from treadle._base.text import printable, shorten, storable
+from treadle._client.client import Client
+from treadle._client.connection import store_of
+from treadle._client.describe import describe_upstream
+from treadle._model import checks
+from treadle._model.context import CurrentJob, running
+from treadle._model.info import JobInfo
+from treadle._model.records import JSON
+from treadle._model.registry import TaskDefinition
+from treadle._model.rules.attempts import AttemptResult, Blame
+from treadle._model.rules.errors import decisive, is_retryable, leaves
+from treadle._model.rules.history import Outcome
+from treadle._worker.child.self_checks import lacks_descriptors
+from treadle._worker.messages import Assignment, Finished, Lent, Progressed, Report
+from treadle.errors import InvalidJob, InvalidOption, RetryLater, TreadleError
+
+log = logging.getLogger("treadle.job")
+
+MAX_ERROR = 2_000
+MAX_TRACEBACK = 8_000
+MAX_LOG = 4_000
+_NO_HOOKS = nullcontext()
+_SWALLOWED = "An around_attempt hook failed as it began, and an earlier one swallowed the error."
+
+
+class Reports(Protocol):
+    @property
+    def send(self) -> Callable[[Report], None]: ...
+
+    @property
+    def send_throttled(self) -> Callable[[Callable[[], Report]], None]: ...
+
+
+class Attempt:
+    # Defaults stand on the class, since most attempts change none of them.
+    stopping: Outcome | None = None
+    coroutine: "asyncio.Task[None] | None" = None
+    is_drained = False
+    _progress: tuple[float, float | None, str] | None = None
+    _upstream: list[JobInfo] | None = None
+    _log = ""
+    _has_news = False
+    _waits = 0
+    _over = False
+    _lending = threading.RLock()
+
+    def __init__(
+        self, job: Assignment, client: Client, reporter: Reports, lend: Callable[[int], None], pid: int
+    ) -> None:
+        self.job, self.facts, self.client = job, job.facts, client
+        self._reporter, self._lend, self._pid = reporter, lend, pid
+
+    @property
+    def upstream(self) -> list[JobInfo]:
+        if self._upstream is None:
+            self._upstream = describe_upstream(store_of(self.client), self.facts.id)
+        return self._upstream
+
+    def run(self, task: TaskDefinition) -> None:
+        """Call this in a context of its own, as also `arun`."""
+        started = time.monotonic()
+        if isinstance(call := self._begin(task), AttemptResult):
+            return self._finish(started, call)
+        value = None  # A hook may swallow the exception.
+        try:
+            with self._hooks() if self.client.registry.around_attempt else _NO_HOOKS:
+                try:
+                    value = task.function(*call[0], **call[1])
+                finally:
+                    # This is within the hooks, whose transactions and spans are the parent's to end.
+                    exit_if_forked(self._pid)
+        except BaseException as error:
+            return self._finish(started, _raised(task, error))
+        self._finish(started, self._returned(task, value))
+
+    async def arun(self, task: TaskDefinition) -> None:
+        started = time.monotonic()
+        self.coroutine = asyncio.current_task()
+        if isinstance(call := self._begin(task), AttemptResult):
+            return self._finish(started, call)
+        value = None  # A hook may swallow the exception.
+        try:
+            async with await self._ahooks() if self.client.registry.around_attempt else _NO_HOOKS:
+                try:
+                    value = await task.function(*call[0], **call[1])
+                finally:
+                    exit_if_forked(self._pid)
+        except BaseException as error:
+            return self._finish(started, _raised(task, error))
+        self._finish(started, self._returned(task, value))
+
+    def fail_to_start(self, error: Exception) -> None:
+        advice = "Lower the worker's concurrency, or raise the system's limits."
+        self._finish(
+            time.monotonic(), AttemptResult(Outcome.FAILED, error=f"{describe(error)}. {advice}", blame=Blame.SHARED)
+        )
+
+    def stop(self, outcome: Outcome) -> None:
+        # `arun` sets `coroutine` and then reads `stopping`, so one of the two sees the other.
+        self.stopping = self.stopping or outcome
+        if coroutine := self.coroutine:
+            coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
+
+    def report_progress(self, progress: tuple[float, float | None, str]) -> None:
+        self._progress = progress
+        self._announce()
+
+    def append_log(self, line: str) -> None:
+        self._log = f"{self._log}{line}\n"[-MAX_LOG:]
+        self._announce()
+
+    @contextmanager
+    def lend_slot(self) -> Iterator[None]:
+        self._count_wait(+1)
+        try:
+            yield
+        finally:
+            self._count_wait(-1)
+
+    def _count_wait(self, change: int) -> None:
+        """A job has one slot to lend, however many results it waits for at once."""
+        with self._lending:
+            was_lent = self._waits > 0
+            self._waits += 0 if self._over else change
+            if was_lent != (self._waits > 0):
+                self._reporter.send(Lent(self.job.ticket, not was_lent))
+                self._lend(-1 if was_lent else +1)
+
+    def _begin(self, task: TaskDefinition) -> tuple[list[Any], dict[str, Any]] | AttemptResult:
+        running.set(self)
+        if self.stopping:
+            return AttemptResult(self.stopping)
+        try:
+            if self.job.format != JSON:
+                raise InvalidJob(
+                    f"The arguments are in the format {self.job.format!r}. Upgrade Treadle on this worker."
+                )
+            return task.signature.decode(self.job.payload)
+        except Exception as error:
+            return AttemptResult(Outcome.FAILED, error=describe(error), retryable=False)
+
+    def _hooks(self) -> ExitStack:
+        with ExitStack() as entered:
+            for hook in self.client.registry.around_attempt:
+                entered.enter_context(hook(CurrentJob(self)))
+            return entered.pop_all()
+        raise TreadleError(_SWALLOWED)
+
+    async def _ahooks(self) -> AsyncExitStack:
+        async with AsyncExitStack() as entered:
+            for hook in self.client.registry.around_attempt:
+                if isinstance(manager := hook(CurrentJob(self)), AbstractAsyncContextManager):
+                    await entered.enter_async_context(manager)
+                else:
+                    entered.enter_context(manager)
+            return entered.pop_all()
+        raise TreadleError(_SWALLOWED)
+
+    def _returned(self, task: TaskDefinition, value: object) -> AttemptResult:
+        try:
+            limit = self.client.settings.max_payload
+            if len(result := task.signature.encode_result(value, limit)) > limit:
+                raise InvalidJob(
+                    f"{task.name}: the result is {len(result):,} bytes of JSON, and max_payload is {limit:,}. "
+                    "Return a path or an id instead, or raise TREADLE_MAX_PAYLOAD."
+                )
+        except BaseException as error:  # The work is done, and another attempt would only do it twice.
+            return AttemptResult(Outcome.FAILED, error=describe(error), retryable=False)
+        return AttemptResult(Outcome.COMPLETED, result)
+
+    def _finish(self, started: float, ending: AttemptResult) -> None:
+        if self.stopping:
+            ending = AttemptResult(self.stopping, traceback=ending.traceback)
+        if self._progress or self._log:
+            ending.progress, ending.log = self._encoded_progress(), self._log
+        self._over = True
+        if self._waits:  # It has left a thread or coroutine waiting.
+            with self._lending:
+                self._lend(-1 if self._waits else 0)
+                self._waits = 0
+        self._reporter.send(Finished(self.job.ticket, started, time.monotonic(), ending))
+
+    def _announce(self) -> None:
+        if not self._has_news and not self._over:
+            self._has_news = True
+            self._reporter.send_throttled(self._news)
+
+    def _news(self) -> Progressed:
+        self._has_news = False
+        return Progressed(self.job.ticket, self._encoded_progress(), self._log)
+
+    def _encoded_progress(self) -> bytes | None:
+        return msgspec.json.encode(self._progress) if self._progress else None
+
+
+def _raised(task: TaskDefinition, error: BaseException) -> AttemptResult:
+    errors = leaves(error)
+    if len(requests := [each for each in errors if isinstance(each, RetryLater)]) == len(errors):
+        with suppress(AttributeError, InvalidOption):  # A subclass may have no delay, and is then an ordinary failure.
+            delay = max(checks.duration("delay", request.delay) for request in requests)
+            if (hold := any(request.hold for request in requests)) and not task.limit:
+                log.warning("RetryLater(hold=True) holds nothing here. Give the task a limit=Limit(...).")
+            return AttemptResult(Outcome.POSTPONED, delay=delay, hold=hold)
+    named = decisive(error, task.retry_on)
+    text = describe(named) + (f" (one of {len(errors):,} errors in a group)" if len(errors) > 1 else "")
+    ending = AttemptResult(Outcome.FAILED, None, text, trace(error), is_retryable(error, task.retry_on))
+    ending.cause = _cause(task, named, named.__traceback__ or error.__traceback__)
+    ending.blame = Blame.SHARED if lacks_descriptors(error) else Blame.NONE
+    return ending
+
+
+def _cause(task: TaskDefinition, error: BaseException, where: TracebackType | None) -> str:
+    """The place is the deepest in the task's own package: every timeout of a library is raised on the same line."""
+    package = str(getattr(task.function, "__module__", "")).partition(".")[0]
+    frames = [*traceback.walk_tb(where)]
+    own = [each for each in frames if str(each[0].f_globals.get("__name__")).partition(".")[0] == package]
+    frame, line = (own or frames)[-1]
+    return printable(shorten(f"{type(error).__name__} at {os.path.basename(frame.f_code.co_filename)}:{line}", 200))
+
+
+def describe(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except BaseException:
+        message = "(its message cannot be printed)"
+    return storable(shorten(f"{type(error).__name__}: {message}".removesuffix(": "), MAX_ERROR))
+
+
+def trace(error: BaseException) -> str:
+    """The traceback, from below the frame that caught the error."""
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    try:
+        lines = traceback.format_exception(type(error), error, frames)
+    except BaseException:
+        lines = [*traceback.format_tb(frames), describe(error)]
+    return storable(shorten("".join(lines), MAX_TRACEBACK))
+
+
+@cache
+def capture_logs() -> None:
+    """Keep what each task logs with its attempt, and mark its records with the job.
+
+    A handler on the root logger would turn the app's own `basicConfig` into a no-op, and go with its `dictConfig`.
+    """
+    make_record = logging.getLogRecordFactory()
+    formatter = logging.Formatter("%(levelname)s %(name)s: %(message)s")
+
+    def make_and_keep(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        if isinstance(attempt := running.get(), Attempt) and record.name is not None:
+            facts = attempt.facts  # The names have a prefix, since `extra=` may not repeat a record's attribute.
+            vars(record).update(treadle_job=facts.id, treadle_task=facts.task, treadle_attempt=facts.attempt)
+            with suppress(Exception):  # The app's own handlers report a record that cannot be formatted.
+                attempt.append_log(storable(formatter.format(record)[-MAX_LOG:]))
+            record.exc_text = None  # Or their formatters would reuse ours.
+        return record
+
+    logging.setLogRecordFactory(make_and_keep)

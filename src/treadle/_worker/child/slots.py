@@ -1,0 +1,164 @@
+"""Running a child's queue of attempts, at most so many at once.
+
+A lane is a slot in use. When its attempt ends it takes the next, staying on its thread or on the event loop for as long
+as the tasks are of that kind, and it closes when the queue is empty. Taking a job needs no lock: threads that contend
+for one fall into step, and then switch at every job.
+"""
+
+import asyncio
+import threading
+import time
+import types
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from contextvars import copy_context
+from queue import SimpleQueue
+from typing import Any
+
+from treadle._base.contexts import context_copier
+from treadle._model.registry import Registry, TaskDefinition
+from treadle._model.rules.history import Outcome
+from treadle._worker.child.attempt import Attempt
+from treadle._worker.child.reporter import Reporter
+from treadle._worker.messages import Marks, Skipped
+
+Work = tuple[Attempt, TaskDefinition]
+
+
+class Lanes:
+    def __init__(self, registry: Registry, loop: asyncio.AbstractEventLoop, marks: Marks, reporter: Reporter) -> None:
+        self._registry, self._loop, self._marks, self._reporter = registry, loop, marks, reporter
+        self._new_context = context_copier(copy_context())
+        self.attempts: dict[int, Attempt] = {}  # Queued and running.
+        self._queue: deque[Attempt] = deque()
+        self._lock = threading.Lock()
+        self._slots = self._lent = self._open = self._idle_threads = 0
+        self._handoff: SimpleQueue[Work | None] = SimpleQueue()
+        self._closed = False
+        self._coroutines: set[asyncio.Task[None]] = set()  # The loop keeps only weak references.
+
+    def assign(self, slots: int, attempts: Iterable[Attempt]) -> None:
+        self._slots = slots
+        for attempt in attempts:
+            self.attempts[attempt.job.ticket] = attempt
+            self._queue.append(attempt)
+        self._open_lanes()
+
+    def lend(self, change: int) -> None:
+        with self._lock:
+            self._lent += change
+        self._open_lanes()
+
+    def recall(self) -> None:
+        while attempt := self._pop():
+            self._skip(attempt)
+
+    def close(self) -> None:
+        self.recall()
+        for attempt in list(self.attempts.values()):
+            attempt.stop(Outcome.INTERRUPTED)
+        with self._lock:
+            self._closed = True
+            for _ in range(self._idle_threads):
+                self._handoff.put(None)
+
+    def _open_lanes(self) -> None:
+        with self._lock:
+            more = max(0, min(self._slots + self._lent - self._open, len(self._queue)))
+            self._open += more
+        for _ in range(more):
+            self._route(self._take())
+
+    def _take(self) -> Work | None:
+        """The lane's next attempt, or None if that closed the lane."""
+        while True:
+            if self._open <= self._slots + self._lent and (attempt := self._pop()):
+                self._marks.mark(attempt.job.ticket)
+                if not attempt.stopping and time.monotonic() < attempt.job.start_by:
+                    return attempt, self._registry.tasks[attempt.facts.task]
+                self._skip(attempt)
+                continue
+            with self._lock:  # Jobs are queued before `_open_lanes` takes this lock, so none is left without a lane.
+                if self._open > self._slots + self._lent or not self._queue:
+                    self._open -= 1
+                    return None
+
+    def _pop(self) -> Attempt | None:
+        try:
+            return self._queue.popleft()
+        except IndexError:
+            return None
+
+    def _skip(self, attempt: Attempt) -> None:
+        del self.attempts[attempt.job.ticket]
+        self._reporter.send(Skipped(attempt.job.ticket))
+
+    def _route(self, work: Work | None) -> None:
+        while work:
+            try:
+                return self._hand_over(work)
+            except RuntimeError as error:  # The system refuses another thread.
+                work[0].fail_to_start(error)
+                del self.attempts[work[0].job.ticket]
+                work = self._take()
+
+    def _hand_over(self, work: Work) -> None:
+        if work[1].is_async:
+            self._loop.call_soon_threadsafe(self._start_coroutine, work)
+            return
+        with self._lock:
+            if reuse := self._idle_threads > 0:
+                self._idle_threads -= 1
+        if reuse:
+            self._handoff.put(work)
+        else:
+            threading.Thread(target=self._serve, args=(work,), name="treadle-task", daemon=True).start()
+
+    def _serve(self, work: Work | None) -> None:
+        while work:
+            while work and not work[1].is_async:
+                attempt, task = work
+                self._new_context().run(attempt.run, task)
+                del self.attempts[attempt.job.ticket]
+                work = self._take()
+            self._route(work)
+            with self._lock:
+                if self._closed:
+                    return
+                self._idle_threads += 1
+            work = self._handoff.get()
+
+    def _start_coroutine(self, work: Work) -> None:
+        # A coroutine for each attempt, so that a late cancellation cannot reach the next.
+        self._coroutines.add(self._loop.create_task(self._await(*work), context=self._new_context()))
+
+    async def _await(self, attempt: Attempt, task: TaskDefinition) -> None:
+        running = attempt.arun(task)
+        await (self._marking_steps(running, attempt.job.ticket) if attempt.job.was_interrupted else running)
+        self._coroutines.discard(attempt.coroutine)
+        del self.attempts[attempt.job.ticket]
+        if (work := self._take()) and work[1].is_async:
+            self._start_coroutine(work)
+        else:
+            self._route(work)
+
+    @types.coroutine
+    def _marking_steps(self, coroutine: Coroutine[Any, Any, None], ticket: int) -> Generator[Any, Any, None]:
+        """Await it, and mark when it has the loop. After a crash that points at one job among hundreds.
+
+        It costs each step a little, so it is only for jobs that were interrupted before.
+        """
+        resume: Callable[[Any], Any] = coroutine.send
+        answer = None
+        while True:
+            self._marks.executing = ticket
+            try:
+                awaited = resume(answer)
+            except StopIteration:
+                return
+            finally:
+                self._marks.executing = 0
+            try:
+                resume, answer = coroutine.send, (yield awaited)
+            except BaseException as error:
+                resume, answer = coroutine.throw, error

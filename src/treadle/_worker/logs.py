@@ -1,0 +1,61 @@
+"""A worker's log on stderr: a readable line or a JSON object for each record."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+from treadle._base.text import printable
+from treadle._model.context import running
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        inside = f"{attempt.facts.task} {attempt.facts.id} | " if (attempt := running.get()) else ""
+        time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
+        lines = [f"{time} {record.levelname:<7} {inside}{record.getMessage()}"]
+        if record.exc_info:
+            lines += [f"    {line}" for line in self.formatException(record.exc_info).splitlines()]
+        return "\n".join(map(printable, lines))
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry: dict[str, Any] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if attempt := running.get():
+            entry |= {"job": attempt.facts.id, "task": attempt.facts.task, "attempt": attempt.facts.attempt}
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        entry |= getattr(record, "treadle", {})
+        return json.dumps({key: value for key, value in entry.items() if value is not None}, default=str)
+
+
+def configure_logs(level: int, as_json: bool) -> None:
+    """Call this after importing the app: its own logging, if it has set any up, goes on as it is."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter() if as_json else TextFormatter())
+    handler.setLevel(level)
+    ours, root = logging.getLogger("treadle"), logging.getLogger()
+    ours.setLevel(level)
+    # Where the app logs to the terminal too, each of our lines would show twice.
+    if not any(map(_is_terminal, ours.handlers)):
+        ours.addHandler(handler)
+    ours.propagate = bool(root.handlers) and not any(map(_is_terminal, root.handlers))
+    # `dictConfig` disables the loggers that exist. It is uvicorn's that says why a request got a 500.
+    for name in [*root.manager.loggerDict]:
+        if name.partition(".")[0] == "treadle" or name == "uvicorn.error":
+            logging.getLogger(name).disabled = False
+    if not root.handlers:
+        root.addHandler(handler)
+        root.setLevel(min(level, logging.INFO))  # An attempt's log keeps INFO, however quiet the terminal is.
+
+
+def _is_terminal(handler: logging.Handler) -> bool:
+    rich = getattr(sys.modules.get("rich.logging"), "RichHandler", ())
+    return isinstance(handler, (logging.StreamHandler, rich)) and not isinstance(handler, logging.FileHandler)

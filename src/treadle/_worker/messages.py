@@ -1,0 +1,145 @@
+"""What a supervisor and a child tell each other. A ticket numbers a job among those sent to that child."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from treadle._model.context import JobFacts
+from treadle._model.rules.attempts import AttemptResult
+from treadle._model.rules.history import Outcome
+
+
+class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Assignment(msgspec.Struct, array_like=True, gc=False):
+    ticket: int
+    start_by: float  # By `time.monotonic`, which all processes of a host share.
+    facts: JobFacts
+    format: str
+    payload: bytes
+    was_interrupted: bool = False
+
+
+class Assign(Message):
+    """Queue these jobs, and from now on run at most `slots` at once."""
+
+    slots: int
+    jobs: list[Assignment]
+
+
+class Stop(Message):
+    """End an attempt with this outcome."""
+
+    ticket: int
+    outcome: Outcome
+
+
+class Recall(Message):
+    """Start none of the jobs that are queued."""
+
+
+class Quit(Message):
+    """Interrupt what still runs, call the shutdown hooks and exit."""
+
+
+class Ready(Message):
+    tasks: list[str]
+
+
+class Broken(Message):
+    """The child could not import the app, or a startup hook raised."""
+
+    error: str
+
+
+class Retiring(Message):
+    """The process should take no more jobs, and be replaced once its running ones have ended."""
+
+    reason: str
+
+
+class Finished(Message):
+    ticket: int
+    started: float
+    ended: float
+    ending: AttemptResult
+
+
+class Skipped(Message):
+    """The job was not started, and will not be."""
+
+    ticket: int
+
+
+class Progressed(Message):
+    ticket: int
+    progress: bytes | None
+    log: str
+
+
+class Lent(Message):
+    """The job has begun, or finished, waiting for another's result."""
+
+    ticket: int
+    lent: bool
+
+
+Order = Assign | Stop | Recall | Quit
+Report = Ready | Broken | Retiring | Finished | Skipped | Progressed | Lent
+
+M = TypeVar("M")
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def frame(messages: Sequence[Message]) -> bytes:
+    body = _encode(messages)
+    return len(body).to_bytes(8) + body
+
+
+class Deframer(Generic[M]):
+    def __init__(self, messages: Any) -> None:
+        self._decode = msgspec.msgpack.Decoder(list[messages]).decode
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[M]:
+        """The messages that `data` completes."""
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= (end := 8 + int.from_bytes(buffer[:8])):
+            messages = self._decode(buffer[8:end])
+            del buffer[:end]
+            yield from messages
+
+
+class Marks:
+    """Shared memory in which a child marks each job that it takes from its queue.
+
+    The supervisor can read it when the child cannot speak, because it has crashed or a task holds its GIL. A child
+    marks a job and then checks `start_by`; the supervisor waits for `start_by` and then checks the mark. So a job that
+    the supervisor finds unmarked will never start, and can be handed back without asking.
+    """
+
+    CELLS = 16_384  # More than can be queued in one child.
+    SIZE = (CELLS + 1) * 8
+
+    def __init__(self, memory: mmap.mmap) -> None:
+        self._cells = memoryview(memory).cast("q")
+
+    @property
+    def executing(self) -> int:
+        """The ticket of the coroutine that has the event loop, if its job was interrupted before, and otherwise 0."""
+        return self._cells[self.CELLS]
+
+    @executing.setter
+    def executing(self, ticket: int) -> None:
+        self._cells[self.CELLS] = ticket
+
+    def mark(self, ticket: int) -> None:
+        self._cells[ticket % self.CELLS] = ticket
+
+    def is_marked(self, ticket: int) -> bool:
+        return self._cells[ticket % self.CELLS] >= ticket

@@ -1,0 +1,70 @@
+"""What a worker is and can do, as it tells the store and its log."""
+
+import logging
+import os
+import socket
+from collections.abc import Mapping
+
+from treadle._base.version import __version__
+from treadle._client.client import Client
+from treadle._model.records import ClaimRequest, LimitRule, WorkerProfile
+from treadle._model.registry import TaskDefinition
+from treadle._worker.options import WorkerOptions
+from treadle._worker.supervisor.prefetch import stride
+
+log = logging.getLogger("treadle.worker")
+
+
+class Identity:
+    def __init__(self, client: Client, options: WorkerOptions) -> None:
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(3).hex()}"
+        self._registry, self._options = client.registry, options
+        self._max_concurrent = client.settings.max_concurrent_jobs
+
+    def serves(self, queue: str) -> bool:
+        return self._options.queues is None or queue in self._options.queues
+
+    def profile(self) -> WorkerProfile:
+        tasks = self._registry.tasks
+        return WorkerProfile(
+            id=self.id,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            version=__version__,
+            concurrency=self._options.concurrency,
+            queues=self._options.queues,
+            tasks=tuple(sorted(tasks)),
+            limits=_limits(tasks),
+            max_concurrent=self._max_concurrent,
+            schedules=tuple(self._registry.schedules),
+        )
+
+    def request(
+        self, token: str, tasks: Mapping[str, TaskDefinition], slots: int, prefetch: int, quick: frozenset[str]
+    ) -> ClaimRequest:
+        return ClaimRequest(
+            worker=self.id,
+            token=token,
+            tasks=frozenset(tasks),
+            slots=slots,
+            queues=self._options.queues,
+            prefetch=prefetch,
+            quick=quick,
+            stride=stride(prefetch),
+            limits=_limits(tasks),
+            max_concurrent=self._max_concurrent,
+        )
+
+    def introduce(self, location: str) -> None:
+        log.info("Worker %s serves the store at %s", self.id, location)
+        log.info("Queues: %s. Jobs at once: %d", ", ".join(self._options.queues or ["all"]), self._options.concurrency)
+        if names := sorted({task.name for task in self._registry.tasks.values()}):
+            log.info("Tasks: %s", ", ".join(names))
+        else:
+            log.warning("This app has no tasks. Name their modules in App(include=[...]).")
+        if self._registry.schedules:
+            log.info("Schedules: %s", ", ".join(sorted(self._registry.schedules)))
+
+
+def _limits(tasks: Mapping[str, TaskDefinition]) -> dict[str, LimitRule]:
+    return {name: task.limit for name, task in tasks.items() if task.limit}

@@ -1,0 +1,53 @@
+"""This worker's share of the totals behind charts and metrics."""
+
+import asyncio
+from collections import defaultdict
+
+from treadle._model.records import Claimed, Totals
+from treadle._model.rules import totals
+from treadle._model.rules.history import Entry, Outcome
+from treadle._store.protocol import Store
+from treadle._worker.supervisor.store_caller import Contact
+from treadle.errors import StoreUnavailable
+
+INTERVAL = 0.5  # With every exchange, these writes would cost a lone job as much as its own.
+
+
+class Meter:
+    def __init__(self, worker: str, store: Store, contact: Contact) -> None:
+        self._worker, self._store, self._contact = worker, store, contact
+        self._samples = defaultdict[tuple[str, str, Outcome], tuple[list[float], list[float]]](lambda: ([], []))
+        self._sampled = asyncio.Event()
+        self._unconfirmed: Totals | None = None
+        self._serial = 0
+
+    def count(self, job: Claimed, attempt: Entry) -> None:
+        runs, waits = self._samples[job.task, job.queue, attempt.outcome]
+        if not runs:
+            self._sampled.set()
+        runs.append(attempt.finished_at - attempt.started_at)
+        waits.append(attempt.started_at - job.run_at)
+
+    async def run(self) -> None:
+        while True:
+            await self._sampled.wait()
+            self._sampled.clear()
+            try:
+                await self.flush()
+            except StoreUnavailable:
+                self._sampled.set()
+            await asyncio.sleep(INTERVAL)
+
+    async def flush(self) -> None:
+        """What was sent without a reply is sent again as it was, and the store knows it by its serial."""
+        await self._send()
+        if self._samples:
+            self._serial += 1
+            self._unconfirmed = totals.of_attempts(self._samples, self._worker, self._serial)
+            self._samples.clear()
+            await self._send()
+
+    async def _send(self) -> None:
+        if self._unconfirmed:
+            await self._contact.routine(self._store.add_totals, self._unconfirmed)
+            self._unconfirmed = None

@@ -1,0 +1,101 @@
+"""Giving the jobs of lost workers back to the queue, without mistaking a worker that is only late for a lost one."""
+
+import logging
+import math
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from treadle._model.records import Exchange, JobRecord
+from treadle._model.rules import attempts, totals
+from treadle._store.protocol import BATCH, Store
+
+log = logging.getLogger("treadle.worker")
+
+# A server comes back to its clients at different times: PgBouncer waits 15 s between tries, and DNS is cached. Workers
+# are promised 30 s, and the rest is for the heartbeat that follows their return.
+OUTAGE_GRACE = 32.0
+LONG_SILENCE = 5.0  # So long between heartbeats counts as an outage, even if no call has failed.
+LONGEST_START = 300.0  # A server may recover for so long, after the start that it reports, before it takes calls.
+
+
+class Outage(NamedTuple):
+    """Workers that were last seen between these times may be on their way back, and keep their jobs until `until`."""
+
+    seen_from: float
+    seen_to: float
+    until: float
+
+
+class Rescuer:
+    def __init__(self, store: Store, lease: float) -> None:
+        self._store, self._lease = store, lease
+        self._outages: list[Outage] = []
+        self._serving_since: float | None = None  # None also for a store without a server, which all reach alike.
+        self._asked_at = self._beat_at = -math.inf
+        self._silent_since = math.inf  # By `time.monotonic`. The other times are the store's.
+        self._has_failed = False
+
+    def note_failure(self) -> None:
+        """Any call counts. An outage that falls between two heartbeats here may keep another worker away for long."""
+        self._has_failed = True
+
+    def note_heartbeat(self, now: float) -> None:
+        if self._has_failed or time.monotonic() - self._silent_since > LONG_SILENCE:
+            self._has_failed = False
+            if self._serving_since is not None:
+                self._add_outage(self._beat_at, now, now)
+        self._beat_at, self._silent_since = now, time.monotonic()
+        if self._asked_at == -math.inf:  # Now, so that an outage straight after the worker's start counts as one.
+            self.look_for_restart()
+
+    def look_for_restart(self) -> None:
+        """A restart or a failover may be over between two heartbeats, or before this worker began."""
+        since, now = self._store.serving_since(), self._beat_at
+        if since is not None and self._serving_since is None:
+            self._add_outage(-math.inf, since, min(now, since + LONGEST_START))
+        elif since is not None and since != self._serving_since:
+            # A replica that has taken over may have been running all along.
+            self._add_outage(self._asked_at, since if since > self._asked_at else now, now)
+        self._serving_since, self._asked_at = since, now
+
+    def rescue(self, within: float) -> bool:
+        """Rescue a batch, unless the last heartbeat is older than `within`. True if more may be waiting."""
+        by_worker, seen = self._find_lost()
+        abandoned, now = [job for jobs in by_worker.values() for job in jobs], self._beat_at
+        settlements = []
+        for worker, jobs in by_worker.items():
+            settlements += attempts.rescue(jobs, seen.get(worker, 0.0), now)
+        # This process may have been paused since its heartbeat, along with all the others.
+        if not settlements or self._store.now() - now > within:
+            return False
+        stored = {each.id for each in settlements} - set(self._store.exchange(Exchange(settlements)).refused)
+        for worker, jobs in by_worker.items():
+            if count := sum(job.id in stored for job in jobs):
+                log.warning("Worker %s stopped renewing its lease. Jobs rescued: %d", worker, count)
+        self._store.add_totals(totals.of_rescues([job for job in abandoned if job.id in stored], now))
+        return len(abandoned) == BATCH
+
+    def _find_lost(self) -> tuple[dict[str, list[JobRecord]], dict[str, float]]:
+        """A batch of jobs by their lost worker, and when each worker was last seen."""
+        late: list[str] = []
+        # The jobs of workers that are only late may fill a batch, so the store is asked again without them.
+        while abandoned := self._store.abandoned(except_of=late):
+            by_worker: defaultdict[str, list[JobRecord]] = defaultdict(list)
+            for job in abandoned:
+                by_worker[job.worker or ""].append(job)
+            self.look_for_restart()
+            seen = self._store.last_seen(list(by_worker))
+            if not (also_late := [worker for worker in by_worker if self._may_return(seen.get(worker, 0.0))]):
+                return by_worker, seen
+            late += also_late
+        return {}, {}
+
+    def _add_outage(self, began: float, seen_to: float, ended: float) -> None:
+        # A worker may still have been on its way back from an earlier outage. One that fell silent before that is lost,
+        # so a store that keeps failing cannot put off a rescue for ever.
+        outage = Outage(began - self._lease - OUTAGE_GRACE, seen_to, ended + OUTAGE_GRACE)
+        self._outages = [each for each in (*self._outages, outage) if each.until > self._beat_at]
+
+    def _may_return(self, seen_at: float) -> bool:
+        return any(each.seen_from <= seen_at <= each.seen_to and self._beat_at < each.until for each in self._outages)

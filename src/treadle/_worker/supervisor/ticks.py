@@ -1,0 +1,95 @@
+"""Which ticks are due, and the jobs that they make."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from treadle._client import schedule_state
+from treadle._client.describe import batches
+from treadle._client.schedule_state import ScheduleState
+from treadle._model.records import Document, Kind, Swap
+from treadle._model.registry import Schedule
+from treadle._store.protocol import Store
+
+log = logging.getLogger("treadle.worker")
+
+AT_ONCE = 100  # Each holds its job's arguments.
+UNREADABLE_RETRY = 60.0
+
+
+class Scheduler:
+    """One worker's part: it fires the stored schedules, and those that its own code declares."""
+
+    def __init__(self, store: Store, lateness: float) -> None:
+        self._store, self._lateness = store, lateness
+        self._since: float | None = None
+        self._announced: dict[str, Schedule] = {}
+        self._skipping: dict[str, str] = {}  # The job that each schedule was last said to wait for.
+
+    def catch_up(self, declared: Mapping[str, Schedule]) -> bool:
+        """Enqueue a batch of what was due at the first call. True if more may be."""
+        return self.fire(declared, self._since) <= 0
+
+    def fire(self, declared: Mapping[str, Schedule], now: float | None = None) -> float:
+        """Enqueue a batch of what is due. Return the seconds until more will be."""
+        stored = self._store.soonest(Kind.SCHEDULE, AT_ONCE)
+        if not stored and not declared and self._since is not None:
+            return math.inf
+        now = now or self._store.now()
+        self._since = now if self._since is None else self._since
+        steps = [*self._declared(declared, now), *(self._stored(document, now) for document in stored)]
+        swaps = [step for step in steps if isinstance(step, Swap)]
+        for some in batches(swaps):
+            self._store.swap(Kind.SCHEDULE, some)
+        return 0.0 if swaps else min((step - now for step in steps if not isinstance(step, Swap)), default=math.inf)
+
+    def _declared(self, declared: Mapping[str, Schedule], now: float) -> Iterator[Swap | float]:
+        chunks = (self._store.documents(Kind.SCHEDULE, names) for names in batches([*declared]))
+        documents = {document.name: document for chunk in chunks for document in chunk}
+        for name, schedule in declared.items():
+            document = documents.get(name)
+            standing = schedule_state.read(document)
+            news = self._announced.get(name) != schedule
+            # Only news is written, or in a rolling deploy the old code and the new would overwrite each other for ever.
+            is_changed = standing and standing.declared and (standing.removed or standing.schedule != schedule)
+            if not document or not standing or (news and is_changed):
+                yield schedule_state.swap(name, document, schedule_state.renewed(standing, schedule, True, now))
+                continue
+            self._announced[name] = schedule
+            if standing.removed:  # This worker was out of touch, and another took that for a removal.
+                yield schedule_state.swap(name, document, replace(standing, removed=False))
+            elif standing.declared:
+                yield self._step(document, standing, schedule, now)
+            elif news:
+                log.warning("Schedule %r is stored, so its declaration in code is ignored until it is removed", name)
+
+    def _stored(self, document: Document, now: float) -> Swap | float:
+        if document.due_at is not None and document.due_at > now:
+            return document.due_at
+        if standing := schedule_state.read(document):
+            step = self._step(document, standing, standing.schedule, now)
+            # A due document with no due tick means that its zone's rules have changed.
+            return step if isinstance(step, Swap) else schedule_state.swap(document.name, document, standing)
+        return Swap(document.name, document.value, document.value, now + UNREADABLE_RETRY)  # Out of the others' way.
+
+    def _step(self, document: Document, standing: ScheduleState, schedule: Schedule, now: float) -> Swap | float:
+        """The change that is due, or else the time of the next tick."""
+        if (due := schedule.timing.next(standing.cursor)) > now:
+            return due
+        tick = schedule.timing.latest(standing.cursor, now)
+        standing = replace(standing, cursor=tick)
+        missed = tick < max(self._since or now, now - self._lateness)
+        if (missed and not schedule.catch_up) or (not schedule.overlap and self._is_busy(document.name, standing)):
+            return schedule_state.swap(document.name, document, standing)
+        return schedule_state.run(self._store, document, replace(standing, earlier_jobs=()), schedule, tick)
+
+    def _is_busy(self, name: str, standing: ScheduleState) -> bool:
+        for job in schedule_state.unfinished(self._store, standing):
+            if self._skipping.get(name) != job.id:
+                log.warning("Schedule %r skips its ticks until job %s, which is %s, ends", name, job.id, job.state)
+            self._skipping[name] = job.id
+            return True
+        self._skipping.pop(name, None)
+        return False

@@ -1,0 +1,118 @@
+"""One request by a known caller. A route names who may call it by taking `Anyone`, `AsTenant` or `AsAdmin`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Annotated, Any, TypeVar, TypeVarTuple
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope, Send
+
+from treadle._client.client import Client
+from treadle._model import checks
+from treadle._ops.callers import Caller, narrowed, require_admin
+from treadle._ops.errors import Unauthorized
+from treadle.errors import InvalidOption
+from treadle.server.http.queries import check_query
+from treadle.server.http.replies import CALLER
+from treadle.server.http.site import Site, key_of
+from treadle.server.service import Service
+
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+
+@dataclass(slots=True)
+class RequestContext:
+    request: Request
+    site: Site
+    caller: Caller
+
+    @property
+    def service(self) -> Service:
+        return self.site.service
+
+    @property
+    def client(self) -> Client:
+        return self.service.app._client
+
+    def header(self, name: str) -> str | None:
+        try:
+            values = {value.encode("latin-1").decode().strip() for value in self.request.headers.getlist(name)} - {""}
+        except UnicodeError:
+            raise HTTPException(400, f"The header {name} is not UTF-8.") from None
+        if len(values) > 1:
+            raise HTTPException(400, f"The header {name} has several values. Send one.")
+        return values.pop() if values else None
+
+    async def require_valid_key(self) -> None:
+        """For a request that has been held open, during which its key may have been revoked."""
+        if key := key_of(self.request):
+            await self.service.identify(key)
+
+    async def call(self, blocking: Callable[[*Args], R], *args: *Args) -> R:
+        async with self.service.turn(self.caller):
+            return await self.service.call(blocking, *args)
+
+    async def share(self, read: Callable[[*Args], R], *args: *Args) -> R:
+        async with self.service.turn(self.caller):
+            return await self.service.share(read, *args)
+
+    async def change(self, write: Callable[[*Args], R], *args: *Args) -> R:
+        async with self.service.turn(self.caller):
+            return await self.service.change(write, *args)
+
+
+def caller_id(caller: Caller) -> str:
+    """Equal for callers who may see the same. It is a hash because a tenant's name may not fit in a header."""
+    return sha256(f"{caller.admin}:{caller.tenant or ''}".encode()).hexdigest()[:32]
+
+
+async def signed_in(request: Request) -> RequestContext:
+    site: Site = request.app.state.site
+    caller = request.scope[CALLER] = await site.identify(request)
+    # A browser's cookies may change under an open page, which must not then show or change another caller's jobs.
+    if (expected := request.headers.get("x-treadle-caller")) and expected != caller_id(caller):
+        raise Unauthorized("The user who is signed in has changed, so nothing was done.")
+    check_query(request)
+    visit = RequestContext(request, site, caller)
+    if tenant := visit.header("X-Tenant-ID"):
+        try:
+            visit.caller = request.scope[CALLER] = narrowed(caller, checks.name("X-Tenant-ID", tenant))
+        except InvalidOption as error:
+            raise HTTPException(400, str(error)) from None
+    elif caller.tenant is None and "x-tenant-id" in request.headers:
+        raise HTTPException(400, "The header X-Tenant-ID is empty. Name a tenant, such as 'default'.")
+    return visit
+
+
+async def as_tenant(request: Request) -> RequestContext:
+    visit = await signed_in(request)
+    if visit.caller.tenant is None:
+        raise HTTPException(400, "The header X-Tenant-ID is required. Name a tenant, such as 'default'.")
+    return visit
+
+
+Anyone = Annotated[RequestContext, Depends(signed_in)]
+
+
+async def as_admin(visit: Anyone) -> RequestContext:
+    require_admin(visit.caller)
+    return visit
+
+
+class DirectRoute(APIRoute):
+    """For a route that takes `AsTenant` and nothing else. Solving dependencies would cost it a fifth of its rate."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.app = self._answer
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self.endpoint(await as_tenant(Request(scope, receive)))
+        await response(scope, receive, send)
+
+
+AsTenant = Annotated[RequestContext, Depends(as_tenant)]
+AsAdmin = Annotated[RequestContext, Depends(as_admin)]

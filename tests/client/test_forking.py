@@ -1,0 +1,58 @@
+import sys
+
+import pytest
+
+
+@pytest.mark.slow
+def test_a_child_that_is_forked_during_another_threads_first_enqueue_can_enqueue(project, app):
+    script = """
+        import os
+        import signal
+        import threading
+
+        from treadle import App
+
+        enqueue = App().ref("task").enqueue
+        thread = threading.Thread(target=enqueue)
+        thread.start()
+        for _ in range(5):
+            if not (pid := os.fork()):
+                signal.alarm(30)
+                enqueue()
+                os._exit(0)
+            assert os.waitpid(pid, 0)[1] == 0
+        thread.join()
+    """
+    done = project.run(sys.executable, project.write("script.py", script))
+
+    assert done.returncode == 0, done.stderr
+    assert app.admin.stats().total == 6
+
+
+@pytest.mark.slow
+def test_a_fork_waits_for_every_import_of_a_first_enqueue(project):
+    script = """
+        import dataclasses
+        import decimal
+        import sys
+
+        from treadle import App
+        from treadle._base.imports import late_imports
+
+        @dataclasses.dataclass
+        class Line:
+            price: decimal.Decimal
+
+        app = App()
+
+        @app.task(unique=True)
+        def bill(line: Line): ...
+
+        sys.addaudithook(lambda event, about: event != "import" or late_imports._is_owned() or print(about[0]))
+        app.ref("bill").enqueue([1])
+        bill.enqueue(Line(decimal.Decimal(1)))
+        late_imports.acquire()  # What is imported at exit is no enqueue's doing.
+    """
+    done = project.run(sys.executable, project.write("script.py", script))
+
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
