@@ -16,6 +16,7 @@ from typing import Unpack
 from urllib.parse import quote
 
 from treadle._base.contexts import context_copier
+from treadle._base.event_loop import running_loop
 from treadle._client import isolation
 from treadle._client.connection import store_of
 from treadle._model import checks
@@ -86,7 +87,7 @@ class IsolatedQueue:
 def _run(step: Step) -> None:
     if not step.task.is_async:
         _context().run(step.run, step.task)
-    elif asyncio._get_running_loop() or _runner().get_loop().is_running():  # The loop is busy with our caller.
+    elif running_loop() or _runner().get_loop().is_running():  # The loop is busy with our caller.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(asyncio.run, step.arun(step.task)).result()
     elif asgiref := _djangos_bridge():

@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import threading
+import time
 import weakref
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, as_completed, wait
 from functools import partial
@@ -10,7 +11,6 @@ import pytest
 from tests.local.sample import Crowd, Flaky, asquare, reciprocal, square
 from tests.support.waiting import PATIENCE, until
 from treadle import GiveUp, InvalidOption, Pool, RetryLater
-from treadle._base.futures import PromptFuture
 
 anywhere = pytest.mark.parametrize("processes", [False, pytest.param(True, marks=pytest.mark.slow)])
 
@@ -51,8 +51,26 @@ def test_what_using_returns_shuts_the_pool_down_and_has_no_with_block():
         pool.submit(square, 3)
 
 
-def test_a_future_has_every_field_that_this_pythons_own_has():
-    assert vars(PromptFuture()).keys() == vars(Future()).keys()
+def test_a_future_is_a_standard_one_and_says_whether_it_runs(gate):
+    with Pool(1) as pool:
+        running, waiting = occupy(pool, gate), pool.submit(square, 2)
+        assert vars(running).keys() >= vars(Future()).keys()
+        assert "state=running" in repr(running) and "state=pending" in repr(waiting) and not waiting.running()
+        gate.set()
+    assert "state=finished" in repr(running) and not running.running() and not running.cancel()
+
+
+def test_a_job_either_runs_or_is_cancelled_however_many_threads_cancel_it(caplog):
+    ran = []
+    with Pool(2) as pool, Pool(3) as cancellers:
+        futures = [pool.submit(lambda number: (time.sleep(0), ran.append(number)), number) for number in range(3000)]
+        for _ in range(3):
+            cancellers.add(lambda: [future.cancel() for future in futures])
+        first, *others = cancellers.wait()
+        assert not wait(futures, PATIENCE).not_done
+    assert others == [first, first] and first == [future.cancelled() for future in futures]
+    assert sorted(ran) == [number for number, cancelled in enumerate(first) if not cancelled]
+    assert not caplog.records
 
 
 @anywhere

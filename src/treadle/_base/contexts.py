@@ -6,9 +6,9 @@ from contextvars import Context
 
 
 def context_copier(base: Context) -> Callable[[], Context]:
-    """A function that returns a new copy of `base`.
+    """Return a function that makes a new copy of `base`.
 
-    A plain copy shares the variables' values. `decimal` keeps its settings in one that programs change in place.
+    A plain copy shares the variables' values. Programs change `decimal`'s context in place, so it is copied as well.
     """
     settings = [(variable, value.copy()) for variable, value in base.items() if isinstance(value, decimal.Context)]
 

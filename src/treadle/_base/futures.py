@@ -1,36 +1,22 @@
-"""A future that is cheap to make, and whose cancellation is heard at once."""
+"""A future whose cancellation wakes `wait` and `as_completed` at once."""
 
-from _thread import RLock
+import threading
 from concurrent.futures import Future
-from concurrent.futures._base import CANCELLED, PENDING
-from threading import Condition
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
 
-class _Condition(RLock):  # type: ignore[misc]
-    """A `Condition` that is its own lock. The usual one is nine objects, and half of what a no-op job costs."""
-
-    __slots__ = ("_waiters",)
-    wait, notify, notify_all = Condition.wait, Condition.notify, Condition.notify_all
-
-
 class PromptFuture(Future[T]):
-    """`wait` and `as_completed` hear that a plain future is cancelled only once its executor gets round to it."""
+    """With a plain future they go on waiting until its executor reaches it, which a long backlog can delay."""
 
     def __init__(self) -> None:
-        condition: Any = _Condition()
-        condition._waiters = []
-        self._condition, self._state = condition, PENDING
-        self._result = self._exception = None
-        self._waiters = []
-        self._done_callbacks: list[object] = []
+        super().__init__()
+        self._first_cancel = threading.Lock()  # Taken by the first `cancel` to succeed, and never released.
 
     def cancel(self) -> bool:
         if not super().cancel():
             return False
-        with self._condition:
-            if self._state == CANCELLED:
-                self.set_running_or_notify_cancel()
+        if self._first_cancel.acquire(blocking=False):
+            self.set_running_or_notify_cancel()  # It raises if it is called twice.
         return True

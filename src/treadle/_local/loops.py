@@ -8,6 +8,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
+from treadle._base.event_loop import running_loop
 from treadle._local import forks
 from treadle._local.exits import GRACE
 
@@ -27,9 +28,7 @@ class Loop:
     @property
     def is_current(self) -> bool:
         """Whether blocking this thread would block the loop."""
-        with suppress(RuntimeError):
-            return asyncio.get_running_loop() in (self.lent, self._own)
-        return False
+        return (loop := running_loop()) is not None and loop in (self.lent, self._own)
 
     def call_soon(self, callback: Callable[[], object], context: Context | None = None) -> None:
         self._get().call_soon_threadsafe(callback, context=context)

@@ -7,7 +7,6 @@ import time
 import weakref
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
-from concurrent.futures._base import PENDING, RUNNING
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import replace
@@ -37,26 +36,42 @@ _CHECKS = RETRY_CHECKS | {"priority": checks.priority}
 
 
 class PoolFuture(PromptFuture[Any], Call):
-    """It is pending again, and can be cancelled, while it waits for a retry."""
+    """A job of a pool. While it waits for a retry it is pending again, and can be cancelled.
+
+    A `Future` cannot go back from running to pending, so the base class stays pending and this one tracks the attempt.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._begun = self._withdrawn = False
+        self._attempt_lock = threading.RLock()  # Only one of `begin` and `cancel` may succeed.
 
     def begin(self) -> bool:
-        with self._condition:
-            if begins := self._state == PENDING:
-                self._state = RUNNING
-        return begins
+        with self._attempt_lock:
+            self._begun = not self._withdrawn
+            return self._begun
 
     def suspend(self) -> None:
-        with self._condition:
-            self._state = PENDING
+        self._begun = False
+
+    def running(self) -> bool:
+        return self._begun and not self.done()
 
     def set_result(self, result: Any) -> None:
         del self.function, self.args, self.kwargs  # A future that is kept should not keep its arguments.
-        Future.set_result(self, result)
+        super().set_result(result)
 
     def cancel(self) -> bool:
-        if cancelled := super().cancel():
-            self.lanes.scheduler.forget(self)
+        with self._attempt_lock:
+            if self._begun:
+                return False
+            self._withdrawn = True
+        cancelled = super().cancel()
+        self.lanes.scheduler.forget(self)
         return cancelled
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("state=pending>", "state=running>" if self._begun else "state=pending>")
 
 
 class LoopFuture(PoolFuture):

@@ -1,6 +1,5 @@
 """Around each attempt, what Django does with its database connections around each request."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any
@@ -8,13 +7,14 @@ from typing import Any
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
+from treadle._base.event_loop import running_loop
 from treadle._model.context import CurrentJob
 
 
 def fresh_connections(job: CurrentJob) -> Any:
     if job._attempt.is_drained:  # The connections are the test's, which may have a transaction or forbid their use.
         return nullcontext()
-    return _on_this_thread() if asyncio._get_running_loop() is None else _on_a_thread_of_its_own()
+    return _on_this_thread() if running_loop() is None else _on_a_thread_of_its_own()
 
 
 @contextmanager
