@@ -6,7 +6,8 @@ import threading
 import time
 from functools import cache
 
-from treadle._base.system import STOP_SIGNALS, reap_orphan
+from treadle._base.spawn import reap_orphan
+from treadle._base.system import STOP_SIGNALS
 
 REST_SECONDS = 0.1
 

@@ -1,19 +1,13 @@
-"""All that depends on the operating system. Beside each POSIX call stands what other systems do instead."""
+"""File locks, named pipes, forks and resource limits: the POSIX calls, and what Windows does in their place."""
 
-import mmap
 import os
 import select
 import signal
-import socket
-import subprocess
 import sys
-import tempfile
-import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import IO, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 HANG_UP = getattr(signal, "SIGHUP", None)
 STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
@@ -65,76 +59,6 @@ if sys.platform != "win32":
         finally:
             os.close(fd)
 
-    def _nameless_file() -> IO[bytes]:
-        """In memory where that exists, so that a process can start while the disk is full or read-only."""
-        return open(os.memfd_create("treadle"), "r+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
-
-    _trees: set[int] = set()  # The processes whose exit codes belong to a `ProcessTree`.
-    _launching = threading.Lock()
-
-    def reap_orphan() -> bool:
-        """Wait until a child of this process has ended, and reap it. False if there is none, or it is not an orphan."""
-        with suppress(ChildProcessError):
-            if ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT):
-                with _launching:
-                    return ended.si_pid not in _trees and bool(os.waitpid(ended.si_pid, os.WNOHANG))
-        return False
-
-    def _forget_trees() -> None:
-        global _launching
-        _launching = threading.Lock()  # Another thread may have held it at the fork.
-        _trees.clear()
-
-    in_forked_child(_forget_trees)
-
-    class ProcessTree:
-        """A process in a group of its own, which shares a socket and some memory with us and dies when we do.
-
-        `inherit`, in that process, takes the last two arguments of its command. The briefing follows the shared
-        memory, because it may hold a password and anyone can read a command.
-        """
-
-        def __init__(
-            self, command: Sequence[str], folder: str, channel: socket.socket, size: int, briefing: bytes
-        ) -> None:
-            lifeline, self._lifeline = os.pipe()
-            with _nameless_file() as file, open(lifeline, "rb"), _launching:
-                file.write(bytes(size) + briefing)
-                file.flush()
-                self.memory = mmap.mmap(file.fileno(), size)
-                shared = (channel.fileno(), file.fileno())
-                self.process = subprocess.Popen(
-                    [*command, *map(str, shared)],
-                    cwd=folder,
-                    stdin=subprocess.DEVNULL,
-                    pass_fds=(*shared, lifeline),
-                    start_new_session=True,
-                )
-                _trees.add(self.process.pid)
-                if sys.platform == "linux":
-                    # When our end of this pipe closes, the kernel kills the whole group. That works even if a task
-                    # holds the GIL, and reaches grandchildren, which the parent-death signal does not.
-                    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self.process.pid)
-                    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-                    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-        def kill(self) -> None:
-            with suppress(ProcessLookupError, PermissionError):  # macOS refuses to signal a group of zombies.
-                os.killpg(self.process.pid, signal.SIGKILL)
-
-        def close(self) -> None:
-            _trees.discard(self.process.pid)
-            os.close(self._lifeline)
-
-    def inherit(channel: str, memory: str, size: int) -> tuple[socket.socket, mmap.mmap, bytes]:
-        os.set_inheritable(int(channel), False)
-        with open(int(memory), "r+b") as file:
-            file.seek(size)
-            return socket.socket(fileno=int(channel)), mmap.mmap(file.fileno(), size), file.read()
-
-    def kill_own_tree() -> None:
-        os.killpg(0, signal.SIGKILL)
-
     def allow_open_files(wanted: int) -> int:
         """Raise this process's limit towards `wanted`, and return how much of that it has."""
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -148,8 +72,7 @@ if sys.platform != "win32":
         return sys.maxsize if soft == resource.RLIM_INFINITY else soft
 
 else:
-    # Windows has no fork or named pipes in the file system. SQLite's own lock orders the writers, listeners poll,
-    # and a task's subprocesses are not killed with it.
+    # Windows has no fork or named pipes in the file system. SQLite's own lock orders the writers, and listeners poll.
 
     def try_lock(fd: int) -> bool:
         return True
@@ -173,42 +96,11 @@ else:
     def write_fifo(path: str, data: bytes) -> None:
         pass
 
-    class ProcessTree:
-        def __init__(
-            self, command: Sequence[str], folder: str, channel: socket.socket, size: int, briefing: bytes
-        ) -> None:
-            tag = f"treadle-{os.urandom(8).hex()}"
-            self.memory = mmap.mmap(-1, size, tagname=tag)
-            channel.set_inheritable(True)
-            self.process = subprocess.Popen(
-                [*command, str(channel.fileno()), tag],
-                cwd=folder,
-                env=os.environ | {tag: briefing.decode()},
-                stdin=subprocess.DEVNULL,
-                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [channel.fileno()]}),
-                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
-            )
-
-        def kill(self) -> None:
-            self.process.kill()
-
-        def close(self) -> None:
-            pass
-
-    def inherit(channel: str, memory: str, size: int) -> tuple[socket.socket, mmap.mmap, bytes]:
-        return socket.socket(fileno=int(channel)), mmap.mmap(-1, size, tagname=memory), os.environ.pop(memory).encode()
-
-    def kill_own_tree() -> None:
-        os._exit(1)
-
     def allow_open_files(wanted: int) -> int:
         return wanted
 
     def open_files_limit() -> int:
         return sys.maxsize
-
-    def reap_orphan() -> bool:
-        return False
 
 
 def exit_if_forked(pid: int) -> None:

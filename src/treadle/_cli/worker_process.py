@@ -8,11 +8,9 @@ from contextlib import suppress
 
 import msgspec
 
-from treadle._base.system import ProcessTree, inherit, kill_own_tree
+from treadle._base.spawn import ProcessTree, Program, inherit, kill_own_tree
 from treadle._cli.failures import guarded
 
-_COMMAND = (sys.executable, "-P", "-c", "from treadle._cli.worker_process import main; main()", "treadle-worker")
-_SHARED_BYTES = 1  # None are used, but a mapping cannot be empty.
 _PATH = [*map(os.path.abspath, sys.path)]  # As the command began with it: `manage.py` adds its project's folder.
 
 
@@ -21,9 +19,9 @@ class WorkerProcess:
 
     def __init__(self, program: msgspec.Struct, folder: str | None = None) -> None:
         self._channel, theirs = socket.socketpair()
-        briefing = msgspec.json.encode((_PATH, program))
+        config = msgspec.json.encode(program)
         with theirs:
-            self._tree = ProcessTree(_COMMAND, folder or ".", theirs, _SHARED_BYTES, briefing)
+            self._tree = ProcessTree(Program(__name__, "treadle-worker", _PATH, folder or ".", config), theirs)
 
     def stop(self) -> None:
         self._tree.process.terminate()
@@ -43,10 +41,9 @@ def main() -> None:
     from treadle._cli.serve import Run
     from treadle._cli.worker import Launch
 
-    channel, _, briefing = inherit(sys.argv[-2], sys.argv[-1], _SHARED_BYTES)
-    del sys.argv[1:]
+    channel, _, config = inherit()
     threading.Thread(target=_follow, args=(channel,), name="treadle-lifeline", daemon=True).start()
-    sys.path[:], program = msgspec.json.decode(briefing, type=tuple[list[str], Launch | Run])
+    program = msgspec.json.decode(config, type=Launch | Run)
     sys.exit(guarded(program.work))
 
 

@@ -1,7 +1,6 @@
 """The process behind a lane."""
 
 import decimal
-import io
 import json
 import os
 import pickle
@@ -17,7 +16,8 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from treadle._base.contexts import context_copier
-from treadle._base.system import in_forked_child, inherit
+from treadle._base.spawn import inherit
+from treadle._base.system import in_forked_child
 from treadle._local import forks
 from treadle._local.pipeline.stages import Kind, function_of, prepared
 from treadle._local.pool.messages import RECORD, Answer, Batch, Journal
@@ -121,10 +121,8 @@ def leave_stage() -> None:
 
 
 def main() -> None:
-    channel, memory, briefing = inherit(sys.argv[-2], sys.argv[-1], Journal.SIZE)
-    sys.argv[:] = json.loads(briefing)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # What a call printed should not be lost when it is killed.
+    channel, memory, argv = inherit()
+    sys.argv[:] = json.loads(argv)
     in_forked_child(lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     channel.setblocking(True)
     with suppress(Terminated), _child.contexts:

@@ -11,7 +11,8 @@ from collections import deque
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
-from treadle._base.system import ProcessTree, describe_exit
+from treadle._base.spawn import ProcessTree, Program
+from treadle._base.system import describe_exit
 from treadle._local.exits import GRACE
 from treadle._local.pool.calls import Call
 from treadle._local.pool.lanes import Threaded
@@ -25,7 +26,7 @@ BATCH_SECONDS = 0.015
 BATCH_CALLS = 1_024
 BATCH_BYTES = 2**20
 START_WITHIN = 0.04  # Less than a tick, after which a lane takes back the calls that wait behind a long one.
-_BOOT = "import sys; sys.path[:] = sys.argv[1:-2]; from treadle._local.pool.child import main; main()"
+_CHILD = "treadle._local.pool.child"
 
 
 def check_processes(option: str, value: object) -> bool:
@@ -40,8 +41,9 @@ class Process:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [sys.executable, "-c", _BOOT, *map(str, sys.path)]
-            self._tree = ProcessTree(command, os.getcwd(), theirs, Journal.SIZE, json.dumps(sys.argv).encode())
+            path, argv = [*map(str, sys.path)], json.dumps(sys.argv).encode()
+            program = Program(_CHILD, "treadle-pool", path, os.getcwd(), argv, Journal.SIZE, boots_from_path=True)
+            self._tree = ProcessTree(program, theirs)
             ours.setblocking(True)
             self._connection = Connection(ours.detach())
         self.journal = Journal(self._tree.memory)

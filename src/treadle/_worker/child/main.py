@@ -1,13 +1,13 @@
 """The entry point of a child process."""
 
-import io
 import signal
 import sys
 from collections.abc import Callable
 
 import msgspec
 
-from treadle._base.system import STOP_SIGNALS, in_forked_child, inherit, kill_own_tree
+from treadle._base.spawn import inherit, kill_own_tree
+from treadle._base.system import STOP_SIGNALS, in_forked_child
 from treadle._client.client import Client
 from treadle._model.settings import Settings
 from treadle._worker.child.runner import Runner
@@ -20,7 +20,6 @@ class ChildConfig(msgspec.Struct):
     """What a child needs in order to see the app as its supervisor does."""
 
     app: str
-    path: list[str]
     settings: Settings
     log_level: int
     log_json: bool
@@ -28,12 +27,8 @@ class ChildConfig(msgspec.Struct):
 
 def run_child(load: Callable[[str], Client]) -> None:
     _leave_signals_to_the_supervisor()
-    channel, memory, text = inherit(sys.argv[-2], sys.argv[-1], Marks.SIZE)
+    channel, memory, text = inherit()
     briefing = msgspec.json.decode(text, type=ChildConfig)
-    del sys.argv[1:]
-    sys.path[:] = briefing.path
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # What a task printed should not be lost when it is killed.
     try:
         client = load(briefing.app)
     except TreadleError as error:

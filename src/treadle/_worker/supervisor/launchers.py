@@ -3,11 +3,11 @@
 import mmap
 import socket
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from treadle._base.system import ProcessTree, describe_exit
+from treadle._base.spawn import ProcessTree, Program
+from treadle._base.system import describe_exit
 from treadle._client.client import Client
 from treadle._worker.messages import Marks
 
@@ -34,12 +34,12 @@ class Launcher(Protocol):
 class ProcessLauncher:
     isolates = True
 
-    def __init__(self, command: Sequence[str], folder: str, briefing: bytes) -> None:
-        self._command, self._folder, self._briefing = command, folder, briefing
+    def __init__(self, program: Program) -> None:
+        self._program = program
 
     def launch(self, channel: socket.socket) -> Host:
         with channel:
-            return ProcessHost(ProcessTree(self._command, self._folder, channel, Marks.SIZE, self._briefing))
+            return ProcessHost(ProcessTree(self._program, channel))
 
 
 class ProcessHost:

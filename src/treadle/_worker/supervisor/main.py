@@ -11,18 +11,17 @@ import msgspec
 
 from treadle._base.init import act_as_init
 from treadle._base.signals import on_stop_signal
+from treadle._base.spawn import Program
 from treadle._client.client import Client
 from treadle._worker.child.main import ChildConfig
 from treadle._worker.child.self_checks import refuse_monkey_patch
 from treadle._worker.log_queue import LogQueue
 from treadle._worker.logs import configure_logs
+from treadle._worker.messages import Marks
 from treadle._worker.options import WorkerOptions
 from treadle._worker.supervisor.health import serve_health
 from treadle._worker.supervisor.launchers import ProcessLauncher
 from treadle._worker.supervisor.supervisor import Supervisor
-
-# -P keeps the project's own modules, which may have names like `queue`, from standing in for what a child starts with.
-_CHILD = (sys.executable, "-P", "-c", "from treadle._cli.child import main; main()", "treadle-child")
 
 
 def run_worker(
@@ -39,10 +38,11 @@ def run_worker(
     client = load(spec)
     refuse_monkey_patch()
     configure_logs(log_level, log_json)
-    briefing = msgspec.json.encode(ChildConfig(spec, path, client.settings, log_level, log_json))
+    briefing = msgspec.json.encode(ChildConfig(spec, client.settings, log_level, log_json))
+    child = Program("treadle._cli.child", "treadle-child", path, folder, briefing, Marks.SIZE)
 
     async def supervise(log_queue: LogQueue) -> None:
-        supervisor = Supervisor(client, options, ProcessLauncher(_CHILD, folder, briefing), log_queue)
+        supervisor = Supervisor(client, options, ProcessLauncher(child), log_queue)
         on_stop_signal(supervisor.stop)
         with ExitStack() as stack:
             if health:
