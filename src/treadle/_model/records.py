@@ -1,7 +1,9 @@
-"""What crosses the store protocol.
+"""The records that are passed to a store and returned by it. Labels such as L1 are rules of `_store/protocol.py`.
 
-Moments are seconds since the epoch by the store's clock. Fields of type `bytes` are opaque: a store returns them
-exactly and never looks inside.
+Times are seconds since the epoch by the store's clock. A store never looks inside a field of type `bytes`.
+
+Stores save some records by their field names, and pass others to their SQL or Lua as JSON. So renaming a field can
+change a store's format.
 """
 
 from enum import StrEnum
@@ -29,12 +31,12 @@ class State(StrEnum):
 FINAL = frozenset({State.COMPLETED, State.CANCELLED, State.DEAD})
 EXPIRED = "expired before it started"
 UPSTREAM_LOST = "upstream job {} was cancelled or deleted"
-DAMAGE = "damaged in the store"  # The cause of a job that a store itself made dead.
-KEY_SEPARATOR = "\x1f"  # No name contains it.
+DAMAGED_CAUSE = "damaged in the store"  # The cause of a job that a store made dead because it was unreadable.
+KEY_SEPARATOR = "\x1f"  # It joins the parts of a limit key. No name may contain it.
 
 
 class Topic(StrEnum):
-    """What a wake-up hints at."""
+    """What a notification says may have happened."""
 
     JOBS = "jobs"  # A job may have become claimable, or the next due time may have moved.
     RESULTS = "results"  # A job may have become final, or been deleted.
@@ -56,21 +58,21 @@ class NewJob(Struct, frozen=True, gc=False):
     at: float | None = None
     expires_in: float | None = None
     expires_at: float | None = None
-    retries: int | None = None  # None leaves it to the task, as for `timeout`.
+    retries: int | None = None  # None means the task's own setting, here and in `timeout`.
     timeout: float | None = None
     idempotency_key: str | None = None
     unique_key: str | None = None
     group: str | None = None
     parent_id: str | None = None
     meta: bytes | None = None
-    holdable: bool = True  # Whether a worker may claim it ahead of a free slot. Never with a unique key.
-    limit_key: str | None = None  # As the producer knows it. The worker's rule has the last word.
+    holdable: bool = True  # Whether a worker may prefetch it. A job with a unique key is never prefetched.
+    limit_key: str | None = None  # The producer's guess. A claim corrects it by the worker's rule (L8).
     after: tuple[str, ...] = ()  # The distinct ids of its upstream jobs. There may be a hundred batches of them.
     allow_failed: bool = False
 
 
 class Claimed(Struct, array_like=True, gc=False):
-    """What a worker needs to run a job and to decide what follows."""
+    """A claimed job: what a worker needs to run it and to decide what its outcome leads to."""
 
     id: str
     task: str
@@ -119,11 +121,11 @@ class JobSummary(Struct, frozen=True, gc=False):
     state: State
     created_at: float
     size: int  # The bytes of its payload, meta, history, result, progress and log.
-    allow_failed: bool  # It is only sure to be known while the job is blocked.
+    allow_failed: bool  # A store may forget this once the job is no longer blocked.
 
 
 class LimitRule(Struct, frozen=True):
-    """A task's limit. It is counted for each key.
+    """A task's limit, which applies to each of its limit keys separately.
 
     Without `by`, the one key is `name`. With it, a key is `name`, the tenant and a value, joined by `KEY_SEPARATOR`.
     """
@@ -136,22 +138,22 @@ class LimitRule(Struct, frozen=True):
 
 
 class ClaimRequest(Struct, frozen=True):
-    """What a worker wants to claim. `Store.exchange` says how it is met."""
+    """What a worker wants to claim. `Store.exchange` has the rules that choose the jobs."""
 
     worker: str
     token: str
-    tasks: frozenset[str]
-    slots: int
+    tasks: frozenset[str]  # The tasks that the worker knows.
+    slots: int  # How many jobs it can start now.
     queues: tuple[str, ...] | None = None  # None is all of them.
-    prefetch: int = 0
-    quick: frozenset[str] = frozenset()
+    prefetch: int = 0  # How many more jobs it wants, to start when slots come free.
+    quick: frozenset[str] = frozenset()  # The tasks whose jobs may be prefetched.
     stride: int = 1  # The jobs in a tenant's turn, for each unit of its weight.
     limits: dict[str, LimitRule] = {}  # By task.
-    max_concurrent: int | None = None  # For each tenant but the default one that has no limit of its own.
+    max_concurrent: int | None = None  # The limit of tenants that have none of their own, except the default tenant.
 
 
 class Claim(Struct, frozen=True, gc=False):
-    """A worker's hold on a job."""
+    """A worker's exclusive right to run a job. It is revoked if the job has been cancelled since."""
 
     id: str
     token: str
@@ -160,14 +162,14 @@ class Claim(Struct, frozen=True, gc=False):
 
 
 class ProgressUpdate(Struct, gc=False):
-    """News of an attempt that has started and not ended. `None` leaves what is stored, and a start stays."""
+    """A report on an attempt that is still running. None keeps the stored value, and so does a second `started_at`."""
 
     id: str
     token: str
     started_at: float
     progress: bytes | None = None
     log: bytes | None = None
-    lent: bool = False  # It waits for another job, and meanwhile does not count against its tenant's limit.
+    lent: bool = False  # The job waits for another job, and lends its place under its tenant's limit meanwhile (F4).
 
 
 class Settlement(Struct, gc=False):
@@ -183,31 +185,31 @@ class Settlement(Struct, gc=False):
     delay: float | None = None  # The job is next due this long from now. None keeps its time, and so its place.
     result: bytes | None = None
     error: str | None = None
-    progress: bytes | None = None  # None leaves what is stored.
-    followup: NewJob | None = None
-    hold: float | None = None  # No job under its limit key is claimed for this long. A longer hold stands.
-    cause: str | None = None  # What groups it with other dead jobs. Set if, and only if, it is dead.
+    progress: bytes | None = None  # None keeps the stored value.
+    followup: NewJob | None = None  # A job to insert in the same step.
+    hold: float | None = None  # No job under its limit key is claimed for this long. It never shortens a hold.
+    cause: str | None = None  # Dead jobs are grouped by this. It is set if, and only if, the state is dead.
 
 
 class Exchange(Struct):
-    """Everything that a worker has to tell and to ask."""
+    """What a worker reports about its claims, and its request for more jobs."""
 
     settlements: list[Settlement] = []
     releases: list[tuple[str, str]] = []  # The id and token of each job that is handed back without an attempt.
     updates: list[ProgressUpdate] = []
     request: ClaimRequest | None = None
-    keyed: list[tuple[str, str, str]] = []  # The id, token and limit key of each unkeyed job. It is handed back.
+    keyed: list[tuple[str, str, str]] = []  # The id, token and limit key of each unkeyed job, which this releases (L8).
 
 
 class Exchanged(Struct):
     """The store's answer to an `Exchange`."""
 
     now: float
-    jobs: list[Claimed] = []  # In the order to run them. The first `demand.slots` are running; the rest are held.
+    jobs: list[Claimed] = []  # In the order to run them. The first `slots` are running, and the rest are prefetched.
     refused: list[str] = []  # The jobs whose settlement came after their claim had ended or been revoked.
-    next_due: float | None = None  # When to ask again without a wake-up. Not after `now` if work was left undone.
-    unkeyed: list[Claimed] = []  # Held, beyond the demand, only for the worker to work out their limit keys.
-    expired: list[Claimed] = []  # Claimed beyond the demand, only for the worker to end them. Each has had an attempt.
+    next_due: float | None = None  # When to ask again if no notification comes. At most `now` if work is left.
+    unkeyed: list[Claimed] = []  # Extra jobs, claimed only for the worker to compute their limit keys (L8).
+    expired: list[Claimed] = []  # Extra jobs, claimed only for the worker to settle them as expired (E3).
 
 
 class Filter(Struct, frozen=True):
@@ -232,7 +234,7 @@ class Count(Struct, frozen=True):
 
 
 class WorkerProfile(Struct, frozen=True):
-    """What a worker says of itself."""
+    """A worker's description of itself, which it sends with each heartbeat."""
 
     id: str
     host: str
@@ -256,13 +258,13 @@ class WorkerRecord(Struct, frozen=True):
 class Blocker(Struct, frozen=True):
     """What a blocked job waits for."""
 
-    id: str  # A dead one, if one of those that it waits for is.
+    id: str  # One of the upstream jobs that it waits for: a dead one, if there is any.
     state: State
-    remaining: int
+    remaining: int  # How many upstream jobs it waits for.
 
 
 class LimitUse(Struct, frozen=True):
-    """A limit key at one moment. Its times are None unless they are in the future."""
+    """How much of a limit key is in use. The times are None unless they are in the future."""
 
     running: int
     rate_opens_at: float | None = None
@@ -281,7 +283,7 @@ class TenantRecord(Struct, frozen=True):
     waiting: int = 0  # Its jobs that are neither running nor final.
     pending: int = 0  # Those of the waiting ones that were submitted or replayed.
     submitted: int = 0  # The jobs submitted or replayed in the last 60 s.
-    reset_in: float = 0.0  # Until the oldest of those stops counting.
+    reset_in: float = 0.0  # The seconds until the oldest of those stops counting.
 
 
 class Submission(Struct, frozen=True):
@@ -290,18 +292,18 @@ class Submission(Struct, frozen=True):
     tenant: str
     jobs: list[NewJob] = []
     replay: str | None = None
-    max_per_minute: int | None = None  # Unless the tenant has its own.
+    max_per_minute: int | None = None  # The quota that applies if the tenant has none of its own.
 
 
 class Accepted(Struct, frozen=True):
-    ids: list[str]  # As `Store.insert` returns them. For a replay, its id.
-    added: list[bool]  # False where a kept job stands for it, and for a replay of what is not a dead job of the tenant.
+    ids: list[str]  # As `Store.insert` returns them. For a replay, the id of the replayed job.
+    added: list[bool]  # False for a duplicate, and for a replay of anything but a dead job of the tenant.
 
 
 class Refused(Struct, frozen=True):
     quota: Literal["max_per_minute", "max_pending"]
     limit: int
-    retry_in: float | None  # When the minute will have room for it. None for `max_pending`, or if it never will.
+    retry_in: float | None  # The seconds until it would fit. None for `max_pending`, or if it never will.
 
 
 class Kind(StrEnum):
@@ -318,7 +320,7 @@ class Document(Struct, frozen=True):
 
 
 class Swap(Struct, frozen=True):
-    """A document's value from `old` to `new`. None stands for no document."""
+    """A change of a document's value from `old` to `new`. None means that the document does not exist."""
 
     name: str
     old: bytes | None
@@ -330,11 +332,11 @@ class Swap(Struct, frozen=True):
 class Totals(Struct, frozen=True):
     """Figures for charts and metrics, under names that mean nothing to a store."""
 
-    lasting: dict[str, float] = {}  # Added to totals that are kept for ever.
-    minutely: dict[str, float] = {}  # Added to this minute's.
-    peaks: dict[str, float] = {}  # Raise this minute's to at least this.
+    lasting: dict[str, float] = {}  # These are added to totals that are kept for ever.
+    minutely: dict[str, float] = {}  # These are added to the current minute's totals.
+    peaks: dict[str, float] = {}  # The current minute keeps the highest value of each.
     worker: str | None = None
-    serial: int = 0
+    serial: int = 0  # It rises with each of the worker's reports, so that a repeated one is ignored (M4).
 
 
 class Backlog(Struct, frozen=True):
@@ -345,7 +347,7 @@ class Backlog(Struct, frozen=True):
 
 
 class Cause(Struct, frozen=True):
-    """The dead jobs of one task that died alike."""
+    """The dead jobs of one task that have the same `Settlement.cause`."""
 
     task: str
     cause: str

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from treadle._base.imports import late_imports
 from treadle._model.urls import kind_of
 from treadle._model.urls.sqlite import SqliteUrl
-from treadle._store.protocol import Store, Wakeups
+from treadle._store.protocol import Notifier, Store
 from treadle._store.sqlite.store import SqliteStore
 from treadle.errors import StoreError
 
@@ -20,7 +20,7 @@ def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store
             with _extra("postgres", driver="psycopg"):
                 from treadle._store.postgres.store import PostgresStore
 
-            return PostgresStore(url, namespace, _open_wakeups(wakeup_url, namespace) if wakeup_url else None)
+            return PostgresStore(url, namespace, _open_notifier(wakeup_url, namespace) if wakeup_url else None)
         case "redis":
             with _extra("redis", driver="redis"):
                 from treadle._store.redis.store import RedisStore
@@ -28,11 +28,11 @@ def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store
             return RedisStore(url, namespace)
 
 
-def _open_wakeups(url: str, namespace: str) -> Wakeups:
+def _open_notifier(url: str, namespace: str) -> Notifier:
     with _extra("redis", driver="redis"):
-        from treadle._store.redis.wakeups import RedisWakeups
+        from treadle._store.redis.wakeups import RedisNotifier
 
-    return RedisWakeups(url, namespace)
+    return RedisNotifier(url, namespace)
 
 
 @contextmanager

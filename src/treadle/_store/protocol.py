@@ -1,31 +1,67 @@
-"""The one seam between Treadle and a store. `tests/store/conformance` holds every store to it.
+"""The interface that every store implements, and the rules that it must follow.
 
-Python decides and the store applies. Each call is atomic, takes a bounded time, may come from any thread, and is safe
-to repeat after a lost reply. Only a batch of many megabytes may be applied in parts. A store connects at its first call
-and again after an outage, and raises nothing but `StoreUnavailable`, when the call may work later, and `StoreError`.
+A store keeps jobs and hands them to workers. A worker *claims* a job under a random token, runs it, and ends the claim
+by *settling* it with an outcome or by *releasing* it unrun. The worker decides what an outcome leads to, and the store
+only applies that. A *handle* is one `Store` object, and a *batch* is `BATCH` items. `treadle._model.records` describes
+the arguments and the results.
 
-**Limits** count live claims, revoked ones too. A claim takes a job of a task in `Demand.limits` only if its key has
-room: fewer claims than `concurrency`, fewer than `rate` made in the last `window`, and no hold. Otherwise the job is
-parked, still pending, where it costs no claim anything, and comes back as soon as its key has room: tenants in turn,
-each in its own order, and in every unpaused queue. A backlog that is inserted with its keys is parked at once, so that
-no claim has to wade through it. Whatever makes room rings `JOBS`, and room that comes with time shows in `next_due`. A
-job whose key does not fit the worker's rule gets the rule's one key, or is returned unkeyed if the rule has `by`, or
-loses its key if there is no rule. The rest of its former key's jobs then follow it at a claim's pace. Jobs that are
-parked under a rule that has been loosened, or that no live worker has any more, come back by the next sweep. While a
-parked job waits for its tenant's turn, one of another task, or one that was stored without the key, may pass it.
+The rules that span several calls are here, and the others are in the methods' docstrings. Tests and stores cite a rule
+by its label, so a label is never changed or reused. `tests/store/conformance` checks every store against the rules.
 
-**Dependencies.** A job with `after` is blocked until all those jobs are completed at once, or with `allow_failed` final
-or deleted. Then it is due at its own time or now, whichever is later, and they no longer matter. Until then, without
-`allow_failed`, a dead one keeps it blocked, and one that is cancelled or deleted (even once completed) cancels it with
-`UPSTREAM_LOST`, and so on down the graph. The call that ends or inserts a job does a batch of this, and rings `JOBS` if
-it leaves some; later exchanges and sweeps do the rest, and say so. Retrying a cancelled job that was never unblocked
-blocks it again. A job is not pruned while a dependent is kept that is not completed or cancelled.
+General
 
-**Expiry.** A job does not expire while it is claimed, or once it is final. A store cancels an expired job that has no
-history with `EXPIRED`. One with a history has had an attempt, and what becomes of it is for Python to decide. So a
-claim that knows its task returns it in `Exchanged.expired`, for the worker to settle at once. A claim does so with the
-jobs that it meets. The claims that follow a sweep by the same handle also fetch them wherever they wait, whatever
-their queue, due time or limit, `EXPIRED_BATCH` at a time, and ask to be asked again while more may be left.
+G1. Each call is atomic and may come from any thread. Only a batch of many megabytes may be applied in parts.
+G2. Each call takes a bounded time. It moves at most a batch of jobs beyond those that it was given.
+G3. Each call is safe to repeat after a lost reply.
+G4. A store connects at its first call, and again after an outage.
+G5. A call that fails raises `StoreUnavailable` if it may work later, and otherwise `StoreError`. It raises nothing else
+    unless a rule says so.
+G6. Names and `bytes` values come back exactly as they were given.
+
+Limits
+
+L1. A claim takes a job of a task in `ClaimRequest.limits` only if the job's limit key has room. A key has room if it
+    has fewer live claims than `concurrency`, fewer than `rate` claims were made in the last `window`, and it is not on
+    hold (see `Settlement.hold`).
+L2. A revoked claim counts against its key until it has ended.
+L3. A job whose key has no room moves to a *waitlist*. There it stays pending, and claims spend no time on it.
+L4. A backlog that is inserted with its keys goes to the waitlists at once, so that no claim has to read through it.
+L5. A job leaves the waitlist as soon as its key has room, in whichever unpaused queue it is.
+L6. Tenants take turns at a key, and each tenant's jobs keep their order (F3). But while a job waits for its tenant's
+    turn, a job of another task, or one that was stored without the key, may pass it.
+L7. A call that makes room under a key notifies `JOBS`. Room that comes with time shows in `Exchanged.next_due`.
+L8. If a job's stored key does not fit the worker's rule, the claim corrects it. With no rule, the job loses its key.
+    With a rule that has no `by`, it gets the rule's one key. With `by`, it is returned in `Exchanged.unkeyed`, and the
+    worker sends its key in `Exchange.keyed`. Claims then correct the other jobs of the former key at their own pace.
+L9. If a rule has been loosened, or no live worker has it any more, its jobs leave the waitlist by the next sweep.
+
+Dependencies
+
+D1. A job with `after` is blocked until all those *upstream* jobs are completed at the same time. With `allow_failed`,
+    it is enough that each is final or deleted.
+D2. An unblocked job is due at its own time or now, whichever is later, and its upstream jobs no longer matter.
+D3. Without `allow_failed`, a dead upstream job keeps its dependents blocked.
+D4. Without `allow_failed`, an upstream job that is cancelled or deleted, even after it completed, cancels its blocked
+    dependents with the error `UPSTREAM_LOST`, and so on down the graph.
+D5. The call that ends or inserts a job does a batch of this work, and notifies `JOBS` if it leaves some. Later
+    exchanges and sweeps do the rest, and report that more is left (X7, M3).
+D6. Retrying a cancelled job that was never unblocked makes it blocked again.
+D7. A job is not pruned while it has a stored dependent that is neither completed nor cancelled.
+
+Expiry
+
+E1. A job does not expire while it is claimed, or once it is final.
+E2. The store cancels an expired job that has no history, with the error `EXPIRED`, when a claim or a sweep finds it.
+E3. An expired job with a history has had an attempt, so a worker decides what becomes of it. A claim that meets such a
+    job and knows its task returns it in `Exchanged.expired`, and the worker settles it at once.
+E4. After a sweep, the same handle's claims also fetch such jobs whatever their queue, due time or limit. Each claim
+    fetches up to `EXPIRED_BATCH`, and tells the worker to ask again (X7) while more may be left.
+
+Notifications
+
+N1. A call that does what a `Topic` describes notifies that topic. Listeners on every handle of the store receive it.
+N2. A listener receives the notifications of everything that is committed after `Store.listen` has returned.
+N3. Notifications are only hints: some are merged, some are spurious, and an outage loses some.
 """
 
 from collections.abc import Collection, Generator, Mapping, Sequence
@@ -61,32 +97,32 @@ from treadle._model.records import (
 )
 
 BATCH = 1_000
-"""The most items in any list that a call is given, and the most that a store moves unasked in one call."""
+"""The most items in any list that a call is given, and the most jobs that a store moves unasked in one call."""
 
 EXPIRED_BATCH = 100
 """The most expired jobs that one claim fetches. It is less than a batch because each comes with its arguments."""
 
 Statements = Generator[tuple[str, Sequence[object]], Sequence[Sequence[Any]], list[str]]
-"""Yields statements with their parameters, is sent the rows of each, and returns what `Store.insert` would."""
+"""A generator that yields SQL with its parameters, is sent the resulting rows, and returns what `insert` would."""
 
 
 class Listener(Protocol):
-    """Wake-ups for one thread. They are hints: some are merged, some are spurious, and an outage loses some."""
+    """Receives notifications for one thread."""
 
     def wait(self, timeout: float) -> set[Topic]:
-        """The topics rung since the last call, or none after `timeout`. It outlasts outages, and never raises."""
+        """Return the topics notified since the last call, or none after `timeout`. No outage makes it raise or end."""
 
     def close(self) -> None: ...
 
 
-class Wakeups(Protocol):
-    """Carries the wake-ups of a store that is elsewhere."""
+class Notifier(Protocol):
+    """Carries a store's notifications through another server, which is the one at `wakeup_url`."""
 
-    def ring(self, topics: Collection[Topic]) -> None:
-        """Neither raises nor keeps the caller waiting when it is away."""
+    def notify(self, topics: Collection[Topic]) -> None:
+        """Send the topics. If the server is down, this neither raises nor keeps the caller waiting."""
 
     def listen(self, topics: Collection[Topic]) -> Listener:
-        """Does not raise when it is away: the listener connects once it is back."""
+        """Return a listener. If the server is down this does not raise, and the listener connects once it is back."""
 
     def diagnose(self) -> list[Finding]: ...
 
@@ -98,206 +134,241 @@ class Store(Protocol):
     def location(self) -> str:
         """Where the store is, in full and without secrets."""
 
-    # Enqueueing
+    # Inserting
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
-        """Store the jobs durably, and return for each the id of the job that stands for it.
+        """Add jobs, and return an id for each.
 
-        That is another job's id if one of the same tenant and task is kept under the same idempotency key, or has the
-        same unique key and has been neither claimed nor cancelled. An id that is stored already adds nothing and stands
-        for itself. The id is looked for first, then the idempotency key, and earlier jobs of the batch count as kept.
-
-        Raises `InvalidJob` naming an upstream job that is missing or another tenant's, and then stores nothing.
+        I1. Each job is stored durably with all its fields, and its own id is returned, unless I2 to I4 apply.
+        I2. If its id is stored already, nothing is added and that id is returned.
+        I3. Otherwise, if a stored job of the same tenant and task has its idempotency key, that job's id is returned.
+        I4. Otherwise, if such a job has its unique key and was never claimed or cancelled, that job's id is returned.
+        I5. For I2 to I4, the earlier jobs of the batch count as stored.
+        I6. If an upstream job is missing or another tenant's, the call raises `InvalidJob` naming it and adds nothing.
         """
 
     def duplicates(self, jobs: Sequence[NewJob]) -> dict[str, str]:
-        """By the id of each new job that `insert` would now drop, the stored job that has its key. It only reads."""
+        """I7. Map the id of each job that `insert` would now drop to the id of the stored job. It writes nothing."""
 
     def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
-        """`insert` or `retry` within the tenants' quotas. Each is all or none, and together they hold a batch of jobs.
+        """Do an `insert` or a `retry` for each submission, within its tenant's quotas. They total at most a batch.
 
-        Only what is added counts, or can be refused. The quotas are exact, whoever else submits meanwhile.
+        Q1. Each submission is accepted whole or refused whole.
+        Q2. Only jobs that would be added count against a quota or can be refused, so a duplicate is free.
+        Q3. The quotas are exact, whoever else submits at the same time.
         """
 
     def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
-        """`insert` as statements for a caller's own connection, to commit or roll back with its transaction.
+        """Return `insert` as statements, which the caller runs in one transaction on a connection of its own.
 
-        Upstream jobs may be of the same transaction. A dependent is blocked at least until the next exchange or sweep.
-        They must all run in one transaction. SQLite's parameters are `?`. PostgreSQL's are all text and written `%s`,
-        and no other percent sign occurs, so that any driver can take them. Raises `InvalidOption` if the store has no
-        transactions to share, or the connection is to another database. A job that stands for another by its unique key
-        is not claimed until the transaction has ended.
+        T1. The jobs commit or roll back with that transaction. Their upstream jobs may be of the same transaction.
+        T2. A dependent stays blocked at least until the next exchange or sweep.
+        T3. SQLite's parameters are written `?`. PostgreSQL's are all text and written `%s`, and no other percent sign
+            occurs, so that any driver can take them.
+        T4. It raises `InvalidOption` if the store has no transactions to share, or the connection is to another
+            database.
+        T5. A stored job whose id is returned by I4 is not claimed until the transaction has ended.
         """
 
     # Working
 
     def exchange(self, exchange: Exchange) -> Exchanged:
-        """Apply notes, settlements, releases and keys, make due jobs pending, and then claim.
+        """Record what a worker reports, and claim its next jobs.
 
-        A store may commit the claim apart from the rest. If the call raises, either may have happened.
+        X1. The order is: progress updates, settlements, releases, limit keys, making due jobs pending, and the claim.
+            A store may commit the claim apart from the rest. If the call raises, either part may have happened.
+        X2. An update, settlement, release or key has an effect only if its token is that of the job's claim.
+        X3. A settlement durably stores the job as given, ends the claim, and inserts its `followup`.
+        X4. A settlement of a revoked claim is refused. It stores the history and ends the claim, but inserts no
+            `followup` and leaves the rest of the job as the operator set it.
+        X5. A progress update makes a prefetched job running, and a release makes a job pending in its old place.
+            Neither changes the state of a job whose claim is revoked.
+        X6. Due jobs become pending earliest first.
+        X7. A claim may return fewer jobs than it could have only if `Exchanged.next_due` tells the worker to ask again.
 
-        A write counts only if its token is the job's. Settlements are durable. One for a revoked claim is refused: it
-        stores the history and ends the claim, and leaves the rest as the operator set it. One that is not refused also
-        inserts its followup. A note makes a held job running, and a release makes a job pending in its old place;
-        neither changes the state under a revoked claim. Due jobs become pending earliest first.
+        Claiming
 
-        Only a worker with a live lease can claim. Unpaused queues take turns, and so do the tenants within each. A
-        tenant's turn is its weight times `stride` jobs, and goes on from one call of this handle to the next. Its jobs
-        go by priority, then due time, then insertion. It is skipped while its claims that are not lent, in all queues,
-        number its `max_concurrent`; whatever ends or lends one then rings `JOBS`.
+        C1. Only a worker with a live lease can claim.
+        C2. A claim takes only unclaimed pending jobs, from the request's queues that are not paused.
+        C3. The first `slots` jobs become running.
+        C4. Up to `prefetch` more are *prefetched*: they are claimed, but stay pending. Prefetching stops at the first
+            job that is not `holdable`, has interruptions, is of a task outside `quick`, or is under a limit or a
+            `max_concurrent`.
+        C5. Every claimed job loses its stored progress.
+        C6. A claim that meets an unreadable job makes it dead.
+        C7. A claim that meets a job of a task outside `tasks` sets it aside. Claims then spend no time on the job until
+            a worker that knows the task takes it back.
 
-        The first `slots` jobs become running. Up to `ahead` more are held, and stay pending, until the first that is
-        not holdable, has interruptions, is of a task outside `quick`, or is under a limit or a `max_concurrent`. All
-        lose their progress. A claim may come back short of what it could have had only if `next_due` says to ask again.
+        Fairness
 
-        On its way a claim expires jobs, makes unreadable ones dead, and parks those of tasks outside `tasks`,
-        where they cost no claim anything until a worker that knows the task takes them back.
+        F1. Queues take turns, and so do the tenants within each queue.
+        F2. A tenant's turn is its weight times `stride` jobs, and continues from one call of this handle to the next.
+        F3. A tenant's jobs in a queue go by priority, then by due time, then in the order of insertion.
+        F4. A tenant is skipped while it has `max_concurrent` claims, counted over all queues. A lent claim (see
+            `ProgressUpdate.lent`) does not count.
+        F5. Once a tenant has been skipped, a call that ends or lends one of its claims notifies `JOBS`.
         """
 
     def heartbeat(self, worker: WorkerProfile, lease: float) -> float:
-        """Register the worker or renew its lease, which covers all its claims. Return the time."""
+        """W1. Register the worker or renew its lease, which covers all its claims. Return the store's time."""
 
     def sign_off(self, worker: str) -> None:
-        """End the worker's lease now."""
+        """W2. End the worker's lease now."""
 
     def claims(self, worker: str | None = None) -> list[Claim]:
-        """The claims of one worker, or of all."""
+        """W3. Return the claims of one worker, or of all."""
 
-    # Upkeep
+    # Maintenance
 
     def abandoned(self, except_of: Sequence[str] = ()) -> list[JobRecord]:
-        """A batch of the jobs claimed by workers whose lease has ended, except for the workers named.
+        """W4. Return a batch of the jobs claimed by workers whose lease has ended, except for the workers named.
 
-        Settling a job with its token rescues it.
+        The caller rescues such a job by settling it with the token that it has.
         """
 
     def last_seen(self, workers: Sequence[str]) -> dict[str, float]:
-        """The time of each worker's last heartbeat. It is known for as long as the worker has claims."""
+        """W5. Return the time of each worker's last heartbeat. It is known for as long as the worker has claims."""
 
     def serving_since(self) -> float | None:
-        """When the server last started, recovered or took over, by its own clock. None if the store has no server."""
+        """W6. Return when the server last started, recovered or took over, by its own clock. None if there is none."""
 
     def sweep(self, retention: float) -> bool:
-        """Expire a batch of jobs, and delete a batch of those completed or cancelled `retention` ago.
+        """Do a batch of each kind of periodic maintenance.
 
-        It also moves dependencies on, has the next claims look again at limit keys with parked jobs, and drops what is
-        outdated of limits, quotas and minutes. True if more may be waiting.
+        M1. It prunes (deletes) the jobs that were completed or cancelled at least `retention` seconds ago.
+        M2. It expires jobs (E2), works on dependencies (D5), has the next claims recheck waitlists (L9), and drops the
+            outdated records of limits, quotas and minutes.
+        M3. It returns True if more work may be left.
         """
 
     def add_totals(self, added: Totals, /) -> None:
-        """Does nothing if the worker has sent this serial or a later one. It need not be flushed."""
+        """M4. Add to the totals, unless the worker has sent this serial or a later one. It need not be durable."""
 
     # Reading
 
     def get(self, ids: Sequence[str]) -> list[JobRecord]:
-        """The jobs that exist, in the order asked. An unreadable one is logged and left out."""
+        """R1. Return the jobs that exist, in the order asked. An unreadable job is logged and left out."""
 
     def summaries(self, ids: Sequence[str]) -> list[JobSummary]:
-        """As `get`, but without reading the jobs' values."""
+        """R2. Return the same jobs as `get`, but without reading their values."""
 
     def states(self, ids: Sequence[str]) -> dict[str, State]:
-        """The state of each job that exists."""
+        """R3. Return the state of each job that exists."""
 
     def find(self, where: Filter, limit: int, before: int | None = None) -> list[tuple[int, str]]:
-        """The position and id of the `limit` last inserted jobs that match and are before a position, newest first."""
+        """R4. Return the position and id of the `limit` last inserted jobs that match, newest first.
+
+        To get the next page, the caller passes the last position as `before`.
+        """
 
     def counts(self, tenant: str | None = None) -> list[Count]:
-        """The counts above zero. They are kept, not scanned."""
+        """R5. Return the counts that are above zero. The store keeps them up to date, and does not scan the jobs."""
 
     def workers(self) -> list[WorkerRecord]:
-        """The workers with a live lease, oldest first."""
+        """R6. Return the workers that have a live lease, oldest first."""
 
-    def paused(self) -> set[str]: ...
+    def paused(self) -> set[str]:
+        """R7. Return the names of the paused queues."""
 
     def tally(self, where: Filter) -> dict[State, int]:
-        """The counts above zero of the jobs that match. It may read each, if `counts` could not have told."""
+        """R8. Count the matching jobs by state, leaving out zeros. It may scan them only if `counts` cannot tell."""
 
     def upstream(self, id: str) -> list[str]:
-        """The job's `after`, as it was inserted."""
+        """R9. Return the job's `after`, as it was inserted."""
 
     def blockers(self, ids: Sequence[str]) -> dict[str, Blocker]:
-        """For each of the jobs that is blocked and still has an upstream job to wait for."""
+        """R10. Return a `Blocker` for each of the jobs that is blocked and still has an upstream job to wait for."""
 
     def lost_upstream(self, ids: Sequence[str]) -> dict[str, list[str]]:
-        """For each cancelled job that a retry would only see cancelled again, the upstream jobs that would cause that.
+        """R11. For each cancelled job that D4 would cancel again after a retry, return the upstream jobs at fault.
 
-        They are those that are cancelled or deleted, in their order, of a job that was never unblocked and does not
-        have `allow_failed`.
+        Such a job was never unblocked and has no `allow_failed`. Its cancelled or deleted upstream jobs come in order.
         """
 
     def limit_use(self, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
-        """For each of these limit keys, under its rule."""
+        """R12. Return the present use of each of these limit keys, under the rule that is given for it."""
 
     def tenants(self, names: Sequence[str] | None = None) -> list[TenantRecord]:
-        """The named tenants in that order, known or not, or else by name all that have settings or kept jobs."""
+        """R13. Return the named tenants in that order, known or not, or else all with settings or jobs, by name."""
 
     def backlog(self) -> list[Backlog]:
-        """What more workers could start: unclaimed due jobs in unpaused queues. Its cost does not grow with them.
+        """Count the jobs that more workers could start. The cost does not grow with their number.
 
-        Due jobs that no worker has made pending yet count, up to ten batches. Jobs that are parked on a limit do not,
-        but a key that may have room counts for at least one, so that a fleet can grow from no workers.
+        R14. The backlog is the unclaimed due jobs in unpaused queues. Due jobs that no exchange has made pending yet
+             count too, up to ten batches of them.
+        R15. Jobs on a waitlist do not count. But a key that may have room counts for at least one job, so that a fleet
+             can grow from no workers.
         """
 
     def causes(self, tenant: str | None = None) -> list[Cause]:
-        """A batch of the causes of dead jobs, the latest first. Its cost does not grow with the jobs."""
+        """R16. Return a batch of the causes of dead jobs, the latest first. The cost does not grow with the jobs."""
 
-    def lasting_totals(self) -> dict[str, float]: ...
+    def lasting_totals(self) -> dict[str, float]:
+        """R17. Return the sums of all `Totals.lasting`."""
 
     def minutes(self, since: float) -> dict[float, dict[str, float]]:
-        """The totals and peaks of each minute that has any, by its start, from the minute of `since`. Kept for 25 h."""
+        """R18. Return the totals and peaks of each minute that has any, by its start, from the minute of `since` on.
 
-    # Operating. Each acts on those of the jobs that are in one of `states`, and returns how many that was.
+        A minute is kept for 25 hours.
+        """
+
+    # Operating
+    #
+    # O1. `cancel`, `retry` and `delete` act on those of the jobs that are in one of `states`, and return how many.
 
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
-        """Make jobs cancelled at once, with no error. A claim is revoked, but lasts until it is settled or released."""
+        """O2. Make jobs cancelled at once, with no error. A claim is *revoked*, and lasts until settled or released."""
 
     def retry(self, ids: Sequence[str], states: Collection[State]) -> int:
-        """Make jobs pending now. One that was final gets its counters back at zero, and loses its error and expiry.
+        """Make jobs pending now. The caller's `states` never select a blocked job or one with an unrevoked claim.
 
-        One with a revoked claim cannot be claimed until that has ended. `states` never selects a job with a live one,
-        or a blocked job.
+        O3. A job that was final gets its counters back at zero, and loses its error and its expiry.
+        O4. A job with a revoked claim cannot be claimed again until that claim has ended.
         """
 
     def delete(self, ids: Sequence[str], states: Collection[State]) -> int:
-        """Remove jobs with their claims and keys."""
+        """O5. Remove jobs, with their claims and their keys."""
 
-    def set_paused(self, queue: str, paused: bool) -> None: ...
+    def set_paused(self, queue: str, paused: bool) -> None:
+        """O6. Pause or resume a queue. A paused queue still accepts jobs."""
 
     def set_tenant(self, name: str, settings: Mapping[str, int | None]) -> None:
-        """Change those of a `TenantRecord`'s four settings that are given, for the next claim, and ring `JOBS`."""
+        """O7. Change those of a `TenantRecord`'s four settings that are given, from the next claim. Notify `JOBS`."""
 
-    # Documents: schedules and keys
+    # Documents, which hold schedules and API keys
 
     def documents(self, kind: Kind, names: Sequence[str] | None = None) -> list[Document]:
-        """Those of the named documents that exist, or all, by the code points of their names."""
+        """K1. Return those of the named documents that exist, or all, sorted by the code points of their names."""
 
     def soonest(self, kind: Kind, limit: int) -> list[Document]:
-        """The first of the documents that have a due time, earliest first."""
+        """K2. Return the first `limit` of the documents that have a due time, earliest first."""
 
     def swap(self, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
-        """Make each change, durably and with the insert of its job, only if the document's value is its `old`.
+        """Compare and swap documents, and return which swaps were made. The caller names no document twice.
 
-        No name occurs twice. A change to a schedule that has no job rings `SCHEDULES`.
+        K3. A swap is made only if the document's value is its `old`. It is durable, and inserts its job atomically.
+        K4. A swap of a schedule that inserts no job notifies `SCHEDULES`.
         """
 
     # The store itself
 
     def listen(self, topics: Collection[Topic]) -> Listener:
-        """Start hearing wake-ups. What is committed after this returns is heard."""
+        """Start to receive the notifications of these topics (N1 to N3)."""
 
-    def now(self) -> float: ...
+    def now(self) -> float:
+        """S1. Return the time by the store's clock, which decides every due time, expiry and lease."""
 
     def advance_clock(self, seconds: float) -> None:
-        """Move the store's clock for all its users, and ring every topic. For tests."""
+        """S2. Move the store's clock for all its handles, and notify every topic. This is for tests."""
 
     def exists(self) -> bool:
-        """Whether the store has been created. Other calls may create it, and this one never does."""
+        """S3. Return whether the store has been created. Other calls may create it, but this one never does."""
 
     def migrate(self) -> tuple[int, int]:
-        """Bring the store's format up to date, and return its number before (0 if new) and after. Safe to race."""
+        """S4. Bring the format up to date, and return its number before (0 if new) and after. It is safe to race."""
 
     def diagnose(self) -> list[Finding]:
-        """Look for this kind of store's dangers. It changes nothing: a missing store is a blocking finding."""
+        """S5. Look for this kind of store's dangers, and change nothing. A missing store is a blocking finding."""
 
     def close(self) -> None:
-        """Let go of connections. A later call opens new ones."""
+        """S6. Close the connections. A later call opens new ones."""

@@ -11,7 +11,7 @@ from tests.support.proxy import Proxy
 from tests.support.redis import free_port
 from tests.support.waiting import PATIENCE, until
 from treadle._model.records import Topic
-from treadle._store.redis.wakeups import RedisWakeups
+from treadle._store.redis.wakeups import RedisNotifier
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 
@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 @pytest.fixture
 def carrier(place):
     with ExitStack() as carriers:
-        yield lambda url=place.url: carriers.enter_context(closing(RedisWakeups(url, place.namespace)))
+        yield lambda url=place.url: carriers.enter_context(closing(RedisNotifier(url, place.namespace)))
 
 
 def test_database_numbers_share_neither_jobs_nor_wakeups(serve, connect):
@@ -35,7 +35,7 @@ def test_database_numbers_share_neither_jobs_nor_wakeups(serve, connect):
 
 def test_a_ring_is_heard_by_those_who_listen_for_its_topic(carrier):
     with closing(carrier().listen([Topic.RESULTS])) as listener:
-        carrier().ring([Topic.JOBS, Topic.RESULTS])
+        carrier().notify([Topic.JOBS, Topic.RESULTS])
         assert listener.wait(PATIENCE) == {Topic.RESULTS}
     assert [finding.level for finding in carrier().diagnose()] == ["ok"]
 
@@ -44,14 +44,14 @@ def test_ringing_works_again_after_a_close(carrier, store):
     wakeups = carrier()
     with closing(store.listen(list(Topic))) as listener:
         for topic in Topic:
-            wakeups.ring([topic])
+            wakeups.notify([topic])
             wakeups.close()
             assert listener.wait(PATIENCE) == {topic}
 
 
 def test_a_dead_server_fails_nobody_and_is_logged_once(carrier, caplog):
     wakeups = carrier(f"redis://:hunter2@127.0.0.1:{free_port()}")
-    wakeups.ring(list(Topic))
+    wakeups.notify(list(Topic))
     with closing(wakeups.listen([Topic.JOBS])) as listener:
         assert listener.wait(0) == set()
     [finding] = wakeups.diagnose()
@@ -67,7 +67,7 @@ def test_a_stalled_server_keeps_nobody_waiting(carrier, shared_redis):
         wakeups = carrier(f"redis://127.0.0.1:{proxy.port}?timeout=1d")
         with closing(wakeups.listen([Topic.JOBS])) as listener:
             for _ in range(10_000):
-                wakeups.ring([Topic.JOBS])
+                wakeups.notify([Topic.JOBS])
             assert listener.wait(0) == set()
             proxy.resume()
             assert listener.wait(PATIENCE) == {Topic.JOBS}
@@ -79,13 +79,13 @@ def test_a_listener_that_starts_before_the_server_hears_it_later(carrier, redis_
     with closing(wakeups.listen([Topic.JOBS, Topic.RESULTS])) as listener:
         redis_server.start()
         assert listener.wait(PATIENCE) == {Topic.JOBS, Topic.RESULTS}
-        wakeups.ring([Topic.JOBS])
+        wakeups.notify([Topic.JOBS])
         assert listener.wait(PATIENCE) == {Topic.JOBS}
 
 
 @pytest.mark.slow
 def test_a_program_that_rings_and_exits_at_once_is_heard(store, place):
-    code = f"import {RedisWakeups.__module__} as m; m.RedisWakeups({place.url!r}, {place.namespace!r}).ring(['jobs'])"
+    code = f"import {RedisNotifier.__module__} as m; m.RedisNotifier{place.url, place.namespace}.notify(['jobs'])"
     with closing(store.listen([Topic.JOBS])) as listener:
         subprocess.run([sys.executable, "-c", code], check=True)
         assert listener.wait(PATIENCE) == {Topic.JOBS}

@@ -10,6 +10,6 @@ def test_a_ring_that_another_program_reads_first_still_wakes_the_listener(tmp_pa
     """A backup or a file server that opens the pipe can empty it between the listener's poll and its read."""
     read = os.read
     with closing(Bell(tmp_path, 0o600, [Topic.JOBS], version=count().__next__)) as bell, monkeypatch.context() as patch:
-        Ringer(tmp_path).ring([Topic.JOBS])
+        Ringer(tmp_path).notify([Topic.JOBS])
         patch.setattr(os, "read", lambda fd, size: read(fd, size) and read(fd, size))
         assert bell.wait(0) == {Topic.JOBS}

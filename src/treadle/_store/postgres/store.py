@@ -42,7 +42,7 @@ from treadle._store.postgres.database import Database
 from treadle._store.postgres.exchange import Exchanger
 from treadle._store.postgres.leases import Auditor
 from treadle._store.postgres.notify import Merged, Notifications
-from treadle._store.protocol import BATCH, Listener, Statements, Wakeups
+from treadle._store.protocol import BATCH, Listener, Notifier, Statements
 
 _COLUMNS = {
     "state": "state::text",
@@ -80,18 +80,18 @@ FROM treadle.workers WHERE lease_ends_at > {_NOW} ORDER BY started_at
 
 
 class PostgresStore:
-    def __init__(self, url: str, namespace: str, wakeups: Wakeups | None = None) -> None:
+    def __init__(self, url: str, namespace: str, notifier: Notifier | None = None) -> None:
         self._db = Database(PostgresUrl.parse("url", url.partition("://")[2]), namespace)
-        # NOTIFY takes a lock on the whole cluster until its commit is flushed, so `wakeups` replace it.
-        self._wakeups = wakeups
-        self._exchanger = Exchanger(self._db, notify=not wakeups)
+        # NOTIFY takes a lock on the whole cluster until its commit is flushed, so a `notifier` replaces it.
+        self._notifier = notifier
+        self._exchanger = Exchanger(self._db, notify=not notifier)
         self._auditor = Auditor(self._db)
         self.location = self._db.location
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
         if any(job.after for job in jobs):
             return [job_id for part in parts_of(jobs) for job_id in self._insert_dependents(part)]
-        ids = inserting.insert(self._db, jobs, notify=not self._wakeups)
+        ids = inserting.insert(self._db, jobs, notify=not self._notifier)
         self._ring({Topic.JOBS})
         return ids
 
@@ -99,7 +99,7 @@ class PostgresStore:
         return inserting.duplicates(self._db, jobs)
 
     def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
-        answers = quotas.submit(self._db, submissions, notify=not self._wakeups)
+        answers = quotas.submit(self._db, submissions, notify=not self._notifier)
         self._ring({Topic.JOBS})
         return answers
 
@@ -131,7 +131,7 @@ class PostgresStore:
 
     def sweep(self, retention: float) -> bool:
         self._exchanger.fetch_expired = True
-        notify = BOOLEAN.encode(not self._wakeups)
+        notify = BOOLEAN.encode(not self._notifier)
         [(more, topics)] = self._db.query("SELECT * FROM treadle.sweep($1, $2)", FLOAT.encode(retention), notify)
         self._ring(set(map(Topic, topics)))
         return bool(more)
@@ -235,12 +235,12 @@ class PostgresStore:
         return [swap.name in changed for swap in swaps]
 
     def listen(self, topics: Collection[Topic]) -> Listener:
-        if not self._wakeups:
+        if not self._notifier:
             return Notifications(self._db, topics)
         if Topic.JOBS not in topics:
-            return self._wakeups.listen(topics)
+            return self._notifier.listen(topics)
         # Only the server knows when a caller's own transaction commits.
-        return Merged(self._wakeups.listen(topics), Notifications(self._db, {Topic.JOBS}))
+        return Merged(self._notifier.listen(topics), Notifications(self._db, {Topic.JOBS}))
 
     def now(self) -> float:
         return float(self._db.query("SELECT treadle.now()")[0][0])
@@ -256,13 +256,13 @@ class PostgresStore:
         return self._db.migrate()
 
     def diagnose(self) -> list[Finding]:
-        findings = list(doctor.diagnose(self._db, listens=not self._wakeups))
-        return findings + self._wakeups.diagnose() if self._wakeups else findings
+        findings = list(doctor.diagnose(self._db, listens=not self._notifier))
+        return findings + self._notifier.diagnose() if self._notifier else findings
 
     def close(self) -> None:
         self._db.close()
-        if self._wakeups:
-            self._wakeups.close()
+        if self._notifier:
+            self._notifier.close()
 
     def _exchange(self, exchange: Exchange) -> Exchanged:
         answer, topics = self._exchanger.exchange(exchange)
@@ -282,11 +282,11 @@ class PostgresStore:
         return int(self._write(topics, change, self._db.statement(_FOLLOW_UP))[0][0][0])
 
     def _write(self, topics: set[Topic], *statements: Statement) -> list[list[Row]]:
-        notify = [] if self._wakeups else [self._db.statement("SELECT treadle.ring($1)", array(TEXT, topics))]
+        notify = [] if self._notifier else [self._db.statement("SELECT treadle.ring($1)", array(TEXT, topics))]
         answers = self._db.run(*statements, *notify)
         self._ring(topics)
         return answers
 
     def _ring(self, topics: set[Topic]) -> None:
-        if self._wakeups and topics:
-            self._wakeups.ring(topics)
+        if self._notifier and topics:
+            self._notifier.notify(topics)

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from treadle._model.records import (
-    DAMAGE,
+    DAMAGED_CAUSE,
     Accepted,
     Backlog,
     Blocker,
@@ -278,7 +278,7 @@ class RedisStore:
     def _give_up(self, histories: dict[str, bytes | None], request: ClaimRequest, answer: Exchanged) -> None:
         """Make dead the claimed jobs that turned out to be unreadable. Held jobs move up into their slots."""
         dead = [
-            Settlement(job_id, request.token, State.DEAD, past, error=DAMAGED, cause=DAMAGE)
+            Settlement(job_id, request.token, State.DEAD, past, error=DAMAGED, cause=DAMAGED_CAUSE)
             for job_id, past in histories.items()
         ]
         started = [ProgressUpdate(job.id, request.token, answer.now) for job in answer.jobs[: request.slots]]

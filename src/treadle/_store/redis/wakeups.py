@@ -1,4 +1,4 @@
-"""Redis as the carrier of another store's wake-ups. `Wakeups` has each method's contract."""
+"""Redis as the carrier of another store's wake-ups. `Notifier` has each method's contract."""
 
 import atexit
 import logging
@@ -21,18 +21,18 @@ PAUSE_AFTER_FAILURE = 0.25
 _CONSEQUENCE = "Until then workers find new jobs only by polling."
 
 
-class RedisWakeups:
+class RedisNotifier:
     def __init__(self, url: str, namespace: str) -> None:
         self._server, self._namespace = Server(RedisUrl.parse("wakeup_url", url)), namespace
         self._ringers: dict[int, _Ringer] = {}  # By process, since a thread does not survive a fork.
 
-    def ring(self, topics: Collection[Topic]) -> None:
+    def notify(self, topics: Collection[Topic]) -> None:
         if not (ringer := self._ringers.get(os.getpid())):
             fresh = _Ringer(self._server, self._namespace)
             if (ringer := self._ringers.setdefault(os.getpid(), fresh)) is fresh:
                 ringer.start()
                 atexit.register(self.close)  # A script may enqueue and exit at once.
-        ringer.ring(topics)
+        ringer.notify(topics)
 
     def listen(self, topics: Collection[Topic]) -> Listener:
         subscriber = Subscriber(self._server, self._namespace, topics)
@@ -74,7 +74,7 @@ class _Ringer:
         except RuntimeError:  # The interpreter is shutting down.
             self._done.set()
 
-    def ring(self, topics: Collection[Topic]) -> None:
+    def notify(self, topics: Collection[Topic]) -> None:
         for topic in topics:
             if topic not in self._waiting:
                 self._waiting.add(topic)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from treadle._model.records import DAMAGE, EXPIRED, Claimed, ClaimRequest, Exchanged, Topic
+from treadle._model.records import DAMAGED_CAUSE, EXPIRED, Claimed, ClaimRequest, Exchanged, Topic
 from treadle._store.protocol import BATCH, EXPIRED_BATCH
 from treadle._store.sqlite import aftermath, expiry, unknown_tasks
 from treadle._store.sqlite.codec import LISTED, as_list
@@ -143,7 +143,8 @@ class Walk:
             tx.execute(_PARK, reason, as_list(rows))
         if "task" in self._parked:
             tx.topics.add(Topic.JOBS)
-        for rows, *ending in ((self.cancelled, "cancelled", EXPIRED, None), (self.damaged, "dead", DAMAGED, DAMAGE)):
+        endings = (self.cancelled, "cancelled", EXPIRED, None), (self.damaged, "dead", DAMAGED, DAMAGED_CAUSE)
+        for rows, *ending in endings:
             if rows:
                 tx.execute(_END, *ending, tx.now, as_list(rows))
                 tx.topics.add(Topic.RESULTS)

@@ -89,7 +89,7 @@ class Database:
         finally:
             self._writing.release()
         if transaction.topics:
-            self.ringer.ring(transaction.topics)
+            self.ringer.notify(transaction.topics)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:

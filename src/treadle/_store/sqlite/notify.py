@@ -29,7 +29,7 @@ class Ringer:
         self._bells: list[tuple[str, str]] = []
         self._listed_as: int | None = None
 
-    def ring(self, topics: Collection[Topic]) -> None:
+    def notify(self, topics: Collection[Topic]) -> None:
         try:
             # Listing the folder for each commit took a twentieth of an enqueue's time.
             if (changed := os.stat(self._folder).st_mtime_ns) != self._listed_as:

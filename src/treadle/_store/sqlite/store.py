@@ -81,7 +81,7 @@ class SqliteStore:
     def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
         ids = yield from transactional.insert_statements(jobs, self._db.path, self._namespace)
         # Nothing tells of the caller's commit. But it has the write lock, so a worker that wakes now claims just after.
-        self._db.ringer.ring({Topic.JOBS})
+        self._db.ringer.notify({Topic.JOBS})
         return ids
 
     def exchange(self, exchange: Exchange) -> Exchanged:
