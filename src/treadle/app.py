@@ -7,19 +7,21 @@ from uuid import UUID
 
 from treadle._base.async_variant import async_variant
 from treadle._base.text import shown
-from treadle._client.bulk import Bulk
 from treadle._client.client import Client
-from treadle._client.connection import disconnect
 from treadle._model import checks, connections, hooks
+from treadle._model.new_jobs import template, template_of
 from treadle._model.options import TASK_CHECKS, ScheduleOptions, TaskOptions, schedule_of
 from treadle._model.settings import CHECKS, SettingOptions, Settings
 from treadle._model.urls import Url
+from treadle._ops import store
+from treadle._ops.jobs import read
+from treadle._ops.jobs.enqueue import Bulk
 from treadle._worker.options import WorkerOptions
 from treadle.admin import Admin
 from treadle.errors import InvalidJob, InvalidOption
 from treadle.group import Group
-from treadle.job import Job, clean_id
-from treadle.task import PreparedJob, Task, TaskRef, register, template, template_of, unpack
+from treadle.job import Job
+from treadle.task import PreparedJob, Task, TaskRef, register, unpack
 
 if TYPE_CHECKING:
     from treadle._worker.embedded import EmbeddedWorker
@@ -99,19 +101,15 @@ class App:
 
         With a `connection`, given here or to `using`, all or none of them join its transaction.
         """
-        bulk = self._bulk(jobs, connection)
-        return bulk.keep_current([Job(self._client, job_id) for job_id in bulk.insert()])
+        return self._bulk(jobs, connection).insert(Job)
 
     async def aenqueue_many(self, jobs: Iterable[PreparedJob[R]], *, connection: object = None) -> list[Job[R]]:
         """`enqueue_many`. Other coroutines run while each chunk commits."""
-        bulk = self._bulk(jobs, connection)
-        return bulk.keep_current([Job(self._client, job_id) for job_id in await bulk.ainsert()])
+        return await self._bulk(jobs, connection).ainsert(Job)
 
     def job(self, id: str | UUID) -> Job[Any]:
         """The job with this id. Raises `JobNotFound`."""
-        job: Job[Any] = Job(self._client, clean_id(id))
-        job._record()
-        return job
+        return Job(self._client, read.own_record(self._client, id).id)
 
     ajob = async_variant(job)
 
@@ -171,10 +169,10 @@ class App:
         A check for results that is under way gets a second to end. As with any call that takes locks, do not make this
         one in a signal handler.
         """
-        disconnect(self._client)
+        store.close(self._client)
 
     def _task(self, name: str) -> TaskRef[..., Any]:
-        """The registered task with this name or alias. For the front ends."""
+        """The registered task with this name or alias, for `treadle enqueue`."""
         tasks = self._client.registry.tasks
         if not (task := tasks.get(name.strip())):
             raise InvalidOption(f"This app has no task {shown(name)}. {checks.suggest(name, tasks)}")

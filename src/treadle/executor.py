@@ -8,16 +8,15 @@ from types import TracebackType
 from typing import Any, ParamSpec, TypeVar, overload
 
 from treadle._base.futures import PromptFuture
-from treadle._client.bulk import Bulk
 from treadle._client.client import Client
-from treadle._client.collector import Collector
-from treadle._client.connection import store_of
-from treadle._client.isolation import pinned
 from treadle._model.records import JobRecord, NewJob, State
 from treadle._model.rules.transitions import CANCELLABLE
-from treadle._store.protocol import Store
+from treadle._ops.jobs import read
+from treadle._ops.jobs.collector import Collector
+from treadle._ops.jobs.enqueue import Bulk
+from treadle._ops.jobs.results import Deadline, result_of, slot_lent, timed_out
 from treadle.errors import InvalidOption, JobNotFound
-from treadle.job import Deadline, Job, slot_lent
+from treadle.job import Job
 from treadle.task import TaskRef
 
 P = ParamSpec("P")
@@ -37,7 +36,9 @@ class JobFuture(PromptFuture[R]):
 
     def result(self, timeout: float | None = None) -> R:
         if not self.done() and wait([self], timeout).not_done:
-            raise self.job._timed_out(self.job._record(), Deadline(max(0, timeout or 0)))
+            raise timed_out(
+                client := self.job._client, read.own_record(client, self.job.id), Deadline(max(0, timeout or 0))
+            )
         return super().result()
 
     def cancel(self) -> bool:
@@ -45,7 +46,7 @@ class JobFuture(PromptFuture[R]):
             super().cancel()
         return self.cancelled()
 
-    def _conclude(self, record: JobRecord | None) -> None:
+    def _finish(self, record: JobRecord | None) -> None:
         with suppress(InvalidStateError):  # Its caller has cancelled it meanwhile.
             if record is None:
                 self.set_exception(JobNotFound(f"Job {self.job.id} was deleted before it ended."))
@@ -53,7 +54,7 @@ class JobFuture(PromptFuture[R]):
                 super().cancel()
             else:
                 try:
-                    result = self.job._conclude(record)
+                    result = result_of(self.job._client, record)
                 except Exception as error:
                     self.set_exception(error)
                 else:
@@ -65,7 +66,7 @@ class TaskExecutor(Executor):
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._collectors: dict[Store, Collector] = {}  # There is more than one only if a test uses `isolated`.
+        self._collectors: list[Collector] = []  # There is one for each store, so a test with `isolated` adds another.
         self._closed = False
 
     @overload  # type: ignore[override]
@@ -95,14 +96,14 @@ class TaskExecutor(Executor):
                     yield futures[-1].result(deadline.left)
                     futures.pop()
             finally:
-                collector.cancel(CANCELLABLE, [future.job.id for future in futures if not future.done()])
+                collector.cancel(CANCELLABLE, {future: future.job.id for future in futures if not future.done()})
 
         return results()
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more jobs. `cancel_futures` cancels those that are not running."""
         self._closed = True
-        for collector in list(self._collectors.values()):
+        for collector in [*self._collectors]:
             if cancel_futures:
                 collector.cancel(CANCELLABLE - {State.RUNNING})
             if wait:
@@ -113,7 +114,7 @@ class TaskExecutor(Executor):
         if error is None or isinstance(error, Exception):
             return self.shutdown()
         self.shutdown(wait=False)
-        for collector in list(self._collectors.values()):
+        for collector in [*self._collectors]:
             collector.cancel(CANCELLABLE)
 
     def _builder(self, task: object) -> Callable[[tuple[Any, ...], dict[str, Any]], NewJob]:
@@ -134,16 +135,17 @@ class TaskExecutor(Executor):
     def _enqueue(self, jobs: Sequence[NewJob]) -> list[JobFuture[Any]]:
         if self._closed:
             raise RuntimeError("This executor is shut down, and takes no more jobs. Call app.executor() for a new one.")
-        if self._client.ambient() is not None and not self._client.is_isolated:
+        if self._client.current_transaction() is not None and not self._client.is_isolated:
             raise InvalidOption("app.executor() cannot wait for a job in an open transaction. Use it outside atomic().")
-        ids = Bulk(self._client, ((job, None) for job in jobs), None).insert()
         collector = self._collector()
-        futures = [JobFuture[Any](Job(collector.client, job_id)) for job_id in ids]
-        collector.add((future.job.id, future) for future in futures)
+        stored = Bulk(self._client, ((job, None) for job in jobs)).insert(lambda _, id: Job[Any](collector.client, id))
+        futures = [*map(JobFuture, stored)]
+        collector.add({future: future.job.id for future in futures})
         return futures
 
     def _collector(self) -> Collector:
-        client = pinned(self._client)
-        return self._collectors.get(store_of(client)) or self._collectors.setdefault(
-            store_of(client), Collector(client)
-        )
+        for collector in self._collectors:
+            if collector.serves(self._client):
+                return collector
+        self._collectors.append(collector := Collector(self._client, JobFuture._finish))
+        return collector

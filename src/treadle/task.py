@@ -9,14 +9,13 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 from msgspec.structs import replace
 
 from treadle._base.module_names import importable_name
-from treadle._client import transactional
-from treadle._client.client import INHERIT, Client
-from treadle._client.connection import connect, store_of
+from treadle._client.client import Client
+from treadle._model import new_jobs
 from treadle._model.options import JobOptions, job_fields
 from treadle._model.records import NewJob
 from treadle._model.registry import TaskDefinition
 from treadle._model.values.argument import Argument
-from treadle._model.values.signature import encode_unknown, too_large
+from treadle._ops.jobs import enqueue
 from treadle.errors import InvalidJob, InvalidOption
 from treadle.job import Job
 
@@ -24,8 +23,6 @@ P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 Returned_co = TypeVar("Returned_co", covariant=True)
 
-MAX_HELD_PAYLOAD = 16 * 2**10  # A worker holds thousands of jobs at a time.
-_JOB_OPTIONS = frozenset(JobOptions.__annotations__)
 # With the last three, `inspect.iscoroutinefunction` sees through a task, so frameworks and decorators await it.
 _LIKE_A_FUNCTION = (*WRAPPER_ASSIGNMENTS, "__code__", "__defaults__", "__kwdefaults__")
 
@@ -65,24 +62,11 @@ class TaskRef(Generic[P, R_co]):
 
         The job is safe once this returns or, with a `connection`, once its transaction commits.
         """
-        job = self._client.stamp(self._build(args, kwargs))
-        connection = self._client.ambient() if self._connection is None else self._connection
-        if connection is not None:
-            [job_id] = transactional.insert(self._client, connection, [[job]])
-            return transactional.keep_current(connection, [Job(self._client, job_id)])[0]
-        return Job(self._client, store_of(self._client).insert([job])[0])
+        return enqueue.enqueue(self._client, self._build(args, kwargs), self._connection, Job)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
         """`enqueue`. Coroutines that enqueue at the same time share one commit."""
-        import asyncio
-
-        job = self._client.stamp(self._build(args, kwargs))
-        connection = await self._client.aambient() if self._connection is None else self._connection
-        if connection is not None:
-            [job_id] = await transactional.ainsert(self._client, connection, [[job]])
-            return transactional.keep_current(connection, [Job(self._client, job_id)])[0]
-        connect(self._client).batcher.submit(job, stored := asyncio.get_running_loop().create_future())
-        return Job(self._client, await stored)
+        return await enqueue.aenqueue(self._client, self._build(args, kwargs), self._connection, Job)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R_co]:
         """Check the arguments now, for `app.enqueue_many` or a schedule."""
@@ -91,27 +75,8 @@ class TaskRef(Generic[P, R_co]):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
-    def _build(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], max_payload: int = 0) -> NewJob:
-        task, job = self._definition, self._template
-        limit = max_payload or self._client.settings.max_payload
-        unique_key = limit_key = None
-        if task is None:
-            payload = encode_unknown(self.name, args, kwargs, limit)
-        else:
-            named = task.signature.name_arguments(args, kwargs, _JOB_OPTIONS)
-            payload = task.signature.encode(named, limit)
-        if len(payload) > limit:
-            raise too_large(self.name, payload, limit)
-        if task is not None:
-            if task.unique:  # No parameter has the empty name.
-                unique_key = task.signature.fingerprint(
-                    named | {"": (job.after, job.allow_failed)} if job.after else named
-                )
-            if task.limit:
-                limit_key = task.limit_key(INHERIT, payload)
-        # A claim frees a unique key, so such a job must not be claimed before it can start.
-        holdable = unique_key is None and job.timeout is None and len(payload) <= MAX_HELD_PAYLOAD
-        return replace(job, payload=payload, unique_key=unique_key, limit_key=limit_key, holdable=holdable)
+    def _build(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> NewJob:
+        return new_jobs.build(self._template, self._definition, args, kwargs, self._client.settings.max_payload)
 
 
 class Task(TaskRef[P, R_co], Generic[P, R_co, Returned_co]):
@@ -126,7 +91,7 @@ class Task(TaskRef[P, R_co], Generic[P, R_co, Returned_co]):
         return self._function(*args, **kwargs)
 
     def __reduce__(self) -> str:
-        """Pickled by its name and copied as itself, as the function was."""
+        """A task is pickled by its name and copied as itself, as its function would be."""
         return getattr(self, "__qualname__", self.name)
 
 
@@ -135,14 +100,6 @@ def unpack(prepared: PreparedJob[Any], taker: str = "enqueue_many") -> tuple[New
     if not isinstance(prepared, PreparedJob):
         raise InvalidJob(f"{taker} takes what task.prepare(...) returns, not {type(prepared).__name__}.")
     return prepared._job, prepared._connection
-
-
-def template(task: str, **fields: Any) -> NewJob:
-    return NewJob(id="", task=task, payload=b"", tenant=INHERIT, **fields)
-
-
-def template_of(task: TaskDefinition) -> NewJob:
-    return template(task.name, queue=task.queue, priority=task.priority, retries=task.retries)
 
 
 def register(client: Client, function: Callable[..., Any], options: dict[str, Any]) -> Task[..., Any, Any]:
@@ -157,16 +114,16 @@ def register(client: Client, function: Callable[..., Any], options: dict[str, An
             "Write a function that takes the instance's id."
         )
     name = options.pop("name", None) or _default_name(function)
-    swap = options.pop("replace", False)
+    replaces = options.pop("replace", False)
     if "on_dead" in options:
-        options["on_dead"] = _alert(options["on_dead"])
+        options["on_dead"] = _on_dead_builder(options["on_dead"])
     function = function._function if isinstance(function, Task) else function
     if "limit" in options:
         options["limit"] = rule = options["limit"]._rule(name)
         options["limit_by"] = rule.by and Argument("Limit's by", name, function, rule.by)
     definition = TaskDefinition(name, function, _is_async(function), **options)
-    client.registry.add(definition, swap)
-    return Task(client, template_of(definition), definition)
+    client.registry.add(definition, replaces)
+    return Task(client, new_jobs.template_of(definition), definition)
 
 
 def _is_async(function: Callable[..., Any]) -> bool:
@@ -175,9 +132,9 @@ def _is_async(function: Callable[..., Any]) -> bool:
 
 def _is_unbound_method(function: Callable[..., Any]) -> bool:
     function = inspect.unwrap(function)
-    if not inspect.isfunction(function) or not re.search(r"\w\.\w+$", function.__qualname__):  # Not in a class.
+    if not inspect.isfunction(function) or not re.search(r"\w\.\w+$", function.__qualname__):  # It is in no class.
         return False
-    code = function.__code__  # Not its signature, which would evaluate the annotations too early.
+    code = function.__code__  # `inspect.signature` would evaluate the annotations too early.
     return code.co_varnames[: code.co_argcount][:1] in (("self",), ("cls",))
 
 
@@ -188,10 +145,10 @@ def _default_name(function: Callable[..., Any]) -> str:
     return f"{importable_name(function.__module__, scope)}.{name}"
 
 
-def _alert(handler: TaskRef[[str], Any]) -> Callable[[str], NewJob]:
+def _on_dead_builder(handler: TaskRef[[str], Any]) -> Callable[[str], NewJob]:
     def build(job_id: str) -> NewJob:
-        # With a limit of its own, since reading the settings at registration would fix them too early.
-        return handler._build((job_id,), {}, max_payload=MAX_HELD_PAYLOAD)
+        # The app's `max_payload` is not used, since reading the settings at registration would fix them too early.
+        return new_jobs.build(handler._template, handler._definition, (job_id,), {}, new_jobs.MAX_PREFETCHED_PAYLOAD)
 
     if handler._connection is not None:
         raise InvalidOption("on_dead cannot have a connection: a worker enqueues it, in a transaction of its own.")

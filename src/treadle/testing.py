@@ -18,11 +18,12 @@ from urllib.parse import quote
 from treadle._base.contexts import context_copier
 from treadle._base.event_loop import running_loop
 from treadle._client import isolation
-from treadle._client.connection import store_of
 from treadle._model import checks
+from treadle._model.filters import Filters
 from treadle._model.info import JobInfo
+from treadle._ops import store
 from treadle._worker.stepping import Step, Stepper
-from treadle.admin import MAX_PAGE, Filters
+from treadle.admin import MAX_PAGE
 from treadle.app import App
 
 __all__ = ["IsolatedQueue", "isolated"]
@@ -72,7 +73,7 @@ class IsolatedQueue:
         """Move the store's clock. A schedule whose ticks that passes enqueues one job. Nothing runs until `drain`."""
         seconds = checks.duration("advance()'s duration", duration)
         self._stepper.fire_schedules()  # Those that were declared within the block start from here.
-        store_of(self._app._client).advance_clock(seconds)
+        store.advance_clock(self._app._client, seconds)
         self._stepper.keep_up()
         self._stepper.fire_schedules()
 

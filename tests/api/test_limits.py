@@ -72,7 +72,7 @@ def test_every_way_to_pass_a_value_gives_one_key(unused):
     def pull(page: int, account: UUID = account) -> None: ...
 
     def key(prepared):
-        job = unused._client.stamp(prepared._job)
+        job = unused._client.outgoing(prepared._job)
         worked_out = pull._definition.limit_key(job.tenant, job.payload)
         assert job.limit_key in (None, worked_out)
         return worked_out

@@ -90,7 +90,7 @@ def test_tasks_of_both_kinds_can_wait_for_the_jobs_that_they_enqueue(app, queue,
 
 
 def test_a_wait_that_nothing_will_end_fails_and_says_to_drain(app, queue, monkeypatch):
-    monkeypatch.setattr("treadle.job.TEST_PATIENCE", 0.01)
+    monkeypatch.setattr("treadle._ops.jobs.results.TIMEOUT_IN_TESTS", 0.01)
     job = app.task(lambda: None, name="idle").using(group="all").enqueue()
     for wait in job.result, lambda: asyncio.run(job.aresult()), lambda: [*app.group("all").as_completed()]:
         with pytest.raises(TimeoutError, match="is drained"):

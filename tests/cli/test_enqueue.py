@@ -3,6 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from treadle._client.connection import store_of
+
 pytestmark = pytest.mark.stores("sqlite")
 
 
@@ -80,7 +82,7 @@ def test_flags_set_the_jobs_options(treadle, app):
     info = job.info()
     assert (info.queue, info.priority, info.tenant, info.retries, info.group) == ("q", -5, "acme", 7, "g")
     assert (info.run_at, info.expires_at) == (datetime(2100, 1, 31, 8, tzinfo=UTC), datetime(2101, 1, 1, tzinfo=UTC))
-    assert (info.meta, job._record().timeout) == ({"a": 1}, 120)
+    assert (info.meta, store_of(app._client).get([job.id])[0].timeout) == ({"a": 1}, 120)
     assert treadle(line).id == job.id
 
 

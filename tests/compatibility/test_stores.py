@@ -9,6 +9,7 @@ import pytest
 
 from tests.compatibility import sample, stores
 from treadle._ops.keys import Keys
+from treadle._ops.store import migrate
 
 
 def within(then, now):
@@ -26,7 +27,7 @@ def test_a_kept_store_opens_whole_and_its_jobs_run(release, kind, tmp_path):
     facts = json.loads((release / f"{kind}.json").read_text())
     dump = gzip.decompress((release / f"{kind}.gz").read_bytes())
     with stores.restored(kind, tmp_path, dump) as (url, _), closing(sample.open_app(url, stores.NAMESPACE)) as app:
-        app.admin._migrate()
+        migrate(app._client)
         assert within(facts["contents"], sample.contents(app)) == facts["contents"]
         assert Keys(app._client).holder(facts["key"]).tenant == "acme"
 

@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 
 from tests.dashboard.site import reach
 from tests.support.waiting import until
-from treadle._ops.history import history
+from treadle._ops.callers import ADMIN
+from treadle._ops.reports.history import history
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +36,7 @@ def test_the_overview_follows_the_store_and_leads_to_the_jobs(site, tab, own):
     before = site.admin.stats().counts["completed"]
 
     reach("completed", site.task("build_report", tenant=own).enqueue(region="eu"))
-    until(lambda: any(point.completed for point in history(site.app._client, 15).points), "the worker's figures")
+    until(lambda: any(point.completed for point in history(site.app._client, ADMIN, 15).points), "the worker's figures")
     tab.button("15m").click()
 
     expect(tab.page.get_by_role("figure", name="Throughput")).to_contain_text(re.compile(r"[1-9]\d*\s*completed"))

@@ -162,7 +162,7 @@ def test_a_wait_that_is_over_does_not_bring_back_a_closed_store(tmp_path, monkey
         app.ref("unserved").enqueue().result(timeout)
     app.close()
     (folder / "jobs.db").unlink()
-    until(lambda: not connect(app._client).watcher._serving, "the watcher to end")
+    until(lambda: not connect(app._client).watcher._thread, "the watcher to end")
     assert not (folder / "jobs.db").exists()
 
 

@@ -128,9 +128,9 @@ def test_closing_does_not_wait_out_a_silent_store(proxy):
     job, watcher = app.ref("unserved").enqueue(), connect(app._client).watcher
     proxy.stall()
     with watcher.watching(job.id):
-        until(watcher._looking.locked, "a look")
+        until(watcher._checking.locked, "a check")
         app.close()
-        assert watcher._looking.locked()
+        assert watcher._checking.locked()
     proxy.resume()
 
 

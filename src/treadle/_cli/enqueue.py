@@ -20,7 +20,7 @@ QUIET_SECONDS = 3
 
 
 class TakesNegativeNumbers(TyperCommand):
-    """To the parser, -1 is an unknown flag. So it lets those through, and the ones that are not numbers stop here."""
+    """The parser takes -1 for an unknown flag. So it is told to allow those, and we refuse any that is no number."""
 
     ignore_unknown_options = True
 
@@ -96,7 +96,7 @@ def enqueue(
             call = arguments.unchecked(positional, named)
         job = ref.enqueue(*call[0], **call[1])
         if spec is None:
-            _remark_if_unknown(app, ref.name)
+            _warn_if_unknown(app, ref.name)
         if wait:
             _await(job)
         if as_json:
@@ -108,14 +108,14 @@ def enqueue(
 
 
 def _names_an_app(word: str) -> bool:
-    """As `treadle worker` takes it first. A task's own name may have a colon too, as in email:send."""
+    """Whether the word is an APP, which `treadle worker` takes in this place. A task's name may have a colon too."""
     module, _, attribute = word.partition(":")
     if module.endswith(".py"):
         return os.path.isfile(module)
     return attribute == "app"
 
 
-def _remark_if_unknown(app: App, task: str) -> None:
+def _warn_if_unknown(app: App, task: str) -> None:
     """A job with a mistyped name would wait for ever, in silence."""
     with suppress(StoreError):  # The job is stored, and an error now would have it enqueued again.
         known = {name for worker in app.admin.workers() for name in worker.tasks}

@@ -1,7 +1,6 @@
 """`treadle jobs`."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -14,8 +13,10 @@ from treadle._cli import flags, target
 from treadle._cli.failures import FAILED, named_as_flags
 from treadle._cli.job_views import print_job, print_jobs
 from treadle._cli.output import aside, counted, print_json, say
-from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
-from treadle.admin import Admin, Filters
+from treadle._model.filters import Filters
+from treadle._ops.callers import ADMIN
+from treadle._ops.jobs import change, read
+from treadle._ops.jobs.selection import Selection
 from treadle.errors import InvalidOption
 
 MOST_COUNTED = 1000
@@ -57,7 +58,7 @@ def list_jobs(
         if page.next_cursor:
             aside(f"There are more. Raise --limit, or add --cursor {page.next_cursor}")
         elif not page:
-            aside(f"No {'matching ' if _any(filters) else ''}jobs in {app.admin._location}")
+            aside(f"No {'matching ' if _any(filters) else ''}jobs in {target.location(app)}")
 
 
 @cli.command()
@@ -73,18 +74,11 @@ def show(
         (print_json if as_json else print_job)(app.job(id).info())
 
 
-Answer = tuple[int, str | None]  # How many jobs were changed, and why others were not.
-
-
 @dataclass(frozen=True)
-class Action:
-    """Something that is done to jobs, chosen by id or by filter."""
+class ChangeCommand:
+    """`retry`, `cancel` or `delete`, of jobs that are chosen by id or by filter."""
 
-    verb: str
-    done: str
-    states: frozenset[State]
-    by_id: Callable[[Admin, list[str]], Answer]
-    by_filter: Callable[[Admin, int | None, Filters], Answer]
+    action: change.Action
     asks: bool = True
 
     def command(
@@ -105,43 +99,45 @@ class Action:
         filters = Filters(state=flags.separated(state), queue=queue, tenant=tenant, task=task, group=group)
         if ids and (_any(filters) or limit is not None):
             raise InvalidOption("Choose jobs by their ids or by filters, not both.")
+        action = self.action
         if not ids and not _any(filters):
-            raise InvalidOption(
-                f"Say which jobs to {self.verb}: ids, or --state, --queue, --tenant, --task or --group."
-            )
+            choices = "ids, or --state, --queue, --tenant, --task or --group"
+            raise InvalidOption(f"Say which jobs to {action.verb}: {choices}.")
         with target.opened(spec, url, namespace) as app, named_as_flags():
-            if not ids and self.asks and not yes and sys.stdin and sys.stdin.isatty():
-                self._confirm(app.admin, filters, limit)
-            changed, refusal = self._by_id(app, ids) if ids else self.by_filter(app.admin, limit, filters)
+            if ids:
+                changed, refusal = self._by_id(app, ids)
+            else:
+                selection = action.select(filters, limit)
+                if self.asks and not yes and sys.stdin and sys.stdin.isatty():
+                    self._confirm(app, selection.within(action.states))
+                changed, refusal = action.apply(app._client, ADMIN, selection)
         if as_json:
-            print_json({self.done: changed})
+            print_json({action.done: changed})
         elif changed or not refusal:
-            say(f"{self.done.capitalize()} {counted(changed, 'job')}.")
+            say(f"{action.done.capitalize()} {counted(changed, 'job')}.")
         if refusal:
-            raise TreadleError(refusal)
+            raise refusal
 
-    def _by_id(self, app: App, ids: list[str]) -> Answer:
-        # All are found first, so that a mistyped id changes nothing.
-        states = {job.id: job.info().state for job in map(app.job, ids)}
-        fitting = [job for job, state in states.items() if state in self.states]
-        changed, refusal = self.by_id(app.admin, fitting)
+    def _by_id(self, app: App, ids: list[str]) -> change.Change:
+        # All the jobs are found first, so that a mistyped id changes nothing.
+        states, allowed = {job.id: job.info().state for job in map(app.job, ids)}, self.action.states
+        fitting = [job for job, state in states.items() if state in allowed]
+        changed, refusal = self.action.apply(app._client, ADMIN, Selection(fitting))
         if changed < len(fitting) and not refusal:
-            refusal = f"{counted(len(fitting) - changed, 'job')} had changed state meanwhile."
-        if which := ", ".join(f"{job} is {state}" for job, state in states.items() if state not in self.states):
-            allowed = ", ".join(state for state in State if state in self.states)
-            refusal = f"Job {which}. Only these can be {self.done}: {allowed}. {refusal or ''}".strip()
-        return changed, refusal
+            refusal = TreadleError(f"{counted(len(fitting) - changed, 'job')} had changed state meanwhile.")
+        if which := ", ".join(f"{job} is {state}" for job, state in states.items() if state not in allowed):
+            names = ", ".join(state for state in State if state in allowed)
+            refusal = TreadleError(
+                f"Job {which}. Only these can be {self.action.done}: {names}. {refusal or ''}".strip()
+            )
+        return change.Change(changed, refusal)
 
-    def _confirm(self, admin: Admin, filters: Filters, limit: int | None) -> None:
-        spared = frozenset(State) - self.states
-        if not (states := [state for state in filters["state"] or State if state.lower() not in spared]):
-            return  # The action itself will refuse.
-        most = MOST_COUNTED if limit is None else min(limit, MOST_COUNTED)
-        page = admin.jobs(limit=most, **(filters | Filters(state=states)))
-        if not page:
-            return
-        amount = f"{'more than ' if page.next_cursor and most != limit else ''}{counted(len(page), 'job')}"
-        if not typer.confirm(printable(f"{self.verb.capitalize()} {amount} in {admin._location}?"), err=True):
+    def _confirm(self, app: App, selection: Selection) -> None:
+        most = min(selection.limit or MOST_COUNTED, MOST_COUNTED)
+        jobs, more = read.page(app._client, ADMIN, selection.where, most)
+        amount = f"{'more than ' if more and most != selection.limit else ''}{counted(len(jobs), 'job')}"
+        question = f"{self.action.verb.capitalize()} {amount} in {target.location(app)}?"
+        if jobs and not typer.confirm(printable(question), err=True):
             aside("Nothing was changed.")
             raise typer.Exit(FAILED)
 
@@ -150,29 +146,8 @@ def _any(filters: Filters) -> bool:
     return any(value is not None for value in filters.values())
 
 
-_retry = Action(
-    "retry",
-    "retried",
-    RETRYABLE,
-    by_id=lambda admin, ids: admin._retry_jobs(ids),
-    by_filter=lambda admin, limit, filters: admin._retry(limit=limit, **filters),
-    asks=False,
-)
-_cancel = Action(
-    "cancel",
-    "cancelled",
-    CANCELLABLE,
-    by_id=lambda admin, ids: (admin._cancel_jobs(ids), None),
-    by_filter=lambda admin, limit, filters: (admin.cancel(limit=limit, **filters), None),
-)
-_delete = Action(
-    "delete",
-    "deleted",
-    frozenset(State),
-    by_id=lambda admin, ids: (sum(map(admin._delete_job, ids)), None),
-    by_filter=lambda admin, limit, filters: (admin.delete(limit=limit, **filters), None),
-)
-
+_retry = ChangeCommand(change.RETRY, asks=False)
+_cancel, _delete = ChangeCommand(change.CANCEL), ChangeCommand(change.DELETE)
 cli.command("retry", help="Run jobs again, or now. Filters choose among dead jobs, unless --state says otherwise.")(
     _retry.command
 )

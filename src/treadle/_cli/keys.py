@@ -23,7 +23,7 @@ def list_keys(
         if as_json:
             print_json(keys)
         elif not keys:
-            aside(f"There are no keys in {app.admin._location}")
+            aside(f"There are no keys in {target.location(app)}")
         else:
             rows = [
                 (key.id, "tenant" if key.tenant else Styled("admin", "yellow"), key.tenant or "", age(key.created_at))
@@ -46,7 +46,7 @@ def create(
     holder = None if admin else checks.name("--tenant", tenant)
     with target.opened_or_created(spec, url, namespace) as app:
         print(Keys(app._client).create(holder))
-        aside(f"Keep this key now: {app.admin._location} has only its hash.")
+        aside(f"Keep this key now: {target.location(app)} has only its hash.")
 
 
 @cli.command()
@@ -59,5 +59,5 @@ def revoke(
     """Make a key stop working, within a second and on every server."""
     with target.opened(spec, url, namespace) as app:
         if not Keys(app._client).revoke(key):
-            raise TreadleError(f"There is no such key in {app.admin._location}. See `treadle keys list`.")
+            raise TreadleError(f"There is no such key in {target.location(app)}. See `treadle keys list`.")
         say("Revoked.")

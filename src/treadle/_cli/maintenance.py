@@ -7,6 +7,7 @@ import typer
 from treadle._cli import flags, target
 from treadle._cli.failures import FAILED
 from treadle._cli.output import Styled, print_json, say, screen_width
+from treadle._ops import store
 
 _MARGIN = 9
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
@@ -17,7 +18,7 @@ def migrate(
 ) -> None:
     """Create the store, or upgrade it for this release."""
     with target.configured(spec, url, namespace) as app:
-        (before, after), location = app.admin._migrate(), app.admin._location
+        (before, after), location = store.migrate(app._client), target.location(app)
     if as_json:
         print_json({"store": location, "before": before, "after": after})
     elif before == after:
@@ -36,7 +37,7 @@ def doctor(
     It changes nothing, and exits with 1 if it finds an error.
     """
     with target.configured(spec, url, namespace) as app:
-        findings = app.admin._diagnose()
+        findings = store.diagnose(app._client)
     if as_json:
         print_json([{"level": finding.level, "text": finding.text} for finding in findings])
     else:

@@ -24,7 +24,7 @@ def stats(
         elif stats.total:
             table(("state", "jobs"), [*stats.counts.items(), (Styled("total", "bold"), stats.total)])
         else:
-            aside(f"No {'' if tenant is None else 'matching '}jobs in {app.admin._location}")
+            aside(f"No {'' if tenant is None else 'matching '}jobs in {target.location(app)}")
 
 
 def workers(
@@ -49,4 +49,4 @@ def workers(
             ]
             table(("worker", "running", "up", "seen", "version", "queues"), rows)
         else:
-            aside(f"No worker is in touch with {app.admin._location}. Start one with `{app._client.worker_command}`.")
+            aside(f"No worker is in touch with {target.location(app)}. Start one with `{app._client.worker_command}`.")

@@ -28,7 +28,7 @@ def list_queues(
                 [{"name": name, "paused": each.paused, "counts": each.counts} for name, each in stats.queues.items()]
             )
         elif not stats.queues:
-            aside(f"No queue has jobs in {app.admin._location}")
+            aside(f"No queue has jobs in {target.location(app)}")
         else:
             states = [state for state in State if stats.counts[state] or state in _ALWAYS_SHOWN]
             rows = [

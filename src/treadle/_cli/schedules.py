@@ -31,7 +31,7 @@ def list_schedules(
         elif schedules:
             table(("schedule", "task", "when", "from", "last run", "state", "next run"), [*map(_row, schedules)])
         else:
-            aside(f"No schedule is stored in {app.admin._location}, and no live worker declares one.")
+            aside(f"No schedule is stored in {target.location(app)}, and no live worker declares one.")
         if dormant := sorted(app._client.registry.schedules.keys() - {each.name for each in schedules}):
             aside(f"Declared in the app, and not in force until a worker runs it: {', '.join(dormant)}")
 

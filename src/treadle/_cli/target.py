@@ -13,9 +13,9 @@ import typer
 from treadle._cli.failures import named_as_flags
 from treadle._cli.loader import load_app
 from treadle._cli.output import aside
-from treadle._client.connection import store_of
 from treadle._model import checks
 from treadle._model.settings import CHECKS, PARSERS, Settings
+from treadle._ops import store
 from treadle.app import App
 from treadle.errors import InvalidOption, StoreError
 
@@ -50,8 +50,12 @@ def load(spec: str, settings: dict[str, Any]) -> App:
     return app
 
 
+def location(app: App) -> str:
+    return store.location(app._client)
+
+
 def _only_django_knows_the_store() -> bool:
-    """Messages advise commands such as `treadle doctor`, which would here be about a new and empty store."""
+    """In a Django project, a plain `treadle doctor`, as messages advise, would look at a new and empty store."""
     named = "TREADLE_URL" in os.environ or os.path.exists("treadle.db")
     return not named and os.path.exists("manage.py")
 
@@ -60,9 +64,9 @@ def _only_django_knows_the_store() -> bool:
 def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
     """The app, whose store must exist. A new and empty one would give wrong answers about the one that was meant."""
     with configured(spec, url, namespace) as app:
-        if not store_of(app._client).exists():
+        if not store.exists(app._client):
             raise StoreError(
-                f"There is no store at {app.admin._location}. "
+                f"There is no store at {location(app)}. "
                 "Name yours with --app, --url or TREADLE_URL, or create this one with `treadle migrate`."
             )
         yield app
@@ -72,10 +76,10 @@ def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator
 def opened_or_created(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
     """The app, for a command that adds something and so may be its store's first user."""
     with configured(spec, url, namespace) as app:
-        existed = store_of(app._client).exists()
+        existed = store.exists(app._client)
         yield app
         if not existed:
-            aside(f"Created a new store at {app.admin._location}")
+            aside(f"Created a new store at {location(app)}")
 
 
 @contextmanager
@@ -87,5 +91,5 @@ def configured(spec: str | None, url: str | None, namespace: str | None) -> Iter
     with redirect_stdout(sys.stderr):  # What an app prints as it is imported is not the command's output.
         app = App(**settings) if spec is None else load(spec, settings)
     with closing(app):
-        _ = app.settings  # Now, since `named_as_flags` would take a fault in them for one in a flag.
+        _ = app.settings  # They are checked now, since `named_as_flags` would later blame a flag for their fault.
         yield app

@@ -26,7 +26,7 @@ def list_tenants(
         elif tenants:
             _print(tenants)
         else:
-            aside(f"No tenant has jobs or settings in {app.admin._location}")
+            aside(f"No tenant has jobs or settings in {target.location(app)}")
 
 
 @cli.command("set")

@@ -1,1 +1,1 @@
-"""An app's side of its store: the connection, and the threads that batch and wait on it."""
+"""An app's side of its store: the connection, group commit, callers' transactions and waiting for jobs to end."""

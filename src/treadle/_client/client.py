@@ -5,28 +5,43 @@ only to the operations and the worker.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from msgspec.structs import replace
-from uuid_utils import uuid7
 
 from treadle._model.context import running
 from treadle._model.hooks import OutgoingJob
-from treadle._model.records import DEFAULT, NewJob
+from treadle._model.new_jobs import with_id
+from treadle._model.records import NewJob
 from treadle._model.registry import Registry
-from treadle._model.rules.limits import with_tenant
 from treadle._model.settings import Settings
 from treadle._model.values import meta
 from treadle.errors import InvalidOption
 
-INHERIT = ""  # As a tenant: that of the job that enqueues, if any.
-_PLACE = ("url", "namespace", "wakeup_url")
+Chunks = Sequence[Sequence[NewJob]]
+
+_STORE_SETTINGS = ("url", "namespace", "wakeup_url")
+
+
+class Deferral(ABC):
+    """Takes the place of a connection when jobs must wait for the commit of a transaction that they cannot join."""
+
+    @abstractmethod
+    def insert(self, chunks: Chunks) -> list[str]: ...
+
+    @abstractmethod
+    async def ainsert(self, chunks: Chunks) -> list[str]: ...
+
+    @abstractmethod
+    def track_ids(self, handles: Sequence[object]) -> None:
+        """Correct the `id` of each handle at the commit, if the store then finds its job to be a duplicate."""
 
 
 class Client:
-    worker_command = "treadle worker APP"  # For advice.
+    worker_command = "treadle worker APP"  # Messages that advise starting a worker quote this.
 
     def __init__(self) -> None:
         self.registry = Registry()
@@ -36,33 +51,32 @@ class Client:
         self.is_connected = False
         self.is_isolated = False  # Whether a test has given it a throwaway store.
 
-    def configure(self, checked: Mapping[str, Any]) -> None:
-        if self.is_isolated:  # An app's factory may run within a test, and must not lead it to the real store.
-            own = {setting: value for setting, value in checked.items() if setting not in _PLACE}
-            self._settings = dataclasses.replace(self.settings, **own)
-            return
-        if self.is_connected and any(getattr(self.settings, setting) != value for setting, value in checked.items()):
-            raise InvalidOption("This app has used its store already. Configure it before its first use.")
-        if not self.is_connected:
-            self._given |= checked
-            self._settings = None
-
     @property
     def settings(self) -> Settings:
         if self._settings is None:
             self._settings = Settings.resolve(self._given, self._folder)
         return self._settings
 
+    def configure(self, checked: Mapping[str, Any]) -> None:
+        if self.is_isolated:  # An app's factory may run within a test, and must not lead the test to the real store.
+            own = {setting: value for setting, value in checked.items() if setting not in _STORE_SETTINGS}
+            self._settings = dataclasses.replace(self.settings, **own)
+        elif not self.is_connected:
+            self._given |= checked
+            self._settings = None
+        elif any(getattr(self.settings, setting) != value for setting, value in checked.items()):
+            raise InvalidOption("This app has used its store already. Configure it before its first use.")
+
     def adopt(self, settings: Settings) -> None:
         """Use these settings from now on, even if importing the app has used others."""
         self._settings = settings
 
-    def stamp(self, job: NewJob) -> NewJob:
-        """A prepared job with its id, its place under the job that is enqueueing it, and what the hooks add."""
+    def outgoing(self, job: NewJob) -> NewJob:
+        """Give a prepared job its id, the running job as its parent, and the `meta` that `on_enqueue` hooks add."""
         if (parent := running.get()) and parent.client is self:
-            job = born(job, parent.facts.id, parent.facts.tenant)
+            job = with_id(job, parent.facts.id, parent.facts.tenant)
         else:
-            job = born(job)
+            job = with_id(job)
         if hooks := self.registry.on_enqueue:
             outgoing = OutgoingJob(job.id, job.task, job.queue, job.tenant, meta.decode(job.meta))
             for hook in hooks:
@@ -70,15 +84,15 @@ class Client:
             job = replace(job, meta=meta.encode("meta, after on_enqueue,", outgoing.meta) if outgoing.meta else None)
         return job
 
-    def ambient(self) -> object:
-        """The connection whose transaction jobs join unasked, or a `Deferral`. Only a framework's client has one."""
+    def current_transaction(self) -> object:
+        """The connection or `Deferral` that jobs use when they are given none. Only a framework's client has one."""
         return None
 
-    async def aambient(self) -> object:
+    async def acurrent_transaction(self) -> object:
         return None
 
-    def deferral_in_test(self, connection: Any) -> Any:
-        """A `Deferral` that follows the connection's transaction, for a throwaway store that cannot join it."""
+    def deferral_in_test(self, connection: Any) -> Deferral | None:
+        """A way to follow the connection's transaction, for a test's throwaway store, which cannot join it."""
         return None
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -90,9 +104,3 @@ class Client:
             "An App, a Job or the result of using() cannot be pickled: each holds the store's connections. "
             "Pass job.id, and call app.job(id) on the other side."
         )
-
-
-def born(job: NewJob, parent_id: str | None = None, parent_tenant: str = DEFAULT) -> NewJob:
-    tenant = job.tenant or parent_tenant
-    limit_key = job.limit_key and with_tenant(job.limit_key, tenant)
-    return replace(job, id=str(uuid7()), tenant=tenant, parent_id=parent_id, limit_key=limit_key)

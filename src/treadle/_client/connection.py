@@ -1,14 +1,16 @@
 """A client's connection to its store, opened at first use. This is the only way from an app to its store."""
 
 import threading
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
 from operator import attrgetter
 from weakref import WeakKeyDictionary, WeakSet
 
 from treadle._base.system import in_forked_child
-from treadle._client.batcher import Batcher
 from treadle._client.client import Client
+from treadle._client.group_commit import GroupCommit
 from treadle._client.watcher import Watcher
+from treadle._model.records import NewJob
 from treadle._model.settings import Settings
 from treadle._store.open import open_store
 from treadle._store.protocol import Store
@@ -22,10 +24,10 @@ class Connection:
 
     settings: Settings
     store: Store
-    batcher: Batcher
+    inserts: GroupCommit[NewJob, str]
     watcher: Watcher
     forks: int
-    executors_watchers: WeakSet[Watcher] = field(default_factory=WeakSet)
+    all_watchers: WeakSet[Watcher]  # Each executor adds one of its own.
 
 
 connections = WeakKeyDictionary[Client, Connection]()
@@ -46,7 +48,8 @@ def connect(client: Client) -> Connection:
                 return connection
             disconnect(client)
         store = open_store(settings.url, settings.namespace, settings.wakeup_url)
-        connection = Connection(settings, store, Batcher(store), Watcher(store, settings.poll_interval), _forks)
+        watcher = Watcher(store, settings.poll_interval)
+        connection = Connection(settings, store, GroupCommit(store.insert), watcher, _forks, WeakSet([watcher]))
         connections[client], client.is_connected = connection, True
         return connection
 
@@ -58,7 +61,9 @@ def store_of(client: Client) -> Store:
 def disconnect(client: Client) -> None:
     """Close the store's sockets or files. It opens new ones if it is used again."""
     if (connection := connections.get(client)) and connection.forks == _forks:
-        with connection.watcher.between_looks():  # A check for results that is under way would open the store again.
+        with ExitStack() as stack:
+            for watcher in [*connection.all_watchers]:  # A check that is under way would open the store again.
+                stack.enter_context(watcher.between_checks())
             connection.store.close()
 
 

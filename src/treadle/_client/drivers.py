@@ -19,19 +19,19 @@ Parameters = Sequence[object]
 
 
 @dataclass(frozen=True)
-class Transactional:
+class DriverState:
     kind: str
     in_transaction: bool
     autocommits: bool  # Whether a statement outside a transaction commits at once.
 
 
 @dataclass(frozen=True)
-class Driver(Transactional):
+class Driver(DriverState):
     execute: Callable[[str, Parameters], Rows]
 
 
 @dataclass(frozen=True)
-class AsyncDriver(Transactional):
+class AsyncDriver(DriverState):
     execute: Callable[[str, Parameters], Awaitable[Rows]]
 
 
@@ -81,7 +81,7 @@ def _django(connection: Any) -> Driver:
     if connection.vendor not in ("sqlite", "postgresql"):
         return Driver(connection.vendor, False, False, lambda sql, parameters: [])
     connection.validate_no_broken_transaction()
-    connection.cursor().close()  # It connects, and refuses another thread.
+    connection.cursor().close()  # This makes Django connect, and refuse a connection of another thread.
     driver = blocking(connection.connection)
 
     def execute(sql: str, parameters: Parameters) -> Rows:
@@ -100,7 +100,7 @@ def _django(connection: Any) -> Driver:
 def _alchemy(connection: Any) -> Driver:
     """Statements go through SQLAlchemy, or it would not know that it has something to commit."""
     if not connection.in_transaction():
-        connection.begin()  # Now, since a listener may answer with a BEGIN of its own.
+        connection.begin()  # An event listener may send its own BEGIN, which must precede our look at the state.
     pooled, execute = connection.connection, partial(_on_alchemy, connection)
     match connection.dialect.name:
         case "sqlite":

@@ -22,8 +22,8 @@ def isolated(client: Client, url: str) -> Iterator[None]:
     finally:
         if throwaway := connections.get(client):
             # Their jobs go with the store, so whoever still waits for one would wait for ever.
-            for watcher in (throwaway.watcher, *throwaway.executors_watchers):
-                watcher.abandon(StoreError(_LEFT_WAITING))
+            for watcher in [*throwaway.all_watchers]:
+                watcher.fail_all(StoreError(_LEFT_WAITING))
             disconnect(client)
             del connections[client]
         vars(client).update(before)

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle._client.client import born
+from treadle._model.new_jobs import with_id
 from treadle._model.records import FINAL, Document, JobRecord, NewJob, Swap
 from treadle._model.registry import Schedule
 from treadle._model.values.meta import with_tick
@@ -16,16 +16,16 @@ log = logging.getLogger("treadle.worker")
 
 
 class ScheduleState(Struct, frozen=True):
-    """A schedule, and how far it has come."""
+    """A schedule, and which of its ticks have been dealt with."""
 
     schedule: Schedule
     declared: bool
     cursor: float  # Ticks up to here have been run or skipped.
     last_at: float | None = None
     last_job: str | None = None
-    earlier_jobs: tuple[str, ...] = ()  # Those that were unfinished when someone ran the schedule by hand.
-    app_tasks: tuple[str, ...] | None = None  # Some tasks of the app that declares it, to know its workers by.
-    removed: bool = False  # That app has run without the declaration.
+    earlier_jobs: tuple[str, ...] = ()  # Its jobs that were unfinished when someone ran the schedule by hand.
+    app_tasks: tuple[str, ...] | None = None  # Some tasks of the declaring app, which identify that app's workers.
+    removed: bool = False  # A worker of that app has run without declaring the schedule.
 
     @property
     def next_at(self) -> float:
@@ -36,28 +36,28 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(ScheduleState).decode
 
 
-def renewed(standing: ScheduleState | None, schedule: Schedule, declared: bool, now: float) -> ScheduleState:
-    """New timing starts from now: it has missed nothing. Nor has a schedule that had been removed."""
-    if standing is None:
+def renewed(state: ScheduleState | None, schedule: Schedule, declared: bool, now: float) -> ScheduleState:
+    """The state for a schedule that is stored or declared. A new or returning timing has missed no ticks."""
+    if state is None:
         return ScheduleState(schedule, declared, now)
-    cursor = standing.cursor if standing.schedule.timing == schedule.timing else now
-    if standing.removed and schedule.timing.next(cursor) <= now:
+    cursor = state.cursor if state.schedule.timing == schedule.timing else now
+    if state.removed and schedule.timing.next(cursor) <= now:
         cursor = schedule.timing.latest(cursor, now)
-    return replace(standing, schedule=schedule, declared=declared, cursor=cursor, removed=False)
+    return replace(state, schedule=schedule, declared=declared, cursor=cursor, removed=False)
 
 
-def unfinished(store: Store, standing: ScheduleState) -> list[JobRecord]:
-    """Its jobs that a new one would overlap. A cancelled job counts until its attempt has stopped."""
-    jobs = store.get([*standing.earlier_jobs, standing.last_job]) if standing.last_job else []
+def unfinished(store: Store, state: ScheduleState) -> list[JobRecord]:
+    """The schedule's jobs that a new one would overlap. A cancelled job counts until its attempt has stopped."""
+    jobs = store.get([*state.earlier_jobs, state.last_job]) if state.last_job else []
     return [job for job in jobs if job.state not in FINAL or job.worker]
 
 
-def run(store: Store, document: Document, standing: ScheduleState, schedule: Schedule, tick: float) -> Swap:
-    job = born(replace(schedule.job, meta=with_tick(schedule.job.meta, tick)))
+def run(store: Store, document: Document, state: ScheduleState, schedule: Schedule, tick: float) -> Swap:
+    job = with_id(replace(schedule.job, meta=with_tick(schedule.job.meta, tick)))
     # An equal job that has yet to start serves this tick, and so is the one that the next tick must not overlap.
     if job.unique_key and (waiting := store.duplicates([job]).get(job.id)):
-        return swap(document.name, document, replace(standing, last_at=tick, last_job=waiting))
-    return swap(document.name, document, replace(standing, last_at=tick, last_job=job.id), job)
+        return swap(document.name, document, replace(state, last_at=tick, last_job=waiting))
+    return swap(document.name, document, replace(state, last_at=tick, last_job=job.id), job)
 
 
 def swap(name: str, old: Document | None, new: ScheduleState, job: NewJob | None = None) -> Swap:
@@ -69,9 +69,9 @@ def read(document: Document | None) -> ScheduleState | None:
     if document is None:
         return None
     try:
-        standing = _decode(document.value)
-        _ = standing.next_at  # This host may lack its time zone.
+        state = _decode(document.value)
+        _ = state.next_at  # This raises if the schedule's time zone is unknown on this host.
     except (ValueError, LookupError) as error:
         log.error("Schedule %r cannot be read (%s). Store it again, or remove it.", document.name, error)
         return None
-    return standing
+    return state

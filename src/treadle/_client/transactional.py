@@ -5,45 +5,20 @@ left as it is: code that retries a deadlock looks for the driver's own errors.
 """
 
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from treadle._client import drivers
-from treadle._client.client import Client
+from treadle._client.client import Chunks, Client, Deferral
 from treadle._client.connection import store_of
-from treadle._client.drivers import AsyncDriver, Driver, Rows, Transactional
+from treadle._client.drivers import AsyncDriver, Driver, DriverState, Rows
 from treadle._model.connections import is_async, is_django
-from treadle._model.records import NewJob
 from treadle._model.urls import kind_of
 from treadle._store.protocol import Statements
 from treadle.errors import InvalidOption
 
-H = TypeVar("H")
-Chunks = Sequence[Sequence[NewJob]]
-
 _NAMES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
-
-
-class Deferral(ABC):
-    """What `Client.ambient` gives in place of a connection, when jobs must wait for a commit that they cannot join."""
-
-    @abstractmethod
-    def insert(self, chunks: Chunks) -> list[str]: ...
-
-    @abstractmethod
-    async def ainsert(self, chunks: Chunks) -> list[str]: ...
-
-    @abstractmethod
-    def keep_current(self, handles: Sequence[object]) -> None:
-        """Correct the `id` of each handle at the commit, if the store then answers with another."""
-
-
-def keep_current(connection: object, handles: list[H]) -> list[H]:
-    if isinstance(connection, Deferral):
-        connection.keep_current(handles)
-    return handles
 
 
 def insert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
@@ -57,14 +32,14 @@ def insert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
     if client.is_isolated:
         return _insert_in_test(client, connection, chunks)
     driver = drivers.blocking(connection)
-    return _run(_steps(client, driver, chunks), driver)
+    return _run(_statements(client, driver, chunks), driver)
 
 
 async def ainsert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
-    """A blocking connection is used in place, as its owner uses it: another thread may not be allowed to."""
+    """A blocking connection is used on the event loop, as its owner uses it, since it may refuse other threads."""
     if isinstance(connection, Deferral):
         return await connection.ainsert(chunks)
-    if is_django(connection):  # It refuses an event loop, and has a thread for such calls.
+    if is_django(connection):  # Django refuses to run queries on an event loop, and has a thread for such calls.
         return list(await sys.modules["asgiref.sync"].sync_to_async(insert)(client, connection, chunks))
     if not is_async(connection):
         return insert(client, connection, chunks)
@@ -74,7 +49,7 @@ async def ainsert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
         ids: list[str] = await alchemy.run_sync(lambda blocking: insert(client, blocking, chunks))
         return ids
     driver = drivers.awaitable(connection)
-    return await _arun(_steps(client, driver, chunks), driver)
+    return await _arun(_statements(client, driver, chunks), driver)
 
 
 def _insert_in_test(client: Client, connection: Any, chunks: Chunks) -> list[str]:
@@ -84,16 +59,15 @@ def _insert_in_test(client: Client, connection: Any, chunks: Chunks) -> list[str
     return [job_id for chunk in chunks for job_id in store_of(client).insert(chunk)]
 
 
-def _steps(client: Client, driver: Transactional, chunks: Chunks) -> Statements:
-    parts = [
-        store_of(client).insert_statements(chunk) for chunk in chunks
-    ]  # First, so that a store without transactions can refuse.
+def _statements(client: Client, driver: DriverState, chunks: Chunks) -> Statements:
+    # This comes first, so that a store without transactions can refuse in its own words.
+    parts = [store_of(client).insert_statements(chunk) for chunk in chunks]
     if driver.kind != (kind := kind_of(client.settings.url)):
         raise InvalidOption(
             f"connection is to {_NAMES.get(driver.kind, driver.kind)}, and the store is {_NAMES[kind]} at "
             f"{store_of(client).location}. Use a connection to that database, or enqueue after the commit."
         )
-    begin, end, undo = _brackets(driver)
+    begin, end, undo = _transaction_control(driver)
     ids: list[str] = []
     try:
         yield from _each(begin)
@@ -109,10 +83,10 @@ def _steps(client: Client, driver: Transactional, chunks: Chunks) -> Statements:
     return ids
 
 
-def _brackets(driver: Transactional) -> tuple[list[str], list[str], list[str]]:
+def _transaction_control(driver: DriverState) -> tuple[list[str], list[str], list[str]]:
     """The statements before the jobs, after them, and after an error."""
     if driver.kind == "postgres":
-        # An error spoils the caller's whole transaction, so there is nothing to undo within one.
+        # On PostgreSQL an error spoils the caller's whole transaction, so there is nothing to undo in one.
         alone = driver.autocommits and not driver.in_transaction
         return (["BEGIN"], ["COMMIT"], ["ROLLBACK"]) if alone else ([], [], [])
     if driver.in_transaction:
@@ -126,29 +100,29 @@ def _each(statements: list[str]) -> Generator[tuple[str, Sequence[object]], Rows
         yield sql, ()
 
 
-def _run(steps: Statements, driver: Driver) -> list[str]:
+def _run(statements: Statements, driver: Driver) -> list[str]:
     try:
-        step = next(steps)
+        statement = next(statements)
         while True:
             try:
-                rows = driver.execute(*step)
+                rows = driver.execute(*statement)
             except BaseException as error:
-                step = steps.throw(error)
+                statement = statements.throw(error)
             else:
-                step = steps.send(rows)
+                statement = statements.send(rows)
     except StopIteration as stop:
         return list(stop.value)
 
 
-async def _arun(steps: Statements, driver: AsyncDriver) -> list[str]:
+async def _arun(statements: Statements, driver: AsyncDriver) -> list[str]:
     try:
-        step = next(steps)
+        statement = next(statements)
         while True:
             try:
-                rows = await driver.execute(*step)
+                rows = await driver.execute(*statement)
             except BaseException as error:
-                step = steps.throw(error)
+                statement = statements.throw(error)
             else:
-                step = steps.send(rows)
+                statement = statements.send(rows)
     except StopIteration as stop:
         return list(stop.value)

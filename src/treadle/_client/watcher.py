@@ -3,93 +3,116 @@
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
+from treadle._client.describe import batches
 from treadle._model.records import FINAL, Topic
-from treadle._store.protocol import BATCH, Listener, Store
+from treadle._store.protocol import Listener, Store
 from treadle.errors import StoreUnavailable
 
 IDLE_SECONDS = 5.0
-REST = 0.002  # Between looks, so that a busy queue's wake-ups do not keep this process busy too.
-LOOK_SECONDS = 1.0  # A look that takes longer is waiting for a store that is away.
+MIN_PAUSE, MAX_PAUSE = 0.002, 1.0
+CHECK_TIMEOUT = 1.0  # A check that takes longer than this is waiting for a store that is away.
+
+Waiters = dict[Future[Any], str | None]  # Each future with the id of its job, or with None if any job's end will do.
 
 
 class Watcher:
+    """The thread checks all waiters at each notification or poll. It ends once nobody has waited for a while."""
+
     def __init__(self, store: Store, poll_interval: float) -> None:
         self._store, self._poll_interval = store, poll_interval
-        self._waiting: dict[Future[None], str | None] = {}
+        self._idle_seconds = self._max_wait = IDLE_SECONDS
+        self._waiting: Waiters = {}
+        self._unchecked: Waiters = {}  # The thread checks these as soon as it wakes, notified or not.
         self._lock = threading.Lock()
-        self._serving = False
-        self._looking = threading.Lock()  # Held while the store is in use for a caller, who may have left since.
+        self._thread: threading.Thread | None = None
+        self._checking = threading.Lock()  # The thread holds this while it uses the store.
 
     @contextmanager
     def watching(self, job_id: str | None) -> Iterator[Future[None]]:
-        """A future that is done once the job is final or gone or, for None, once any job may be.
+        """Give a future that is done once the job is final or gone or, for None, once any job may be.
 
-        Read the job after entering, not to miss its end.
+        The caller must read the job after entering, since it may have ended just before.
         """
         future: Future[None] = Future()
         future.set_running_or_notify_cancel()
-        with self._lock:
-            self._waiting[future] = job_id
-            if not self._serving:
-                threading.Thread(target=self._serve, name="treadle-watcher", daemon=True).start()
-                self._serving = True
+        self._add({future: job_id})
         try:
             yield future
         finally:
-            with self._lock:
-                self._waiting.pop(future, None)
+            self._remove(future)
 
     @contextmanager
-    def between_looks(self) -> Iterator[None]:
+    def between_checks(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if self._looking.acquire(timeout=LOOK_SECONDS):
-                stack.callback(self._looking.release)
+            if self._checking.acquire(timeout=CHECK_TIMEOUT):
+                stack.callback(self._checking.release)
             yield
 
-    def abandon(self, error: Exception) -> None:
+    def fail_all(self, error: Exception) -> None:
         with self._lock:
             waiting, self._waiting = self._waiting, {}
         for future in waiting:
-            future.set_exception(error)
-
-    def _serve(self) -> None:
-        try:
-            with ExitStack() as stack:
-                self._watch(stack)
-        except Exception as error:
-            with self._lock:
-                waiting, self._waiting, self._serving = self._waiting, {}, False
-            for future in waiting:
+            with suppress(InvalidStateError):  # Its caller has cancelled it meanwhile.
                 future.set_exception(error)
 
+    def _add(self, waiters: Waiters, unchecked: bool = False) -> None:
+        with self._lock:
+            self._waiting |= waiters
+            if unchecked:
+                self._unchecked |= waiters
+            if not self._thread:
+                (thread := threading.Thread(target=self._serve, name="treadle-watcher", daemon=True)).start()
+                self._thread = thread
+
+    def _remove(self, future: Future[Any]) -> bool:
+        """Only the thread for which this returns True may resolve the future."""
+        with self._lock:
+            return self._waiting.pop(future, False) is not False
+
+    def _serve(self) -> None:
+        with ExitStack() as stack:
+            while True:
+                try:
+                    return self._watch(stack)
+                except Exception as error:  # Watching begins again, and ends at once unless new waiters have come.
+                    self.fail_all(error)
+
     def _watch(self, stack: ExitStack) -> None:
-        needed_at = time.monotonic()
+        needed_at = polled_at = time.monotonic()
         listener: Listener | None = None
+        notified = True
         while True:
-            with self._looking:
+            with self._checking:
                 with self._lock:
                     if self._waiting:
                         needed_at = time.monotonic()
-                    elif not listener or time.monotonic() - needed_at > IDLE_SECONDS:
-                        self._serving = False
+                    elif not listener or time.monotonic() - needed_at >= self._idle_seconds:
+                        self._thread = None
                         return
-                with suppress(StoreUnavailable):
-                    listener = listener or stack.enter_context(closing(self._store.listen({Topic.RESULTS})))
-                with self._lock:  # Only now, or a job could end between this list and the listening.
-                    waiting = list(self._waiting.items())
+                if not listener:
+                    with suppress(StoreUnavailable):
+                        listener, notified = stack.enter_context(closing(self._store.listen({Topic.RESULTS}))), True
+                began = time.monotonic()
+                with self._lock:  # The list is taken after listening has begun, or a job could end between the two.
+                    waiters, self._unchecked = self._unchecked, {}
+                    if notified or began - polled_at >= min(self._poll_interval, IDLE_SECONDS):
+                        waiters, polled_at = self._waiting.copy(), began
                 with suppress(StoreUnavailable):  # The jobs are safe, and each caller has its own timeout.
-                    for start in range(0, len(waiting), BATCH):
-                        self._look(waiting[start : start + BATCH])
-            time.sleep(REST)
-            (listener.wait if listener else time.sleep)(min(self._poll_interval, IDLE_SECONDS))
+                    self._check(waiters)
+            # A busy queue notifies all the time. The pause keeps this thread from using the store over half the time.
+            time.sleep(max(MIN_PAUSE, min(time.monotonic() - began, MAX_PAUSE)))
+            notified = bool((listener.wait if listener else time.sleep)(min(self._poll_interval, self._max_wait)))
 
-    def _look(self, waiting: list[tuple[Future[None], str | None]]) -> None:
-        states = self._store.states([job_id for _, job_id in waiting if job_id])
-        with self._lock:
-            for future, job_id in waiting:
-                if (not job_id or job_id not in states or states[job_id] in FINAL) and future in self._waiting:
-                    del self._waiting[future]
-                    future.set_result(None)
+    def _check(self, waiters: Waiters) -> None:
+        for batch in batches([*waiters.items()]):
+            states = self._store.states([job_id for _, job_id in batch if job_id])
+            unfinished = {job_id for job_id, state in states.items() if state not in FINAL}
+            self._resolve({future: job_id for future, job_id in batch if job_id not in unfinished})
+
+    def _resolve(self, ended: Waiters) -> None:
+        for future in filter(self._remove, ended):
+            future.set_result(None)

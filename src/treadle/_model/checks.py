@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
+from uuid import UUID
 
 from treadle._base.durations import to_seconds
 from treadle._base.text import shown
@@ -126,6 +127,14 @@ def names(option: str, value: object, check: Callable[[str, object], str] = name
     """One name or several."""
     items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     return tuple(dict.fromkeys(check(option, item) for item in items))
+
+
+def job_id(value: object) -> str | None:
+    """A job's id as stores have it, or None if the value is not a UUID."""
+    try:
+        return str(UUID(str(value).strip()))
+    except ValueError:
+        return None
 
 
 def key(option: str, value: object) -> str:

@@ -74,7 +74,7 @@ class ScheduleOptions(TypedDict, total=False):
 
 
 def job_fields(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a `NewJob` that the options of `using` set, and their `connection`."""
+    """Check the options of `using`. Return them as fields of a `NewJob`, beside `connection` if it is given."""
     fields = checks.options("using()", options, _JOB_CHECKS)
     if "delay" in fields and "at" in fields:
         raise InvalidOption("using() was given both delay and at. Keep one.")
@@ -112,10 +112,9 @@ def _upstream(option: str, value: object) -> tuple[str, ...]:
 
 
 def _job_id(option: str, job: object) -> str:
-    try:
-        return str(UUID(str(getattr(job, "id", job)).strip()))
-    except ValueError:
-        raise checks.refuse(option, "jobs that have been enqueued, or their ids", job) from None
+    if job_id := checks.job_id(getattr(job, "id", job)):
+        return job_id
+    raise checks.refuse(option, "jobs that have been enqueued, or their ids", job)
 
 
 def _task(option: str, value: object) -> object:

@@ -43,7 +43,7 @@ class TaskDefinition:
 
     @lazy_property
     def signature(self) -> Signature:
-        # Not at registration: an annotation may name a class that its module defines further down.
+        # This is put off until first use, because an annotation may name a class that is defined after the task.
         return Signature(self.name, self.function)
 
     def runs_alone(self, timeout: float | None = None) -> bool:
@@ -65,7 +65,7 @@ class Schedule(Struct, frozen=True):
 
 class Registry:
     def __init__(self) -> None:
-        # Replaced, never changed, so that a worker's threads can read them while a task is registered.
+        # These two are replaced and never changed in place, so a worker's threads can read them without a lock.
         self.tasks: dict[str, TaskDefinition] = {}
         self.schedules: dict[str, Schedule] = {}
         self.include: tuple[str, ...] = ()

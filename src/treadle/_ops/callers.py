@@ -25,7 +25,7 @@ ADMIN = Caller(admin=True)
 
 
 def narrowed(caller: Caller, tenant: str | None) -> Caller:
-    """The caller, with only this tenant in sight if it names one."""
+    """The same caller, limited to the jobs of `tenant` if that is given."""
     if tenant is None or tenant == caller.tenant:
         return caller
     other = Caller(tenant, caller.admin)
@@ -40,7 +40,7 @@ def require_admin(caller: Caller) -> None:
 
 
 def explain(caller: Caller | None, error: StoreError) -> str:
-    """A store's own errors name its location."""
+    """What to tell the caller. A store's own message names its location, so only an admin gets that."""
     if caller and caller.admin:
         return str(error)
     if isinstance(error, StoreUnavailable):

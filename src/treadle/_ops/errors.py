@@ -1,9 +1,12 @@
-"""Why a server refuses a request. Each message is fit to send to the caller."""
+"""Why an operation is refused. Each message is fit to send to the caller."""
 
 from math import ceil
 
 from treadle._model.records import Refused
-from treadle.errors import InvalidJob, TreadleError
+from treadle.errors import InvalidJob, StoreUnavailable, TreadleError
+
+# A request's work is dropped if it has not begun after this long. Otherwise a backlog would outlast the store's outage.
+START_TIMEOUT = 5.0
 
 
 class Unauthorized(TreadleError):
@@ -22,12 +25,8 @@ class WrongState(TreadleError):
     """The job's state does not allow this."""
 
 
-class NoRoom(TreadleError):
-    """The server holds too much for this tenant, or for all of them. That passes within seconds."""
-
-
 class OverQuota(TreadleError):
-    """The tenant has no room for the jobs. `retry_in` is whole seconds, and only a guess unless the minute is full."""
+    """The jobs are over a tenant's quota. `retry_in` is in seconds, and is a guess unless the store knows a time."""
 
     def __init__(self, tenant: str, refused: Refused) -> None:
         if refused.quota == "max_pending":
@@ -38,3 +37,7 @@ class OverQuota(TreadleError):
             self.retry_in = max(1, ceil(refused.retry_in))
             allowed, remedy = "jobs a minute", f"Try again in {self.retry_in} s."
         super().__init__(f"Rate limit exceeded: tenant {tenant!r} is allowed {refused.limit:,} {allowed}. {remedy}")
+
+
+def too_slow() -> StoreUnavailable:
+    return StoreUnavailable("The store is too slow to keep up, or away. Try again in a few seconds.")

@@ -44,7 +44,7 @@ class Keys:
         return key if created else self.create(tenant)
 
     def all(self) -> list[KeyInfo]:
-        """Oldest first."""
+        """Every key, oldest first."""
         keys = [
             KeyInfo(document.name, stored.tenant, datetime.fromtimestamp(stored.created_at, UTC))
             for document in store_of(self._client).documents(Kind.KEY)
@@ -53,7 +53,7 @@ class Keys:
         return sorted(keys, key=lambda key: key.created_at)
 
     def revoke(self, key: str) -> bool:
-        """Takes a key or its id. False if there is no such key."""
+        """Take a key or its id. Return False if there is no such key."""
         store, name = store_of(self._client), _id(key.strip().lower())
         found = store.documents(Kind.KEY, [name]) if re.fullmatch("[0-9a-f]{12}", name) else []
         return any(store.swap(Kind.KEY, [Swap(name, document.value, None)])[0] for document in found)

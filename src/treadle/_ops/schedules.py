@@ -1,10 +1,12 @@
-"""Listing, storing, removing and running schedules, for the admin."""
+"""Listing, storing, removing and running schedules."""
 
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from treadle._client import schedule_state
+from treadle._client.client import Client
+from treadle._client.connection import store_of
 from treadle._client.describe import batches, decode_arguments
 from treadle._client.schedule_state import ScheduleState
 from treadle._model import checks
@@ -13,69 +15,86 @@ from treadle._model.records import DEFAULT, Document, Filter, Kind, State, Swap
 from treadle._model.registry import Schedule
 from treadle._model.rules.moments import moment
 from treadle._model.rules.timing import Cron, Interval
+from treadle._ops.callers import Caller, require_admin
 from treadle._store.protocol import Store
 from treadle.errors import InvalidOption
 
 MAX_EARLIER_JOBS = 100
 
 
-def in_force(store: Store) -> dict[str, ScheduleState]:
+def _in_force(store: Store) -> dict[str, ScheduleState]:
     """The stored schedules and those that a live worker declares, by name."""
     live = _live(store)
     found = {document.name: schedule_state.read(document) for document in store.documents(Kind.SCHEDULE)}
     return {name: each for name, each in found.items() if each and (not each.declared or name in live)}
 
 
-def describe(store: Store) -> list[ScheduleInfo]:
-    found = in_force(store)
+def infos(client: Client, caller: Caller) -> list[ScheduleInfo]:
+    store = _store_for(client, caller)
+    found = _in_force(store)
     last_jobs = [each.last_job for each in found.values() if each.last_job]
     states = {job_id: state for ids in batches(last_jobs) for job_id, state in store.states(ids).items()}
     return [_describe(name, each, states.get(each.last_job or "")) for name, each in found.items()]
 
 
-def save(store: Store, name: str, schedule: Schedule) -> None:
-    def change(document: Document | None, standing: ScheduleState | None) -> Swap:
-        _refuse_declared(store, name, standing, "Give this one another name")
-        return schedule_state.swap(name, document, schedule_state.renewed(standing, schedule, False, store.now()))
+def save(client: Client, caller: Caller, name: str, schedule: Schedule) -> None:
+    name, store = _checked(name), _store_for(client, caller)
+
+    def change(document: Document | None, state: ScheduleState | None) -> Swap:
+        _refuse_declared(store, name, state, "Give this one another name")
+        return schedule_state.swap(name, document, schedule_state.renewed(state, schedule, False, store.now()))
 
     _change(store, name, change)
 
 
-def remove(store: Store, name: str) -> bool:
-    def change(document: Document | None, standing: ScheduleState | None) -> Swap | None:
-        _refuse_declared(store, name, standing, "Remove it there, and restart the workers")
-        # A declared one keeps its place while its workers are down: they will declare it again.
-        return Swap(name, document.value, None) if document and not (standing and standing.declared) else None
+def remove(client: Client, caller: Caller, name: str) -> bool:
+    name, store = _checked(name), _store_for(client, caller)
+
+    def change(document: Document | None, state: ScheduleState | None) -> Swap | None:
+        _refuse_declared(store, name, state, "Remove it there, and restart the workers")
+        # A declared schedule keeps its state while its workers are down, since they will declare it again.
+        return Swap(name, document.value, None) if document and not (state and state.declared) else None
 
     return _change(store, name, change) is not None
 
 
-def run_now(store: Store, name: str, idempotency_key: str | None = None) -> str:
+def run_now(client: Client, caller: Caller, name: str, idempotency_key: str | None = None) -> str:
     """Enqueue the schedule's job, and leave its ticks as they are."""
-    key = idempotency_key and f"{name}:{idempotency_key}"  # Two schedules may have the same task.
+    name, store = _checked(name), _store_for(client, caller)
+    # The schedule's name is a part of the key, because two schedules may have the same task.
+    key = idempotency_key and f"{name}:{idempotency_key}"
     earlier: list[tuple[int, str]] = []
 
-    def change(document: Document | None, standing: ScheduleState | None) -> Swap | None:
-        if not document or not standing or (standing.declared and name not in _live(store)):
-            others = in_force(store)
-            hint = checks.suggest(name, others) if others and not standing else "If it is in code, start its worker."
+    def change(document: Document | None, state: ScheduleState | None) -> Swap | None:
+        if not document or not state or (state.declared and name not in _live(store)):
+            others = _in_force(store)
+            hint = checks.suggest(name, others) if others and not state else "If it is in code, start its worker."
             raise InvalidOption(f"No schedule {name!r} is stored, and no live worker declares it. {hint}")
-        job = replace(standing.schedule.job, unique_key=None, idempotency_key=key)
-        if key:  # If a repeat adds its job after this look, the swap fails and this looks again.
+        job = replace(state.schedule.job, unique_key=None, idempotency_key=key)
+        if key:  # If a repeat adds its job after this read, the swap fails and we read again.
             earlier[:] = store.find(Filter(tenant=job.tenant or DEFAULT, task=job.task, idempotency_key=key), 1)
         if earlier:
             return None
-        if not standing.schedule.overlap:  # The next tick must wait for these as well as for the new job.
-            running = schedule_state.unfinished(store, standing)[:MAX_EARLIER_JOBS]
-            standing = replace(standing, earlier_jobs=tuple(each.id for each in running))
-        return schedule_state.run(store, document, standing, replace(standing.schedule, job=job), store.now())
+        if not state.schedule.overlap:  # The next tick must wait for the unfinished jobs as well as the new one.
+            running = schedule_state.unfinished(store, state)[:MAX_EARLIER_JOBS]
+            state = replace(state, earlier_jobs=tuple(each.id for each in running))
+        return schedule_state.run(store, document, state, replace(state.schedule, job=job), store.now())
 
     made = _change(store, name, change)
     return made.job.id if made and made.job else earlier[0][1]
 
 
-def _describe(name: str, standing: ScheduleState, last_state: State | None) -> ScheduleInfo:
-    job, timing = standing.schedule.job, standing.schedule.timing
+def _checked(name: str) -> str:
+    return checks.name("A schedule's name", name)
+
+
+def _store_for(client: Client, caller: Caller) -> Store:
+    require_admin(caller)
+    return store_of(client)
+
+
+def _describe(name: str, state: ScheduleState, last_state: State | None) -> ScheduleInfo:
+    job, timing = state.schedule.job, state.schedule.timing
     return ScheduleInfo(
         name=name,
         task=job.task,
@@ -85,12 +104,12 @@ def _describe(name: str, standing: ScheduleState, last_state: State | None) -> S
         cron=timing.line if isinstance(timing, Cron) else None,
         tz=timing.zone if isinstance(timing, Cron) else None,
         every=timing.seconds if isinstance(timing, Interval) else None,
-        overlap=standing.schedule.overlap,
-        catch_up=standing.schedule.catch_up,
-        declared=standing.declared,
-        next_run=moment(standing.next_at),
-        last_run=None if standing.last_at is None else moment(standing.last_at),
-        last_job_id=standing.last_job,
+        overlap=state.schedule.overlap,
+        catch_up=state.schedule.catch_up,
+        declared=state.declared,
+        next_run=moment(state.next_at),
+        last_run=None if state.last_at is None else moment(state.last_at),
+        last_job_id=state.last_job,
         last_state=last_state,
     )
 
@@ -104,8 +123,8 @@ def _change(
             return swap
 
 
-def _refuse_declared(store: Store, name: str, standing: ScheduleState | None, remedy: str) -> None:
-    if (not standing or standing.declared) and name in _live(store):
+def _refuse_declared(store: Store, name: str, state: ScheduleState | None, remedy: str) -> None:
+    if (not state or state.declared) and name in _live(store):
         raise InvalidOption(f"Schedule {name!r} is declared in the code of a live worker. {remedy}.")
 
 

@@ -8,8 +8,8 @@ from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._client.describe import batches
 from treadle._model.records import Cause, Count, Filter, JobRecord, JobSummary
+from treadle._model.registry import TaskDefinition
 from treadle._ops.callers import Caller, narrowed
-from treadle._ops.job_requests import reachable
 from treadle._ops.tenant_view import cause_for_tenant
 
 _NOTHING = Filter(frozenset())
@@ -24,7 +24,7 @@ def visible_jobs(client: Client, caller: Caller, ids: Sequence[str]) -> list[Job
     return [job for some in batches(ids) for job in store_of(client).summaries(some) if can_see(client, caller, job)]
 
 
-def in_sight(client: Client, caller: Caller, where: Filter) -> Filter:
+def visible_filter(client: Client, caller: Caller, where: Filter) -> Filter:
     """The filter, narrowed to what the caller may see. The store applies it, so that pages and counts are exact."""
     where = replace(where, tenant=narrowed(caller, where.tenant).tenant)
     if caller.admin:
@@ -36,7 +36,12 @@ def in_sight(client: Client, caller: Caller, where: Filter) -> Filter:
         if where.cause not in causes:
             return _NOTHING
         where = replace(where, cause=causes[where.cause])
-    return replace(where, tasks=frozenset(reachable(client, caller)))
+    return replace(where, tasks=frozenset(visible_tasks(client, caller)))
+
+
+def visible_tasks(client: Client, caller: Caller) -> dict[str, TaskDefinition]:
+    """The tasks that the caller may enqueue, by name and by alias."""
+    return {name: task for name, task in client.registry.tasks.items() if caller.admin or task.public}
 
 
 def visible_counts(client: Client, caller: Caller) -> list[Count]:

@@ -5,6 +5,7 @@ from ipaddress import ip_address
 
 from treadle._base.text import printable
 from treadle._base.version import __version__
+from treadle._ops import store
 from treadle.app import App
 from treadle.server.line import DEFAULT_PORT
 from treadle.server.options import ServerOptions
@@ -14,7 +15,7 @@ def banner(app: App, options: ServerOptions, http: socket.socket, line: socket.s
     address, port = http.getsockname()[:2]
     host = "127.0.0.1" if ip_address(address).is_unspecified else address
     site = f"http://{_bracketed(host)}:{port}"
-    rows = {"Store": app.admin._location, "Dashboard": f"{site}/", "API docs": f"{site}/docs"}
+    rows = {"Store": store.location(app._client), "Dashboard": f"{site}/", "API docs": f"{site}/docs"}
     if line:
         rows["Line protocol"] = _line(host, line.getsockname()[1], options.auth)
     if key:

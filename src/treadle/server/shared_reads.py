@@ -13,11 +13,11 @@ FRESH_SECONDS = 1.0
 
 class SharedReads:
     def __init__(self) -> None:
-        self._reads: dict[Hashable, tuple[float, Future[Any]]] = {}  # In the order that they began.
+        self._reads: dict[Hashable, tuple[float, Future[Any]]] = {}  # They are in the order that they began.
         self._lock = threading.Lock()
 
     def join(self, question: Hashable, start: Callable[[], Future[R]]) -> Future[R]:
-        """The recent read that answers the question, or else a new one. One that is under way is always recent."""
+        """Return a recent read that answers the question, or start one. A read that is under way counts as recent."""
         now = time.monotonic()
         with self._lock:
             began, read = self._reads.get(question, (0.0, None))

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.server.http.calls import LATER, answer, dead, final, refusal, show, submit
-from treadle._ops import preview
 from treadle._ops.callers import ADMIN
+from treadle._ops.jobs import preview
+from treadle._ops.jobs.selection import Selection
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +76,7 @@ def test_the_preview_counts_dependents_down_the_graph(api, admin, tenant, monkey
     assert look(api.new_tenant(), "own", ids=[root.id])["dependents"] == 0
 
     monkeypatch.setattr(preview, "MAX_LOOKUPS", 1)
-    cut_short = preview.preview(api.app._client, ADMIN, [root.id], True)
+    cut_short = preview.preview(api.app._client, ADMIN, Selection([root.id]), True)
     assert (cut_short.dependents, cut_short.all_counted) == (3, False)
 
 

@@ -128,7 +128,7 @@ def test_a_crowd_of_idle_and_slow_connections_makes_way(start):
 
 
 def test_one_tenants_waits_leave_room_for_others_and_end_with_their_connections(start):
-    server = start("site.MAX_HELD_BY_TENANT = 20")
+    server = start("site.MAX_LONG_REQUESTS_BY_TENANT = 20")
     job = submit(server.http, **LATER)
     waits = [server.send(get(f"/api/jobs/{job}?wait=60")) for _ in range(21)]
     status, body = reply(first_answered(waits))

@@ -7,10 +7,9 @@ from contextlib import AsyncExitStack
 import pytest
 
 from treadle._client.connection import store_of
-from treadle._ops.callers import Caller
+from treadle._ops import queues
+from treadle._ops.callers import ADMIN, Caller
 from treadle._ops.keys import Keys
-from treadle.server.http.context import RequestContext
-from treadle.server.http.site import Site
 from treadle.server.line.session import Session
 from treadle.server.service import THREADS, Service
 
@@ -26,30 +25,28 @@ def test_many_who_ask_the_same_share_one_read_and_see_a_change_at_once(app):
         return reads[-1]
 
     async def watch():
-        everyone = asyncio.gather(*(service.share(paused) for _ in range(100)))
+        everyone = asyncio.gather(*(service.shared_read(paused) for _ in range(100)))
         asyncio.get_running_loop().call_soon(asked.set)
         assert await everyone == [set()] * 100
-        await service.change(app.admin.pause, "mail")
-        assert await service.share(paused) == {"mail"}
+        await service.change(ADMIN, queues.set_paused, "mail", True)
+        assert await service.shared_read(paused) == {"mail"}
 
     asyncio.run(watch())
     assert len(reads) == 2
 
 
 def test_a_tenants_flood_leaves_threads_for_others(app):
-    site, served = Site(Service(app)), threading.Event()
+    service, served = Service(app), threading.Event()
 
     async def flood():
-        stuck = asyncio.gather(
-            *(RequestContext(None, site, Caller("loud")).call(served.wait, 30) for _ in range(3 * THREADS))
-        )
-        await asyncio.create_task(RequestContext(None, site, Caller("quiet")).call(served.set))
+        stuck = asyncio.gather(*(service.call(Caller("loud"), lambda *_: served.wait(30)) for _ in range(3 * THREADS)))
+        await asyncio.create_task(service.call(Caller("quiet"), lambda *_: served.set()))
         assert all(await stuck)
 
     asyncio.run(flood())
 
 
-def test_the_line_protocol_takes_the_same_turns(app):
+def test_the_line_protocol_has_the_same_share_of_threads(app):
     service, keys = Service(app), Keys(app._client)
 
     async def flood():
@@ -58,7 +55,7 @@ def test_the_line_protocol_takes_the_same_turns(app):
         await quiet.answer(f"AUTH {keys.create('quiet')}")
         async with AsyncExitStack() as turns:
             for _ in range(THREADS // 4):
-                await turns.enter_async_context(service.turn(Caller("loud")))
+                await turns.enter_async_context(service._thread_share(Caller("loud")))
             waiting = asyncio.create_task(loud.answer("LIST"))
             assert [await quiet.answer("LIST") for _ in range(10)] == [b"[]"] * 10
             assert not waiting.done()

@@ -122,7 +122,7 @@ def test_no_error_or_reason_names_a_worker(idle, store):
     tenant, worker = idle.new_tenant(), Worker(store, ["echo"])
     admin, name = idle.connect(tenant.name), worker.id
     lost, held = submit(tenant), submit(tenant)
-    assert worker.claim(1, ahead=1) == [lost, held]
+    assert worker.claim(1, prefetch=1) == [lost, held]
     store.exchange(Exchange(rescue([record(store, lost)], store.now(), store.now())))
 
     assert name in show(admin, lost)["error"] and name in show(admin, held)["wait_reason"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 
 from treadle._base.text import printable
-from treadle._client.client import born
+from treadle._model.new_jobs import with_id
 from treadle._model.records import Claimed, Exchange, Exchanged, ProgressUpdate, Settlement, State
 from treadle._model.registry import TaskDefinition
 from treadle._model.rules import attempts
@@ -131,7 +131,7 @@ class Ledger:
 
 def _add_on_dead(settlement: Settlement, job: Claimed, task: TaskDefinition) -> None:
     if task.on_dead and settlement.state is State.DEAD:
-        settlement.followup = born(task.on_dead(job.id), job.id, job.tenant)
+        settlement.followup = with_id(task.on_dead(job.id), job.id, job.tenant)
 
 
 def _log_unattempted(settlement: Settlement, job: Claimed) -> None:

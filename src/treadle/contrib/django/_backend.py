@@ -15,9 +15,9 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from treadle import InvalidOption, JobNotFound, PreparedJob, TaskRef
-from treadle._client import transactional
-from treadle._client.describe import describe_job
+from treadle._client.client import Deferral
 from treadle._model.options import job_fields
+from treadle._ops.jobs import read
 from treadle.contrib.django._project import app
 from treadle.contrib.django._results import call_meta, describe
 from treadle.contrib.django._running import AsyncEntry, Entry, SyncEntry, plain
@@ -87,13 +87,14 @@ class TreadleBackend(BaseTaskBackend):
             errors=[],
             worker_ids=[],
         )
-        transactional.keep_current(app._client.ambient(), [result])
+        if isinstance(transaction := app._client.current_transaction(), Deferral):
+            transaction.track_ids([result])
         task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> TaskResult[..., Any]:
         try:
-            job = describe_job(app.job(result_id)._record())
+            job, _ = read.info_and_worker(app._client, result_id)
         except JobNotFound as error:
             raise TaskResultDoesNotExist(str(error)) from None
         if not isinstance(entry := getattr(app._client.registry.tasks.get(job.task), "function", None), Entry):

@@ -8,17 +8,31 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from treadle._client.client import Client
-from treadle._client.connection import disconnect
+from treadle._client.client import Chunks, Client
 from treadle._model.connections import is_django
 from treadle._model.settings import Settings
+from treadle._ops import store
+from treadle._ops.jobs.deferred import DeferredInsert, PendingJobs
 from treadle.admin import Admin
 from treadle.app import App
 from treadle.contrib.django._connections import fresh_connections
-from treadle.contrib.django._deferring import OpenTransactions, Pending
 from treadle.contrib.django._place import Place, current_place
 from treadle.contrib.django._transactions import observe
 from treadle.errors import InvalidOption
+
+
+class OpenTransactions(DeferredInsert):
+    def __init__(self, client: Client, pending: dict[BaseDatabaseWrapper, PendingJobs], has_store: bool) -> None:
+        super().__init__(client, [*pending.values()], has_store)
+        self._connections = [*pending]
+
+    def insert(self, chunks: Chunks) -> list[str]:
+        for connection in self._connections:
+            connection.validate_no_broken_transaction()
+        return super().insert(chunks)
+
+    async def ainsert(self, chunks: Chunks) -> list[str]:
+        return await sync_to_async(self.insert)(chunks)
 
 
 class ProjectClient(Client):
@@ -27,7 +41,7 @@ class ProjectClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self._place: Place | None = None
-        self._pending: WeakKeyDictionary[BaseDatabaseWrapper, Pending] = WeakKeyDictionary()
+        self._pending: WeakKeyDictionary[BaseDatabaseWrapper, PendingJobs] = WeakKeyDictionary()
 
     @property
     def settings(self) -> Settings:
@@ -40,7 +54,7 @@ class ProjectClient(Client):
         if checked:
             raise InvalidOption(f"Set {' and '.join(checked)} in the OPTIONS of Treadle's backend in TASKS instead.")
 
-    def ambient(self) -> BaseDatabaseWrapper | OpenTransactions | None:
+    def current_transaction(self) -> BaseDatabaseWrapper | OpenTransactions | None:
         place = self._follow()
         store_alias = place.database if self.is_isolated or self.settings.url == place.settings.get("url") else None
         opened = [
@@ -54,9 +68,9 @@ class ProjectClient(Client):
             return opened[0]
         return self._transactions(opened, has_store=store_alias in aliases)
 
-    async def aambient(self) -> BaseDatabaseWrapper | OpenTransactions | None:
+    async def acurrent_transaction(self) -> BaseDatabaseWrapper | OpenTransactions | None:
         """Under `async_to_sync`, a transaction may be open on the thread that called it."""
-        return await sync_to_async(self.ambient)()
+        return await sync_to_async(self.current_transaction)()
 
     def deferral_in_test(self, connection: Any) -> OpenTransactions | None:
         if is_django(connection) and _in_transaction(connection := connections[connection.alias], True):
@@ -66,7 +80,7 @@ class ProjectClient(Client):
     def _transactions(self, opened: list[BaseDatabaseWrapper], has_store: bool) -> OpenTransactions:
         for connection in opened:
             if connection not in self._pending:
-                self._pending[connection] = Pending(self)
+                self._pending[connection] = PendingJobs(self)
                 observe(connection, self._pending[connection])
         return OpenTransactions(self, {each: self._pending[each] for each in opened}, has_store)
 
@@ -76,7 +90,7 @@ class ProjectClient(Client):
             if self._place is None:
                 self.is_isolated = place.throwaway
             elif place != self._place:
-                disconnect(self)
+                store.close(self)
                 self._settings, self.is_isolated = None, place.throwaway
             self._place = place
         return place

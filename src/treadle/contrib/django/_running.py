@@ -15,11 +15,11 @@ from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 from django.utils.json import normalize_json
 
-from treadle import GiveUp, Job, Outcome, RetryLater, StoreUnavailable, current_job
-from treadle._client.describe import describe_job
+from treadle import GiveUp, Outcome, RetryLater, StoreUnavailable, current_job
 from treadle._model.context import running
 from treadle._model.rules.errors import decisive, is_retryable, leaves
 from treadle._model.values.argument import unevaluated_signature
+from treadle._ops.jobs import read
 from treadle.contrib.django._project import app
 from treadle.contrib.django._results import amend, describe
 
@@ -71,15 +71,14 @@ class Run:
     def __init__(self, entry: Entry) -> None:
         current = current_job()
         try:
-            record = Job(app._client, current.id)._record()
+            self._job, worker = read.info_and_worker(app._client, current.id)
         except StoreUnavailable:
             raise RetryLater(AFTER_AN_OUTAGE) from None
-        self._job = describe_job(record)
         self._sender = type(task_backends[entry.backend])
         self._result = result = describe(self._job, entry.task, entry.__signature__, entry.backend)
         if result.attempts < current.attempt:  # The store hears of a short attempt only when it is over.
             now = timezone.now()
-            result.worker_ids.append(record.worker or "")
+            result.worker_ids.append(worker or "")
             amend(result, started_at=result.started_at or now, last_attempted_at=now)
         amend(result, status=TaskResultStatus.RUNNING)
         self.leading = [TaskContext(task_result=result)] if entry.task.takes_context else []

@@ -17,6 +17,7 @@ from django.tasks import Task
 from django.utils.module_loading import autodiscover_modules
 
 from treadle import App, TreadleError
+from treadle._ops import store
 from treadle.contrib.django._backend import register
 from treadle.contrib.django._place import backend_aliases, current_place, options
 from treadle.contrib.django._project import app
@@ -67,7 +68,7 @@ def _check(**_: Any) -> Iterator[checks.CheckMessage]:
 def _migrate(using: str, verbosity: int, stdout: Any = None, **_: Any) -> None:
     if (place := current_place()).database != using:
         return
-    before, after = app.admin._migrate()
+    before, after = store.migrate(app._client)
     if before != after and verbosity and not place.throwaway:
         (stdout or sys.stdout).write(f"  {'Upgraded' if before else 'Created'} Treadle's store.\n")
 

@@ -27,7 +27,8 @@ def application(site: Site, allow_hosts: Collection[str] = ()) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
     )
     api.state.site = site
-    api.router.routes[:0] = tenant.router.routes  # First, and not by `include_router`, which matches each path twice.
+    # The busiest routes go first. They are added directly, since `include_router` would match each path twice.
+    api.router.routes[:0] = tenant.router.routes
     api.include_router(status.router)
     for router in views.router, operator.router:
         api.include_router(router, prefix="/api/admin", tags=["Operators"], dependencies=[Depends(as_admin)])

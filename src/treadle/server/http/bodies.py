@@ -22,14 +22,14 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 
 async def read(request: Request, shape: type[S]) -> S:
-    """A small body."""
+    """Read and parse a small body."""
     return parse(await receive(request, SMALL), shape)
 
 
 async def receive(request: Request, limit: int, take: Callable[[int], None] = lambda size: None) -> bytearray:
-    """Whatever its Content-Type, which `curl -d` gets wrong. The check of Origin is what stops other sites' forms.
+    """Read a body of any Content-Type, since `curl -d` sends a wrong one. The Origin check stops other sites' forms.
 
-    `take` is asked for room as a large body arrives. A small one always has room, whatever others are sending.
+    A large body is charged to `take` as it arrives. A small one is always accepted, whatever others are sending.
     """
     if (declared := request.headers.get("content-length", "")).isdecimal() and int(declared) > limit:
         raise _too_large(limit)

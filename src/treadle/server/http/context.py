@@ -35,7 +35,7 @@ class RequestContext:
 
     @property
     def client(self) -> Client:
-        return self.service.app._client
+        return self.service.client
 
     def header(self, name: str) -> str | None:
         try:
@@ -47,25 +47,22 @@ class RequestContext:
         return values.pop() if values else None
 
     async def require_valid_key(self) -> None:
-        """For a request that has been held open, during which its key may have been revoked."""
+        """Check the key again, since it may have been revoked while the request was kept open."""
         if key := key_of(self.request):
             await self.service.identify(key)
 
-    async def call(self, blocking: Callable[[*Args], R], *args: *Args) -> R:
-        async with self.service.turn(self.caller):
-            return await self.service.call(blocking, *args)
+    async def call(self, operation: Callable[[Client, Caller, *Args], R], *args: *Args) -> R:
+        return await self.service.call(self.caller, operation, *args)
 
-    async def share(self, read: Callable[[*Args], R], *args: *Args) -> R:
-        async with self.service.turn(self.caller):
-            return await self.service.share(read, *args)
+    async def share(self, read: Callable[[Client, Caller, *Args], R], *args: *Args) -> R:
+        return await self.service.share(self.caller, read, *args)
 
-    async def change(self, write: Callable[[*Args], R], *args: *Args) -> R:
-        async with self.service.turn(self.caller):
-            return await self.service.change(write, *args)
+    async def change(self, write: Callable[[Client, Caller, *Args], R], *args: *Args) -> R:
+        return await self.service.change(self.caller, write, *args)
 
 
 def caller_id(caller: Caller) -> str:
-    """Equal for callers who may see the same. It is a hash because a tenant's name may not fit in a header."""
+    """Callers who may see the same have the same id. It is a hash because a tenant's name may not fit in a header."""
     return sha256(f"{caller.admin}:{caller.tenant or ''}".encode()).hexdigest()[:32]
 
 
@@ -76,34 +73,34 @@ async def signed_in(request: Request) -> RequestContext:
     if (expected := request.headers.get("x-treadle-caller")) and expected != caller_id(caller):
         raise Unauthorized("The user who is signed in has changed, so nothing was done.")
     check_query(request)
-    visit = RequestContext(request, site, caller)
-    if tenant := visit.header("X-Tenant-ID"):
+    context = RequestContext(request, site, caller)
+    if tenant := context.header("X-Tenant-ID"):
         try:
-            visit.caller = request.scope[CALLER] = narrowed(caller, checks.name("X-Tenant-ID", tenant))
+            context.caller = request.scope[CALLER] = narrowed(caller, checks.name("X-Tenant-ID", tenant))
         except InvalidOption as error:
             raise HTTPException(400, str(error)) from None
     elif caller.tenant is None and "x-tenant-id" in request.headers:
         raise HTTPException(400, "The header X-Tenant-ID is empty. Name a tenant, such as 'default'.")
-    return visit
+    return context
 
 
 async def as_tenant(request: Request) -> RequestContext:
-    visit = await signed_in(request)
-    if visit.caller.tenant is None:
+    context = await signed_in(request)
+    if context.caller.tenant is None:
         raise HTTPException(400, "The header X-Tenant-ID is required. Name a tenant, such as 'default'.")
-    return visit
+    return context
 
 
 Anyone = Annotated[RequestContext, Depends(signed_in)]
 
 
-async def as_admin(visit: Anyone) -> RequestContext:
-    require_admin(visit.caller)
-    return visit
+async def as_admin(context: Anyone) -> RequestContext:
+    require_admin(context.caller)
+    return context
 
 
 class DirectRoute(APIRoute):
-    """For a route that takes `AsTenant` and nothing else. Solving dependencies would cost it a fifth of its rate."""
+    """A route that takes only `AsTenant`. It skips FastAPI's dependency solver, which costs a fifth of its rate."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from treadle._ops.callers import explain
 from treadle._ops.errors import Unauthorized
-from treadle._ops.overview import overview
+from treadle._ops.reports.overview import overview
 from treadle.errors import StoreError
 from treadle.server.http.context import RequestContext
 from treadle.server.shared_reads import FRESH_SECONDS
@@ -20,31 +20,31 @@ LIFETIME = 10.0
 
 
 class Stream(StreamingResponse):
-    def __init__(self, visit: RequestContext) -> None:
+    def __init__(self, context: RequestContext) -> None:
         # The header tells nginx to pass each event on at once.
-        super().__init__(_events(visit), headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")
-        self._visit = visit
+        super().__init__(_events(context), headers={"X-Accel-Buffering": "no"}, media_type="text/event-stream")
+        self._context = context
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._visit.site.holding(self._visit.caller):
+        with self._context.site.long_request(self._context.caller):
             await super().__call__(scope, receive, send)
 
 
-async def _events(visit: RequestContext) -> AsyncIterator[bytes]:
+async def _events(context: RequestContext) -> AsyncIterator[bytes]:
     deadline = time.monotonic() + LIFETIME
-    while not visit.site.stopping:
+    while not context.site.stopping:
         if time.monotonic() > deadline:
             break
         try:
-            await visit.require_valid_key()
-            event = _event("overview", await visit.service.share(overview, visit.client, visit.caller))
+            await context.require_valid_key()
+            event = _event("overview", await context.service.shared_read(overview, context.client, context.caller))
         except Unauthorized:
             break
         except StoreError as error:
-            event = _event("unavailable", {"detail": explain(visit.caller, error)})
+            event = _event("unavailable", {"detail": explain(context.caller, error)})
         yield event
         await asyncio.sleep(FRESH_SECONDS)
-    if not visit.site.stopping:
+    if not context.site.stopping:
         yield _event("again", {})
 
 

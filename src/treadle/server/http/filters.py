@@ -1,42 +1,34 @@
-"""Which jobs a request means, from its query or its body."""
+"""Which jobs a request means, from its query or its body. Both take every filter in `_model/filters.py`."""
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated
+from inspect import Parameter, Signature
+from typing import Annotated, Any
 
 from fastapi import Depends, Query
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, to_builtins
 
-from treadle._model import checks
+from treadle._model import checks, filters
 from treadle._model.records import Filter, State
-from treadle._ops import bulk
-from treadle.errors import InvalidOption, JobNotFound
-from treadle.job import clean_id
+from treadle._ops.jobs import selection
+from treadle.errors import InvalidOption
 from treadle.server.http.shapes import MAX_BATCH
 
-MAX_CAUSE = 2_000
-
 _STATES = {str(state): state for state in State} | {"dlq": State.DEAD}
+_TEXT_FILTERS = [name for name in filters.CHECKS if name != "state"]
+_ABOUT = """Selects the jobs that match every field that is given. `after` is the id of an upstream job.
 
+No field may be null, since a script's unset variable would then select more jobs than were meant."""
 
-class JobFilter(Struct, forbid_unknown_fields=True):
-    """Selects the jobs that match every field that is given. `after` is the id of an upstream job.
-
-    No field may be null, since a script's unset variable would then select more jobs than were meant.
-    """
-
-    state: Annotated[list[str], Meta(min_length=1)] | UnsetType = UNSET
-    queue: str | UnsetType = UNSET
-    tenant: str | UnsetType = UNSET
-    task: str | UnsetType = UNSET
-    group: str | UnsetType = UNSET
-    idempotency_key: str | UnsetType = UNSET
-    after: str | UnsetType = UNSET
-    cause: str | UnsetType = UNSET
-
-    def checked(self) -> Filter:
-        given = {field: value for field in _CHECKS if (value := getattr(self, field)) is not UNSET}
-        return Filter(states("state", self.state or []), **checks.options("The filter", given, _CHECKS))
+JobFilter: Any = defstruct(
+    "JobFilter",
+    [
+        ("state", Annotated[list[str], Meta(min_length=1)] | UnsetType, UNSET),
+        *((name, str | UnsetType, UNSET) for name in _TEXT_FILTERS),
+    ],
+    namespace={"__doc__": _ABOUT},
+    forbid_unknown_fields=True,
+)
 
 
 class Selection(Struct, forbid_unknown_fields=True):
@@ -46,19 +38,21 @@ class Selection(Struct, forbid_unknown_fields=True):
     filter: JobFilter | None = None
     as_of: Annotated[datetime, Meta(tz=True)] | None = None
 
-    def checked(self) -> bulk.Selection:
-        if self.ids is not None and self.filter is None:
-            return self.ids
-        if self.ids is not None or self.filter is None:
+    def checked(self) -> selection.Selection:
+        as_of = checks.moment("as_of", self.as_of) if self.as_of else None
+        if (self.ids is None) == (self.filter is None):
             raise InvalidOption("Say which jobs, with either ids or filter.")
+        if self.filter is None:
+            return selection.Selection(self.ids, as_of=as_of)
         # A script's unset variable must not select every job.
-        if self.filter == JobFilter() or not all(word.replace(",", " ").strip() for word in self.filter.state or []):
+        given = to_builtins(self.filter)
+        if not given or not all(word.replace(",", " ").strip() for word in given.get("state", ())):
             raise InvalidOption("The filter is empty. For every job, list the states in it.")
-        return self.filter.checked()
+        return selection.Selection(where=_checked(**given), as_of=as_of)
 
 
 def states(option: str, texts: Iterable[str]) -> frozenset[State]:
-    """None at all is every state."""
+    """Parse states as a URL has them, with commas or spaces. If none is given, every state is meant."""
     words = [word for text in texts for word in text.lower().replace(",", " ").split()]
     for word in words:
         if word not in _STATES:
@@ -66,41 +60,18 @@ def states(option: str, texts: Iterable[str]) -> frozenset[State]:
     return frozenset(map(_STATES.__getitem__, words) if words else State)
 
 
-async def _in_query(
-    state: Annotated[list[str], Query(default_factory=list)],
-    queue: str = "",
-    tenant: str = "",
-    task: str = "",
-    group: str = "",
-    idempotency_key: str = "",
-    after: str = "",
-    cause: str = "",
-) -> Filter:
-    others = (queue, tenant, task, group, idempotency_key, after, cause)
-    return JobFilter(state, *(each or UNSET for each in others)).checked()
+def _checked(state: Iterable[str] = (), **others: str | None) -> Filter:
+    return filters.checked("The filter", {"state": states("state", state), **others})
 
 
-def _job_id(option: str, text: str) -> str:
-    try:
-        return clean_id(text)
-    except JobNotFound:
-        raise checks.refuse(option, "a job's id", text) from None
+async def _in_query(state: list[str], **others: str) -> Filter:
+    return _checked(state, **{name: text or None for name, text in others.items()})
 
 
-def _cause(option: str, text: str) -> str:
-    if "\0" in text or not 0 < len(text) <= MAX_CAUSE:
-        raise checks.refuse(option, "a cause from the list of failures", text)
-    return text
-
-
-_CHECKS: dict[str, checks.Check] = {
-    "queue": checks.queue,
-    "tenant": checks.name,
-    "task": checks.name,
-    "group": checks.name,
-    "idempotency_key": checks.key,
-    "after": _job_id,
-    "cause": _cause,
-}
-
+_in_query.__signature__ = Signature(  # type: ignore[attr-defined]  # FastAPI reads a query's parameters from this.
+    [
+        Parameter("state", Parameter.KEYWORD_ONLY, annotation=Annotated[list[str], Query(default_factory=list)]),
+        *(Parameter(name, Parameter.KEYWORD_ONLY, default="", annotation=str) for name in _TEXT_FILTERS),
+    ]
+)
 Where = Annotated[Filter, Depends(_in_query)]

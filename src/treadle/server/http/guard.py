@@ -23,7 +23,7 @@ _CACHED = [*_HEADERS, (b"cache-control", b"max-age=31536000, immutable")]
 
 
 class Guard:
-    """`hosts` are the names to answer to beside localhost and addresses. None is any, which is safe with keys."""
+    """`hosts` are the names to answer to beside localhost and addresses. None allows any, which is safe with keys."""
 
     def __init__(self, app: ASGIApp, hosts: Collection[str] | None) -> None:
         self._app, self._hosts = app, None if hosts is None else {"localhost", *map(_name, hosts)}
@@ -46,7 +46,7 @@ class Guard:
         host = headers.get(b"host", b"localhost").decode("latin-1").lower()
         if self._hosts is not None and (name := _name(host)) not in self._hosts and not _is_address(name):
             return f"This server has no keys, so it refuses the Host {shown(name)}. Name it in --allow-host."
-        # A browser's own word counts too, since a proxy may have changed the Host. No page can set that header.
+        # A proxy may have changed the Host, so a browser's Sec-Fetch-Site is trusted too. No page can set that header.
         if b"origin" in headers and headers.get(b"sec-fetch-site") != b"same-origin":
             scheme, _, site = headers[b"origin"].decode("latin-1").lower().partition("://")
             if not site or site != host.removesuffix(":443" if scheme == "https" else ":80"):

@@ -8,16 +8,18 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from treadle._client.client import Client
-from treadle._client.connection import store_of
 from treadle._model.records import DEFAULT, State
 from treadle._model.rules import totals
-from treadle._ops.callers import ADMIN
-from treadle._ops.overview import Overview, Queue, overview
+from treadle._ops.callers import ADMIN, Caller, require_admin
+from treadle._ops.reports.history import all_time
+from treadle._ops.reports.overview import Overview, Queue, overview
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 
 
-def exposition(client: Client) -> bytes:
+def exposition(client: Client, caller: Caller) -> bytes:
+    """The figures are those of the whole store, even if the admin who asks has named a tenant."""
+    require_admin(caller)
     return generate_latest(_Metrics(client))
 
 
@@ -28,7 +30,7 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         # An autoscaler needs a zero, not a missing series, for a queue that has emptied.
         declared = {task.queue for task in self._client.registry.tasks.values()} or {DEFAULT}
-        figures = totals.read(store_of(self._client).lasting_totals())
+        figures = all_time(self._client, ADMIN)
         yield from _gauges(overview(self._client, ADMIN), declared | figures.wait.keys())
         attempts = CounterMetricFamily("treadle_attempts", "Attempts that have ended.", labels=["task", "outcome"])
         for labels, count in sorted(figures.attempts.items()):

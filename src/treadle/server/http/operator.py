@@ -1,14 +1,14 @@
 """The routes under /api/admin/ that no tenant has a view of."""
 
-from functools import partial
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from msgspec import UNSET, Meta, Struct, UnsetType, to_builtins
 
-from treadle._client.connection import store_of
 from treadle._model import checks
-from treadle._ops import history, reports, schedules
+from treadle._ops import queues, schedules, tenants
+from treadle._ops.reports import history, workers
 from treadle._ops.tenants import MAX_WEIGHT
 from treadle.server.http import bodies
 from treadle.server.http.context import AsAdmin
@@ -32,6 +32,18 @@ class TenantSettings(Named):
     max_pending: Most | UnsetType | None = UNSET
 
 
+class Schedule(Struct):
+    name: str
+    task: str
+    cron: str | None
+    tz: str | None
+    every: float | None
+    declared: bool
+    next_at: datetime | None
+    last_at: datetime | None
+    last_job_id: str | None
+
+
 class ScheduleRun(Named):
     """A repeat with the same `idempotency_key` gives the first job, for as long as that is kept."""
 
@@ -48,42 +60,46 @@ router = APIRouter()
 
 
 @router.get("/history", **described(history.History))
-async def get_history(visit: AsAdmin, minutes: Annotated[int, Query(ge=1, le=history.MAX_MINUTES)] = 60) -> Response:
-    return Json(await visit.share(history.history, visit.client, minutes))
+async def get_history(context: AsAdmin, minutes: Annotated[int, Query(ge=1, le=history.MAX_MINUTES)] = 60) -> Response:
+    return Json(await context.share(history.history, minutes))
 
 
-@router.get("/workers", **described(list[reports.Worker]))
-async def list_workers(visit: AsAdmin) -> Response:
-    return Json(await visit.share(reports.workers, visit.client, visit.caller))
+@router.get("/workers", **described(list[workers.Worker]))
+async def list_workers(context: AsAdmin) -> Response:
+    return Json(await context.share(workers.with_jobs))
 
 
 @router.post("/queues/pause", **described(None, body=Named, statuses=_DONE))
-async def pause_queue(visit: AsAdmin) -> Response:
-    await visit.change(visit.service.app.admin.pause, (await bodies.read(visit.request, Named)).name)
+async def pause_queue(context: AsAdmin) -> Response:
+    await context.change(queues.set_paused, (await bodies.read(context.request, Named)).name, True)
     return Response(status_code=204)
 
 
 @router.post("/queues/resume", **described(None, body=Named, statuses=_DONE))
-async def resume_queue(visit: AsAdmin) -> Response:
-    await visit.change(visit.service.app.admin.resume, (await bodies.read(visit.request, Named)).name)
+async def resume_queue(context: AsAdmin) -> Response:
+    await context.change(queues.set_paused, (await bodies.read(context.request, Named)).name, False)
     return Response(status_code=204)
 
 
 @router.post("/tenants", **described(None, body=TenantSettings, statuses=_DONE))
-async def set_tenant(visit: AsAdmin) -> Response:
-    settings = to_builtins(await bodies.read(visit.request, TenantSettings))
-    await visit.change(partial(visit.service.app.admin.set_tenant, settings.pop("name"), **settings))
+async def set_tenant(context: AsAdmin) -> Response:
+    settings = to_builtins(await bodies.read(context.request, TenantSettings))
+    await context.change(tenants.configure, settings.pop("name"), settings)
     return Response(status_code=204)
 
 
-@router.get("/schedules", **described(list[reports.Schedule]))
-async def list_schedules(visit: AsAdmin) -> Response:
-    return Json(await visit.share(reports.schedules, visit.service.app.admin))
+@router.get("/schedules", **described(list[Schedule]))
+async def list_schedules(context: AsAdmin) -> Response:
+    return Json(
+        [
+            Schedule(s.name, s.task, s.cron, s.tz, s.every, s.declared, s.next_run, s.last_run, s.last_job_id)
+            for s in await context.share(schedules.infos)
+        ]
+    )
 
 
 @router.post("/schedules/run", **described(Enqueued, body=ScheduleRun, statuses={201: "The job that it made."}))
-async def run_schedule(visit: AsAdmin) -> Response:
-    asked = await bodies.read(visit.request, ScheduleRun)
-    name = checks.name("A schedule's name", asked.name)
+async def run_schedule(context: AsAdmin) -> Response:
+    asked = await bodies.read(context.request, ScheduleRun)
     key = asked.idempotency_key and checks.key("idempotency_key", asked.idempotency_key)
-    return Json(Enqueued(await visit.change(schedules.run_now, store_of(visit.client), name, key)), 201)
+    return Json(Enqueued(await context.change(schedules.run_now, asked.name, key)), 201)

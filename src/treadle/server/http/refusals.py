@@ -6,15 +6,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from treadle._ops.callers import explain
-from treadle._ops.errors import Forbidden, NoRoom, OverQuota, TooLarge, Unauthorized, WrongState
+from treadle._ops.errors import Forbidden, OverQuota, TooLarge, Unauthorized, WrongState
 from treadle.errors import InvalidJob, InvalidOption, JobNotFound, StoreError
+from treadle.server.budget import OverBudget
 from treadle.server.http.replies import CALLER, problem
 
 _STATUSES = {Forbidden: 403, JobNotFound: 404, WrongState: 409, TooLarge: 413, InvalidJob: 422, InvalidOption: 422}
 
 
 def install(api: FastAPI) -> None:
-    ours = (*_STATUSES, Unauthorized, OverQuota, NoRoom, StoreError)
+    ours = (*_STATUSES, Unauthorized, OverQuota, OverBudget, StoreError)
     for kind in (*ours, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         api.add_exception_handler(kind, _refusal)
 
@@ -35,7 +36,7 @@ async def _refusal(request: Request, error: Exception) -> Response:
             return problem(401, str(error), {"WWW-Authenticate": "Bearer"})
         case OverQuota():
             return problem(429, str(error), {"Retry-After": str(error.retry_in)})
-        case NoRoom():
+        case OverBudget():
             return problem(429, str(error), {"Retry-After": "1"})
         case StoreError():
             return problem(503, explain(request.scope.get(CALLER), error), {"Retry-After": "2"})

@@ -1,4 +1,4 @@
-"""JSON on its way out. A large reply takes its tenant's room for as long as the client has not read it."""
+"""JSON on its way out. A large reply uses its tenant's budget for as long as the client has not read it."""
 
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from treadle._base.text import shorten
-from treadle.server.budget import SMALL, Room, slices
+from treadle.server.budget import SMALL, Budget, slices
 
 CALLER = "treadle.caller"  # The key of the caller in a request's scope.
 
@@ -39,14 +39,14 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 
 
 def _paced(scope: Scope, send: Send) -> Send:
-    """A server takes a whole message at once, however slow its client, and makes only the next one wait."""
-    room: Room = scope["app"].state.site.service.room
+    """Send in slices. An ASGI server buffers a whole message, however slow its client, and makes only the next wait."""
+    budget: Budget = scope["app"].state.site.service.budget
     unsent: list[Message] = []
 
     async def paced(message: Message) -> None:
         if message["type"] == "http.response.start":
             return unsent.append(message)
-        with room.lent_to(scope[CALLER]) as take:
+        with budget.reserving(scope[CALLER]) as take:
             # It is too late to refuse a change that has been made, or a reply that has begun.
             take(len(message["body"]), force=scope["method"] != "GET" or not unsent)
             if unsent:

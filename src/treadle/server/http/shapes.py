@@ -11,9 +11,9 @@ from treadle._client.client import Client
 from treadle._model import checks
 from treadle._model.info import Attempt, Progress
 from treadle._model.records import State
-from treadle._ops.job_requests import Order
-from treadle._ops.reading import JobView, JsonObject
-from treadle._ops.rows import retries_made, retries_of
+from treadle._ops.jobs import requests
+from treadle._ops.jobs.views import JobView, JsonObject
+from treadle._ops.reports.rows import retries_made, retries_of
 from treadle.errors import InvalidJob, InvalidOption
 
 MAX_BATCH = 1_000
@@ -33,12 +33,12 @@ class JobRequest(Struct, forbid_unknown_fields=True):
     delay: Annotated[float, Meta(ge=0, le=MAX_SECONDS, description="In seconds.")] | None = None
     run_at: Annotated[datetime, Meta(tz=True)] | None = None
 
-    def order(self) -> Order:
+    def checked(self) -> requests.JobRequest:
         if self.run_at is not None:
             checks.moment("run_at", self.run_at)
             if self.delay is not None:
                 raise InvalidOption("The job has both delay and run_at. Keep one.")
-        return Order(
+        return requests.JobRequest(
             payload=self.payload,
             priority=self.priority,
             retries=self.max_retries,
@@ -53,7 +53,7 @@ class BatchRequest(Struct, forbid_unknown_fields=True):
     jobs: Annotated[list[JobRequest], Meta(min_length=1, max_length=MAX_BATCH)]
 
 
-# An array as one job more than a batch may have. msgspec skips the rest, of which a body has room for millions.
+# This reads an array up to one job past a batch's limit. msgspec skips the rest, which could be millions of jobs.
 _FirstJobs: Any = defstruct("_FirstJobs", [(f"job{n}", Raw, Raw()) for n in range(MAX_BATCH + 1)], array_like=True)
 
 

@@ -1,4 +1,4 @@
-"""What one HTTP server's requests share: who may come in, and how much they may hold."""
+"""What one HTTP server's requests share: who may come in, and how many may stay open."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
@@ -9,27 +9,29 @@ from starlette.requests import Request
 
 from treadle._ops.callers import Caller
 from treadle._ops.errors import Unauthorized
-from treadle.server.budget import Room
+from treadle.server.budget import Budget
 from treadle.server.service import Service
 
 SignIn = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
-MAX_HELD = 1_000
-MAX_HELD_BY_TENANT = 250
+MAX_LONG_REQUESTS = 1_000
+MAX_LONG_REQUESTS_BY_TENANT = 250
 
 
 class Site:
     def __init__(self, service: Service, sign_in: SignIn | None = None) -> None:
         self.service, self.sign_in = service, sign_in
-        self.stopping = False  # Tells the requests that are held open to end.
-        self._held = Room(MAX_HELD_BY_TENANT, MAX_HELD, "waiting requests", "Try again, or ask without waiting.")
+        self.stopping = False  # The requests that stay open end once they see this.
+        self._long_requests = Budget(
+            MAX_LONG_REQUESTS_BY_TENANT, MAX_LONG_REQUESTS, "waiting requests", "Try again, or ask without waiting."
+        )
 
     async def identify(self, request: Request) -> Caller:
         if (key := key_of(request)) or not self.service.auth:
             return await self.service.identify(key)
         if not self.sign_in:
             raise Unauthorized("This needs a key, as `Authorization: Bearer KEY`. Make one with `treadle keys create`.")
-        answer = await run_in_threadpool(self.sign_in, request)  # An `async def` only makes its coroutine there.
+        answer = await run_in_threadpool(self.sign_in, request)  # An `async def` just returns its coroutine.
         caller = await answer if inspect.isawaitable(answer) else answer
         if caller is None:
             raise Unauthorized("Sign in to this site first, or send a key.")
@@ -38,9 +40,9 @@ class Site:
         return caller
 
     @contextmanager
-    def holding(self, caller: Caller) -> Iterator[None]:
-        """Room for a request that stays open. Without a bound, such requests could take every connection."""
-        with self._held.lent_to(caller) as take:
+    def long_request(self, caller: Caller) -> Iterator[None]:
+        """Count a request that stays open. Without a bound, such requests could take every connection."""
+        with self._long_requests.reserving(caller) as take:
             take(1)
             yield
 

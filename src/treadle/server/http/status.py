@@ -6,14 +6,14 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct
 
 from treadle._base.version import __version__
-from treadle._client.connection import store_of
+from treadle._ops import store
 from treadle.server.http import metrics
 from treadle.server.http.context import Anyone, AsAdmin, caller_id
 from treadle.server.http.openapi import described
 from treadle.server.http.replies import Json
 from treadle.server.http.site import Site, key_of
 
-READ_ONLY = "treadle.read_only"  # A key in the scope, from a host that refuses its user every change.
+READ_ONLY = "treadle.read_only"  # A host application sets this key of the scope if its user may change nothing.
 
 
 class Health(Struct):
@@ -45,28 +45,28 @@ router = APIRouter(tags=["Server"])
 async def check_health(request: Request) -> Response:
     """200 if the store answers. It needs no key."""
     site: Site = request.app.state.site
-    await site.service.share(store_of(site.service.app._client).paused)  # Unlike its clock, this needs its data.
+    await site.service.shared_read(store.ping, site.service.client)
     return Json(Health("healthy"))
 
 
 @router.get("/metrics", **described("text/plain"))
-async def get_metrics(visit: AsAdmin) -> Response:
-    return Response(await visit.call(metrics.exposition, visit.client), media_type=metrics.MEDIA_TYPE)
+async def get_metrics(context: AsAdmin) -> Response:
+    return Response(await context.call(metrics.exposition), media_type=metrics.MEDIA_TYPE)
 
 
 @router.get("/api/session", **described(Session))
-async def get_session(visit: Anyone) -> Response:
+async def get_session(context: Anyone) -> Response:
     """Who the server takes the caller for."""
-    admin = visit.caller.admin
+    admin = context.caller.admin
     return Json(
         Session(
-            caller=caller_id(visit.caller),
+            caller=caller_id(context.caller),
             admin=admin,
-            read_only=READ_ONLY in visit.request.scope,
-            tenant=visit.caller.tenant,
-            sign_in="none" if not visit.service.auth else "key" if key_of(visit.request) else "host",
+            read_only=READ_ONLY in context.request.scope,
+            tenant=context.caller.tenant,
+            sign_in="none" if not context.service.auth else "key" if key_of(context.request) else "host",
             version=__version__,
-            store=visit.service.app.admin._location if admin else None,
+            store=store.location(context.client) if admin else None,
             api="api/admin/" if admin else "api/own/",
         )
     )

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import ceil
 from typing import Annotated
@@ -12,15 +11,14 @@ import msgspec
 from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator
 
-from treadle._client.connection import connect, store_of
 from treadle._model import checks
-from treadle._model.records import DEFAULT, FINAL, Filter, NewJob, State
-from treadle._ops import reports
+from treadle._model.records import FINAL, Filter, NewJob, State
+from treadle._ops import queues, tenants
 from treadle._ops.errors import TooLarge
-from treadle._ops.jobs import find
-from treadle._ops.reading import JobView, parts
+from treadle._ops.jobs import change, read, requests, results, views
+from treadle._ops.jobs.submit import received
+from treadle._ops.jobs.views import JobView, parts
 from treadle.errors import InvalidOption, TreadleError
-from treadle.job import clean_id
 from treadle.server.http import bodies, openapi, shapes
 from treadle.server.http.context import AsTenant, DirectRoute, RequestContext
 from treadle.server.http.filters import states
@@ -32,7 +30,7 @@ MAX_PAGE_SIZE = 1_000
 MAX_DEPTH = 100_000  # The store has to pass every job before a page.
 MAX_WAIT = 300
 
-# A blank one stands for its default.
+# A blank value stands for the default.
 PageNumber = Annotated[int, Query(ge=1, le=MAX_DEPTH), BeforeValidator(lambda text: text or 1)]
 PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE), BeforeValidator(lambda text: text or PAGE_SIZE)]
 
@@ -45,9 +43,9 @@ router = APIRouter(prefix="/api", tags=["Tenants"])
 described = partial(openapi.described, parameters=[_TENANT])
 
 
-async def submit_job(visit: AsTenant) -> Response:
-    job, added = await submit(visit, lambda body: prepare(visit, bodies.parse(body, shapes.JobRequest)))
-    return Json(job_of(visit.client, job), 201 if added else 200)
+async def submit_job(context: AsTenant) -> Response:
+    job, added = await submit(context, lambda body: prepare(context, bodies.parse(body, shapes.JobRequest)))
+    return Json(job_of(context.client, job), 201 if added else 200)
 
 
 router.add_api_route(
@@ -66,24 +64,24 @@ router.add_api_route(
 
 
 @router.post("/jobs/batch", **described(shapes.Batch, 429, body=shapes.BatchRequest, statuses={201: "In order."}))
-async def submit_batch(visit: AsTenant) -> Response:
+async def submit_batch(context: AsTenant) -> Response:
     """Adds all of the jobs or none."""
-    if visit.header("Idempotency-Key"):
+    if context.header("Idempotency-Key"):
         raise InvalidOption("A batch takes no Idempotency-Key header. Give each job its own idempotency_key.")
-    service, caller = visit.service, visit.caller
-    with service.room.lent_to(caller) as take:
-        body = await bodies.receive(visit.request, service.max_batch, take)
+    service, caller = context.service, context.caller
+    with service.budget.reserving(caller) as take:
+        body = await bodies.receive(context.request, service.max_batch, take)
         batch = await service.check(caller, len(body), _split_batch, body)
         jobs: list[NewJob] = []
         for texts in parts(batch, len):
-            jobs += await service.check(caller, sum(map(len, texts)), _prepare_part, visit, texts, len(jobs))
-        receipts = await service.submit(caller, jobs)
-    if not any(each.kept for each in receipts):
-        return Json(shapes.Batch([job_of(visit.client, each.job) for each in receipts]), 201)
+            jobs += await service.check(caller, sum(map(len, texts)), _prepare_part, context, texts, len(jobs))
+        receipts = await service.submitter.submit(caller, jobs)
+    if not any(each.original for each in receipts):
+        return Json(shapes.Batch([job_of(context.client, each.job) for each in receipts]), 201)
     reply = await service.array(
         caller,
-        parts(receipts, lambda each: each.kept.size if each.kept else len(each.job.args)),
-        lambda part: [job_of(visit.client, job) for job in service.jobs.received(caller, part)],
+        parts(receipts, lambda each: each.original.size if each.original else len(each.job.args)),
+        lambda part: [job_of(context.client, job) for job in received(context.client, caller, part)],
         msgspec.json.encode(shapes.Batch([])),
     )
     return encoded(reply, 201)
@@ -91,77 +89,77 @@ async def submit_batch(visit: AsTenant) -> Response:
 
 @router.get("/jobs", **described(shapes.Page, 400))
 async def list_jobs(
-    visit: AsTenant,
+    context: AsTenant,
     status: Annotated[list[str], Query(default_factory=list, description="States in any case. dlq means dead.")],
     page: PageNumber = 1,
     page_size: PageSize = PAGE_SIZE,
 ) -> Response:
     """Newest first."""
-    return await _page(visit, Filter(states("status", status)), page, page_size)
+    return await _page(context, Filter(states("status", status)), page, page_size)
 
 
 @router.get("/jobs/{id}", **described(shapes.Job, 400, 404, 429))
 async def get_job(
-    visit: AsTenant,
+    context: AsTenant,
     id: str,
     wait: Annotated[float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait for the job to be final.")] = 0,
 ) -> Response:
-    job = await visit.call(visit.service.jobs.get, visit.caller, id)
+    job = await context.call(views.get, id)
     if wait and job.info.state not in FINAL:
         del job  # It may be megabytes, and a thousand requests may wait.
-        with visit.site.holding(visit.caller):
-            job = await _final(visit, clean_id(id), time.monotonic() + wait)
-    return Json(job_of(visit.client, job))
+        with context.site.long_request(context.caller):
+            job = await _final(context, read.clean_id(id), time.monotonic() + wait)
+    return Json(job_of(context.client, job))
 
 
 @router.delete("/jobs/{id}", **described(shapes.Job, 400, 404, 409))
 async def cancel_job(
-    visit: AsTenant, id: str, force: Annotated[bool, Query(description="Cancel it even if it is running.")] = False
+    context: AsTenant, id: str, force: Annotated[bool, Query(description="Cancel it even if it is running.")] = False
 ) -> Response:
-    return Json(job_of(visit.client, await visit.change(visit.service.jobs.cancel, visit.caller, id, force)))
+    return Json(job_of(context.client, await context.change(change.cancel_one, id, force)))
 
 
 @router.get("/dlq", **described(shapes.Page, 400))
-async def list_dead_jobs(visit: AsTenant, page: PageNumber = 1, page_size: PageSize = PAGE_SIZE) -> Response:
-    return await _page(visit, Filter(frozenset({State.DEAD})), page, page_size)
+async def list_dead_jobs(context: AsTenant, page: PageNumber = 1, page_size: PageSize = PAGE_SIZE) -> Response:
+    return await _page(context, Filter(frozenset({State.DEAD})), page, page_size)
 
 
 @router.post("/dlq/{id}/retry", **described(shapes.Job, 400, 404, 409, 429))
-async def retry_dead_job(visit: AsTenant, id: str) -> Response:
+async def retry_dead_job(context: AsTenant, id: str) -> Response:
     """Gives it fresh retries. It counts against the tenant's quotas."""
-    return Json(job_of(visit.client, await visit.change(visit.service.jobs.replay, visit.caller, id)))
+    return Json(job_of(context.client, await context.change(change.replay, id)))
 
 
 @router.get("/rate-limits", **described(shapes.RateLimits, 400))
-async def get_rate_limits(visit: AsTenant) -> Response:
+async def get_rate_limits(context: AsTenant) -> Response:
     """A limit that is null does not apply."""
-    [own] = await visit.call(reports.tenants, visit.client, visit.caller)
+    [own] = await context.call(tenants.usage)
     per_minute = shapes.PerMinute(own.per_minute_limit, own.submitted, ceil(own.reset_in))
     return Json(shapes.RateLimits(shapes.Concurrent(own.concurrent_limit, own.running), per_minute))
 
 
 @router.get("/queue/stats", **described(shapes.Stats, 400))
-async def get_stats(visit: AsTenant) -> Response:
-    queues = await visit.call(visit.service.jobs.counts_by_queue, visit.caller)
-    by_queue = {name: shapes.Counts(**_totalled(counts)) for name, counts in queues.items()}
-    return Json(shapes.Stats(**_totalled(sum(queues.values(), Counter())), queues=by_queue))
+async def get_stats(context: AsTenant) -> Response:
+    stats = await context.call(queues.stats)
+    by_queue = {name: shapes.Counts(**_totalled(queue.counts)) for name, queue in stats.queues.items()}
+    return Json(shapes.Stats(**_totalled(stats.counts), queues=by_queue))
 
 
-async def submit(visit: RequestContext, build: Callable[[bytearray], NewJob]) -> tuple[JobView, bool]:
+async def submit(context: RequestContext, build: Callable[[bytearray], NewJob]) -> tuple[JobView, bool]:
     """Add the job that `build` makes of the request's body."""
-    service, caller = visit.service, visit.caller
-    with service.room.lent_to(caller) as take:
-        body = await bodies.receive(visit.request, service.max_job, take)
+    service, caller = context.service, context.caller
+    with service.budget.reserving(caller) as take:
+        body = await bodies.receive(context.request, service.max_job, take)
         return await service.submit_one(caller, await service.check(caller, len(body), build, body))
 
 
-def prepare(visit: RequestContext, asked: shapes.JobRequest) -> NewJob:
-    if key := visit.header("Idempotency-Key"):
+def prepare(context: RequestContext, asked: shapes.JobRequest) -> NewJob:
+    if key := context.header("Idempotency-Key"):
         if asked.idempotency_key not in (None, key):
             raise InvalidOption("The header Idempotency-Key and the body's idempotency_key differ. Keep one.")
         asked.idempotency_key = key
-    task = visit.service.task(visit.caller, asked.job_type)
-    return visit.service.prepare(visit.caller, visit.caller.tenant or DEFAULT, task, asked.order())
+    task = requests.find_task(context.client, context.caller, asked.job_type)
+    return requests.prepare(context.client, context.caller, task, asked.checked())
 
 
 def _split_batch(body: bytearray) -> list[msgspec.Raw]:
@@ -172,48 +170,47 @@ def _split_batch(body: bytearray) -> list[msgspec.Raw]:
     return texts
 
 
-def _prepare_part(visit: RequestContext, texts: list[msgspec.Raw], first: int) -> list[NewJob]:
-    jobs, most = [], visit.service.max_job
+def _prepare_part(context: RequestContext, texts: list[msgspec.Raw], first: int) -> list[NewJob]:
+    jobs, most = [], context.service.max_job
     for index, text in enumerate(texts, first):
         try:
-            if len(text) > most:  # Before it is built, which can take 25 times its size.
+            if len(text) > most:  # This is checked first, since building a job can take 25 times its size.
                 raise TooLarge(f"A job may have {most:,} bytes. Send less, or raise TREADLE_MAX_PAYLOAD.")
-            jobs.append(prepare(visit, bodies.parse(text, shapes.JobRequest)))
+            jobs.append(prepare(context, bodies.parse(text, shapes.JobRequest)))
         except TreadleError as error:
             raise type(error)(f"jobs[{index}]: {error}") from None
     return jobs
 
 
-async def _page(visit: RequestContext, where: Filter, number: int, size: int) -> Response:
-    skip, jobs, caller = (number - 1) * size, visit.service.jobs, visit.caller
-    total = (await visit.call(jobs.tally, caller, where)).total()
+async def _page(context: RequestContext, where: Filter, number: int, size: int) -> Response:
+    skip, client, caller = (number - 1) * size, context.client, context.caller
+    total = (await context.call(read.tally, where)).total()
     if skip >= total:
         return Json(shapes.Page([], total, number, size, has_next=False))
     if skip >= MAX_DEPTH:
         raise InvalidOption(f"Pages reach the newest {MAX_DEPTH:,} jobs. Filter by status, or use /api/own/jobs.")
-    page = await visit.call(find, visit.client, caller, where, size, None, skip)
-    page.require_bounded("page_size=10")
-    reply = await visit.service.array(
+    page = await context.call(read.page, where, size, None, skip)
+    reply = await context.service.array(
         caller,
-        parts(page.jobs, lambda job: job.size),
-        lambda part: [job_of(visit.client, job) for job in jobs.read(caller, where, part)],
+        views.page_parts(page.jobs, "page_size=10"),
+        lambda part: [job_of(client, job) for job in views.get_part(client, caller, where, part)],
         msgspec.json.encode(shapes.Page([], total, number, size, has_next=page.next_cursor is not None)),
     )
     return encoded(reply)
 
 
-async def _final(visit: RequestContext, job_id: str, deadline: float) -> JobView:
+async def _final(context: RequestContext, job_id: str, deadline: float) -> JobView:
     """The job once it is final, or else as it is when the time is up, the server stops or the caller leaves."""
-    with connect(visit.client).watcher.watching(job_id) as watch:
-        state = (await visit.call(store_of(visit.client).states, [job_id])).get(job_id)
+    with results.watching(context.client, job_id) as watch:
+        is_unfinished = await context.call(results.is_unfinished, job_id)
         ended = asyncio.wrap_future(watch)
-        while state not in (None, *FINAL) and not ended.done() and (left := deadline - time.monotonic()) > 0:
+        while is_unfinished and not ended.done() and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait([ended], timeout=min(left, 1))
-            if visit.site.stopping or await visit.request.is_disconnected():
+            if context.site.stopping or await context.request.is_disconnected():
                 break
-    await visit.require_valid_key()
-    return await visit.call(visit.service.jobs.get, visit.caller, job_id)
+    await context.require_valid_key()
+    return await context.call(views.get, job_id)
 
 
-def _totalled(counts: Counter[State]) -> dict[str, int]:
-    return {str(state): counts[state] for state in State} | {"total": counts.total()}
+def _totalled(counts: Mapping[str, int]) -> dict[str, int]:
+    return {str(state): counts[state] for state in State} | {"total": sum(counts.values())}

@@ -5,9 +5,8 @@ import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 
-from treadle._ops.errors import NoRoom
 from treadle.errors import StoreError
-from treadle.server.budget import SMALL, slices
+from treadle.server.budget import SMALL, OverBudget, slices
 from treadle.server.line.lines import READ, Lines
 from treadle.server.line.session import Reply, Session, refusal
 from treadle.server.service import Service
@@ -87,7 +86,7 @@ class Connection:
         try:
             first = reply if isinstance(reply, bytes) else await anext(reply)
             await self._write_large(first, force=False)
-        except NoRoom as error:  # Only reads have large replies, so nothing has been changed.
+        except OverBudget as error:  # Only reads have large replies, so nothing has been changed.
             return await self._write(refusal(str(error)) + b"\n")
         if not isinstance(reply, bytes):
             async for part in reply:
@@ -96,7 +95,7 @@ class Connection:
 
     async def _write_large(self, text: bytes, force: bool) -> None:
         assert self.session.caller
-        with self._service.room.lent_to(self.session.caller) as take:
+        with self._service.budget.reserving(self.session.caller) as take:
             take(len(text), force)
             for piece in slices(text):
                 await self._write(piece)

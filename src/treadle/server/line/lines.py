@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack
 
-from treadle._ops.errors import NoRoom
-from treadle.server.budget import SMALL
+from treadle.server.budget import SMALL, OverBudget
 from treadle.server.line.session import Session
 from treadle.server.service import Service
 
@@ -34,7 +33,7 @@ class Lines:
             try:
                 with ExitStack() as until_answered:
                     yield await self._read_line(until_answered)
-            except NoRoom as error:
+            except OverBudget as error:
                 reason = str(error)
             except TimeoutError:
                 reason = f"A long line must arrive within {ARRIVAL_SECONDS:g} s. Send it again, and end it."
@@ -48,7 +47,7 @@ class Lines:
         while not self._ended and len(line) <= min(SMALL, most) and await self._receive():
             line += self._take_piece()
         if len(line) > SMALL and self._session.caller:
-            take = until_answered.enter_context(self._service.room.lent_to(self._session.caller))
+            take = until_answered.enter_context(self._service.budget.reserving(self._session.caller))
             take(len(line) - SMALL)
             async with asyncio.timeout(ARRIVAL_SECONDS):  # A client that has stalled must give its room back.
                 while not self._ended and len(line) <= most and await self._receive():

@@ -12,8 +12,9 @@ from msgspec import Raw
 from treadle._model.info import JobInfo
 from treadle._model.records import DEFAULT, KEY_SEPARATOR, State
 from treadle._model.registry import TaskDefinition
-from treadle._ops.reading import JobView
-from treadle._ops.rows import retries_made
+from treadle._ops.callers import Caller
+from treadle._ops.jobs.views import JobView
+from treadle._ops.reports.rows import retries_made
 from treadle._ops.tenant_view import SUBMITTED_META
 
 PRIORITIES = {"HIGH": 50, "MEDIUM": 25, "NORMAL": 0, "LOW": -50}
@@ -25,7 +26,7 @@ STATUSES = dict.fromkeys(State, "PENDING") | {
 }
 
 
-class Note(msgspec.Struct, omit_defaults=True, rename="camel"):
+class SubmitMeta(msgspec.Struct, omit_defaults=True, rename="camel"):
     """What a SUBMIT said that the job itself would not tell. It is kept in the job's `meta`."""
 
     type: str | None = None
@@ -34,13 +35,13 @@ class Note(msgspec.Struct, omit_defaults=True, rename="camel"):
     keywords: bool = False
 
 
-def home(tenant: str | None) -> str:
+def tenant_of(caller: Caller) -> str:
     """The tenant that a caller submits as."""
-    return tenant or DEFAULT
+    return caller.tenant or DEFAULT
 
 
 def derived_id(tenant: str, task_id: str) -> str:
-    """The same for every repeat, so that the store's own rule, one job for each id, makes a `taskId` unique."""
+    """The job's UUID for a `taskId`. A repeat gets the same one, and the store keeps only one job for each id."""
     digest = bytearray(hashlib.sha256(f"{tenant}{KEY_SEPARATOR}{task_id}".encode()).digest()[:16])
     digest[6], digest[8] = 0x70 | digest[6] & 0x0F, 0x80 | digest[8] & 0x3F  # UUIDv7's version and variant.
     return str(UUID(bytes=bytes(digest)))
@@ -48,22 +49,22 @@ def derived_id(tenant: str, task_id: str) -> str:
 
 def shown_id(job: JobInfo, tenant: str) -> str:
     """Two tenants may use one `taskId`, so an admin knows the jobs of other tenants by their UUIDs."""
-    own = _note(job).task_id
+    own = _submit_meta(job).task_id
     return own if own and derived_id(tenant, own) == job.id else job.id
 
 
 def task_object(view: JobView, tenant: str, tasks: Mapping[str, TaskDefinition]) -> dict[str, Any]:
     """Payload and result are always text, which also keeps a key named `error` out of it."""
     job = view.info
-    note, task = _note(job), tasks.get(job.task)
+    meta, task = _submit_meta(job), tasks.get(job.task)
     delayed = job.run_at if job.run_at > job.created_at and not job.attempts else None
     return {
         "taskId": shown_id(job, tenant),
-        "type": note.type or job.task,
-        "payload": _as_text(view.args) if note.keywords else _payload(view.args, task),
+        "type": meta.type or job.task,
+        "payload": _as_text(view.args) if meta.keywords else _payload(view.args, task),
         "priority": min(PRIORITIES, key=lambda name: abs(PRIORITIES[name] - job.priority)),
         "status": STATUSES[job.state],
-        "scheduledAt": note.scheduled_at or _milliseconds(delayed),
+        "scheduledAt": meta.scheduled_at or _milliseconds(delayed),
         "createdAt": _milliseconds(job.created_at),
         "completedAt": _milliseconds(job.finished_at),
         "retryCount": retries_made(job),
@@ -79,11 +80,11 @@ def _as_text(value: Raw) -> str:
     return msgspec.json.decode(text, type=str) if text.startswith(b'"') else text.decode()
 
 
-def _note(job: JobInfo) -> Note:
+def _submit_meta(job: JobInfo) -> SubmitMeta:
     try:
-        return msgspec.convert(job.meta.get(SUBMITTED_META, {}), Note)
+        return msgspec.convert(job.meta.get(SUBMITTED_META, {}), SubmitMeta)
     except msgspec.ValidationError:  # Any producer may write `meta`.
-        return Note()
+        return SubmitMeta()
 
 
 def _payload(args: Raw, task: TaskDefinition | None) -> str:

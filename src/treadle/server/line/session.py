@@ -2,27 +2,26 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any
 
 import msgspec
 
 from treadle._model import checks
 from treadle._model.records import Filter, NewJob, State
+from treadle._ops import queues
 from treadle._ops.callers import ADMIN, Caller, explain, require_admin
 from treadle._ops.errors import Unauthorized, WrongState
-from treadle._ops.jobs import find
-from treadle._ops.preview import preview
-from treadle._ops.reading import JobView, parts
+from treadle._ops.jobs import change, read, views
+from treadle._ops.jobs.preview import preview
+from treadle._ops.jobs.selection import Selection
+from treadle._ops.jobs.views import JobView
 from treadle.errors import InvalidOption, JobNotFound, StoreError, TreadleError
-from treadle.server.line.objects import STATUSES, derived_id, home, shown_id, task_object
-from treadle.server.line.submitting import prepare, read_request
+from treadle.server.line.objects import STATUSES, derived_id, shown_id, task_object, tenant_of
+from treadle.server.line.submitting import prepare, read_submit
 from treadle.server.service import Service
 
-R = TypeVar("R")
-Args = TypeVarTuple("Args")
 Reply = bytes | AsyncIterator[bytes]
 
 log = logging.getLogger("treadle.server")
@@ -41,7 +40,7 @@ class Session:
     def __init__(self, service: Service, shut_down: Callable[[], None]) -> None:
         self._service, self._shut_down = service, shut_down
         self._key: str | None = None
-        self.caller = None if service.auth else ADMIN  # As it was at AUTH. Each verb checks the key again.
+        self.caller = None if service.auth else ADMIN  # AUTH sets this. Each verb checks the key again.
         self._verbs: dict[str, Callable[[Caller, str], Awaitable[dict[str, Any] | Reply]]] = {
             "SUBMIT": self._submit,
             "STATUS": self._status,
@@ -65,7 +64,7 @@ class Session:
                 return refusal("unknown command")
             if not self.caller:
                 raise Unauthorized("This needs a key. Send AUTH KEY first; `treadle keys create` makes one.")
-            caller = await self._service.identify(self._key)  # Every time, so that a revoked key stops working.
+            caller = await self._service.identify(self._key)  # The key may have been revoked since AUTH.
             reply = await self._verbs[verb](caller, argument)
             return msgspec.json.encode(reply) if isinstance(reply, dict) else reply
         except JobNotFound:
@@ -86,14 +85,14 @@ class Session:
 
     async def _submit(self, caller: Caller, text: str) -> Any:
         def build() -> tuple[str | None, NewJob]:
-            request = read_request(text)
-            return request.task_id, prepare(self._service, caller, request)
+            submit = read_submit(text)
+            return submit.task_id, prepare(self._service.client, caller, submit)
 
-        tenant = home(caller.tenant)
+        tenant = tenant_of(caller)
         task_id, job = await self._service.check(caller, len(text), build)
         if task_id:
-            with suppress(JobNotFound):  # It may be the UUID of a job, which it must not hide.
-                await self._call(caller, self._service.jobs.get, Caller(tenant, caller.admin), task_id)
+            with suppress(JobNotFound):  # The taskId may be another job's UUID, and a new job must not hide that one.
+                await self._service.call(Caller(tenant, caller.admin), views.get, task_id)
                 return _OK | {"taskId": task_id}
         stored, _ = await self._service.submit_one(caller, job)
         return _OK | {"taskId": shown_id(stored.info, tenant)}
@@ -104,21 +103,20 @@ class Session:
     async def _cancel(self, caller: Caller, task_id: str) -> Any:
         job = await self._find(caller, "CANCEL", task_id)
         try:
-            await self._change(caller, self._service.jobs.cancel, job.info.id)
+            await self._service.change(caller, change.cancel_one, job.info.id)
         except WrongState:
             return {"status": "already_running"}
         return _OK
 
     async def _replay(self, caller: Caller, task_id: str) -> Any:
         try:
-            job = await self._change(
-                caller, self._service.jobs.replay, (await self._find(caller, "REPLAY", task_id)).info.id
-            )
+            job = await self._find(caller, "REPLAY", task_id)
+            job = await self._service.change(caller, change.replay, job.info.id)
         except JobNotFound:
             return {"status": "error", "message": "not found"}
         except WrongState:
             return {"status": "error", "message": "Only a FAILED job can be replayed. LIST_DLQ shows those."}
-        return _OK | {"taskId": shown_id(job.info, home(caller.tenant))}
+        return _OK | {"taskId": shown_id(job.info, tenant_of(caller))}
 
     async def _list(self, caller: Caller, count: str) -> Any:
         return await self._newest(caller, Filter(), _how_many(count))
@@ -131,17 +129,16 @@ class Session:
         for task_id in _task_ids(text):
             with suppress(JobNotFound):
                 ids.append((await self._find(caller, "DEPENDENTS", task_id)).info.id)
-        counted = await self._call(caller, preview, self._service.app._client, caller, ids, True)
+        counted = await self._service.call(caller, preview, Selection(ids), True)
         return {"dependents": counted.dependents, "allCounted": counted.all_counted}
 
     async def _stats(self, caller: Caller, argument: str) -> Any:
         _require_nothing("STATS", argument)
-        queues = await self._call(caller, self._service.jobs.counts_by_queue, caller)
-        by_state = sum(queues.values(), Counter())
+        stats = await self._service.call(caller, queues.stats)
         counts = dict.fromkeys(("pending", "running", "done", "failed", "cancelled"), 0)
         for state, status in STATUSES.items():
-            counts[status.lower()] += by_state[state]
-        return {"total": by_state.total(), **counts}
+            counts[status.lower()] += stats.counts[state]
+        return {"total": stats.total, **counts}
 
     async def _shutdown(self, caller: Caller, argument: str) -> Any:
         require_admin(caller)
@@ -154,30 +151,22 @@ class Session:
         if not task_id:
             raise InvalidOption(f"{verb} needs a job's ID, as SUBMIT and LIST give it.")
         with suppress(JobNotFound):
-            return await self._call(caller, self._service.jobs.get, caller, task_id)
-        return await self._call(caller, self._service.jobs.get, caller, derived_id(home(caller.tenant), task_id))
+            return await self._service.call(caller, views.get, task_id)
+        return await self._service.call(caller, views.get, derived_id(tenant_of(caller), task_id))
 
     async def _newest(self, caller: Caller, where: Filter, count: int) -> Reply:
         if not count:
             return b"[]"
-        page = await self._call(caller, find, self._service.app._client, caller, where, count)
-        page.require_bounded("LIST 10")
+        page = await self._service.call(caller, read.page, where, count)
+        client = self._service.client
         return await self._service.array(
             caller,
-            parts(reversed(page.jobs), lambda job: job.size),
-            lambda part: [self._object(caller, job) for job in self._service.jobs.read(caller, where, part)],
+            views.page_parts(page.jobs[::-1], "LIST 10"),
+            lambda part: [self._object(caller, job) for job in views.get_part(client, caller, where, part)],
         )
 
-    async def _call(self, caller: Caller, blocking: Callable[[*Args], R], *args: *Args) -> R:
-        async with self._service.turn(caller):
-            return await self._service.call(blocking, *args)
-
-    async def _change(self, caller: Caller, write: Callable[[Caller, str], JobView], job_id: str) -> JobView:
-        async with self._service.turn(caller):
-            return await self._service.change(write, caller, job_id)
-
     def _object(self, caller: Caller, job: JobView) -> dict[str, Any]:
-        return task_object(job, home(caller.tenant), self._service.app._client.registry.tasks)
+        return task_object(job, tenant_of(caller), self._service.client.registry.tasks)
 
 
 def _how_many(text: str) -> int:

@@ -8,17 +8,18 @@ from typing import Any
 import msgspec
 
 from treadle._base.text import shown
+from treadle._client.client import Client
 from treadle._model import checks
 from treadle._model.records import NewJob
 from treadle._model.registry import TaskDefinition
 from treadle._model.values import incoming
 from treadle._model.values.repeats import refuse_repeated_keys
 from treadle._ops.callers import Caller
-from treadle._ops.job_requests import Order, reachable
+from treadle._ops.jobs import requests
 from treadle._ops.tenant_view import SUBMITTED_META
+from treadle._ops.visibility import visible_tasks
 from treadle.errors import InvalidJob
-from treadle.server.line.objects import PRIORITIES, Note, derived_id, home
-from treadle.server.service import Service
+from treadle.server.line.objects import PRIORITIES, SubmitMeta, derived_id, tenant_of
 
 LAST_MILLISECOND = int(datetime(2200, 1, 1, tzinfo=UTC).timestamp() * 1000) - 1
 _EXAMPLE = 'SUBMIT {"type":"ECHO","payload":"hello"}'
@@ -29,7 +30,7 @@ _KNOWN = {name.lower() for name in (*_FIELDS, *_TASK_OBJECT)}
 _parse_object = msgspec.json.Decoder(dict[str, Any], float_hook=incoming.Number).decode
 
 
-class Request(msgspec.Struct):
+class Submit(msgspec.Struct):
     type: str
     payload: Any
     priority: int | None
@@ -39,7 +40,7 @@ class Request(msgspec.Struct):
     idempotency_key: str | None
 
 
-def read_request(text: str) -> Request:
+def read_submit(text: str) -> Submit:
     """The other fields of a task object are ignored, since some clients send back a whole one."""
     try:
         given = _parse_object(text)
@@ -58,7 +59,7 @@ def read_request(text: str) -> Request:
             fields[field] = value
     if "type" not in fields:
         raise InvalidJob(f"SUBMIT needs a type, as in {_EXAMPLE}.")
-    return Request(
+    return Submit(
         type=checks.name("type", fields["type"]),
         payload=fields.get("payload"),
         priority=_priority(fields["priority"]) if "priority" in fields else None,
@@ -69,29 +70,30 @@ def read_request(text: str) -> Request:
     )
 
 
-def prepare(service: Service, caller: Caller, request: Request) -> NewJob:
-    """By the first reading of the type and the payload that suits a task."""
+def prepare(client: Client, caller: Caller, submit: Submit) -> NewJob:
+    """Make the job by the first reading of the type and the payload that suits a task."""
     refusals: list[tuple[bool, InvalidJob]] = []
-    for task in _tasks(service, caller, request):
-        for payload in _payloads(request.payload, task):
+    for task in _tasks(client, caller, submit):
+        for payload in _payloads(submit.payload, task):
             try:
-                return service.prepare(caller, home(caller.tenant), task, _order(caller, request, task, payload))
+                return requests.prepare(client, caller, task, _job_request(caller, submit, task, payload))
             except InvalidJob as refusal:
                 refusals.append((isinstance(payload, dict), refusal))
-    raise max(refusals, key=lambda each: each[0])[1]  # The first, unless text held an object: that is what was meant.
+    # The first refusal is reported, unless the payload's text held an object, which is then what the sender meant.
+    raise max(refusals, key=lambda each: each[0])[1]
 
 
-def _tasks(service: Service, caller: Caller, request: Request) -> list[TaskDefinition]:
-    """The type in its own case, then in another: an app may have `echo` for objects and `ECHO` for text."""
-    tasks, typed = reachable(service.app._client, caller), request.type
+def _tasks(client: Client, caller: Caller, submit: Submit) -> list[TaskDefinition]:
+    """The tasks that the type may name, the exact one first. An app may have `echo` for objects and `ECHO` for text."""
+    tasks, typed = visible_tasks(client, caller), submit.type
     alike = [task for name, task in tasks.items() if name != typed and name.lower() == typed.lower()]
     if typed in tasks:
-        return [tasks[typed], *(alike if isinstance(request.payload, str) else [])]
-    return alike or [service.task(caller, typed, fallback=True)]
+        return [tasks[typed], *(alike if isinstance(submit.payload, str) else [])]
+    return alike or [requests.find_task(client, caller, typed, fallback=True)]
 
 
 def _payloads(payload: Any, task: TaskDefinition) -> Iterator[Any]:
-    """Some clients can send only text, and some tasks can take only text."""
+    """The readings of a payload. Some clients can send only text, and some tasks can take only text."""
     yield payload
     if payload is None:
         yield ""
@@ -109,17 +111,17 @@ def _payloads(payload: Any, task: TaskDefinition) -> Iterator[Any]:
             yield incoming.encode(payload).decode()
 
 
-def _order(caller: Caller, request: Request, task: TaskDefinition, payload: Any) -> Order:
-    typed = None if request.type == task.name else request.type
-    note = msgspec.to_builtins(Note(typed, request.task_id, request.scheduled_at, isinstance(payload, dict)))
-    return Order(
+def _job_request(caller: Caller, submit: Submit, task: TaskDefinition, payload: Any) -> requests.JobRequest:
+    typed = None if submit.type == task.name else submit.type
+    meta = msgspec.to_builtins(SubmitMeta(typed, submit.task_id, submit.scheduled_at, isinstance(payload, dict)))
+    return requests.JobRequest(
         payload=payload,
-        priority=request.priority,
-        retries=request.retries,
-        at=datetime.fromtimestamp(request.scheduled_at / 1000, UTC) if request.scheduled_at else None,
-        idempotency_key=request.idempotency_key,
-        meta={SUBMITTED_META: note} if note else None,
-        id=request.task_id and derived_id(home(caller.tenant), request.task_id),
+        priority=submit.priority,
+        retries=submit.retries,
+        at=datetime.fromtimestamp(submit.scheduled_at / 1000, UTC) if submit.scheduled_at else None,
+        idempotency_key=submit.idempotency_key,
+        meta={SUBMITTED_META: meta} if meta else None,
+        id=submit.task_id and derived_id(tenant_of(caller), submit.task_id),
     )
 
 

@@ -1,6 +1,6 @@
 """The store at a glance: its counts, its queues, and what keeps jobs from running. Its cost does not grow with jobs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
@@ -15,6 +15,7 @@ from treadle._model.records import Backlog, Count, State
 from treadle._model.rules.moments import moment
 from treadle._model.rules.waiting import Surroundings
 from treadle._ops.callers import Caller
+from treadle._ops.queues import summarize
 from treadle._ops.tenant_view import obstacle_for_tenant
 from treadle._ops.visibility import visible_counts
 
@@ -56,27 +57,25 @@ def overview(client: Client, caller: Caller) -> Overview:
     store = store_of(client)
     around = surroundings(store)
     counts = visible_counts(client, caller)
-    by_queue = defaultdict[str, Counter[State]](Counter, {name: Counter() for name in around.paused if caller.admin})
-    for count in counts:
-        by_queue[count.queue][count.state] += count.jobs
+    stats = summarize(caller, counts, around.paused)
     backlogs = defaultdict[str, list[Backlog]](list)
-    for backlog in store.backlog() if caller.admin else ():  # It does not tell public tasks from private ones.
+    for backlog in store.backlog() if caller.admin else ():  # A tenant gets none, since it counts private tasks too.
         if caller.tenant in (None, backlog.tenant):
             backlogs[backlog.queue].append(backlog)
     queues = [
         Queue(
             name=name,
-            paused=name in around.paused,
-            counts={state: by_queue[name][state] for state in State},
+            paused=queue.paused,
+            counts={state: queue.counts[state] for state in State},
             workers=len(around.serving(name)) if caller.admin else None,
             runnable=sum(each.jobs for each in backlogs[name]) if caller.admin else None,
             oldest_due_at=min((moment(each.oldest_due_at) for each in backlogs[name]), default=None),
         )
-        for name in sorted(by_queue)
+        for name, queue in stats.queues.items()
     ]
     return Overview(
         now=moment(around.now),
-        counts={state: sum(queue.counts[state] for queue in queues) for state in State},
+        counts={state: stats.counts[state] for state in State},
         workers=len(around.workers) if caller.admin else None,
         queues=queues,
         warnings=[*_obstacles(client, caller, around, queues, counts)][:MAX_WARNINGS],

@@ -1,24 +1,21 @@
-"""Jobs that cannot be written in Django's open transactions, and so are stored when the last of those commits."""
+"""Jobs that cannot be written in a framework's open transactions, and so are stored when the last of those commits."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from asgiref.sync import sync_to_async
-from django.db.backends.base.base import BaseDatabaseWrapper
 from msgspec.structs import replace
 
-from treadle._client.client import Client
+from treadle._client.client import Chunks, Client, Deferral
 from treadle._client.connection import store_of
 from treadle._client.describe import batches
-from treadle._client.transactional import Chunks, Deferral
 from treadle._model.records import NewJob, State
 from treadle._model.urls import kind_of
 from treadle._store.upstream import missing_upstream
 from treadle.errors import InvalidJob, TreadleError
 
-Key = tuple[str, ...]  # What a job can be found by: its id, its idempotency key or its unique key.
+Key = tuple[str, ...]  # A job can be found by its id, its idempotency key or its unique key.
 
 
 @dataclass
@@ -26,14 +23,14 @@ class Enqueue:
     """One call of `enqueue` or `enqueue_many`."""
 
     chunks: Chunks
-    ids: list[str]  # What the caller was told, which for a duplicate is another job's id.
+    ids: list[str]  # The caller was told these. For a duplicate, that is its original's id.
     open_transactions: int
     stored: bool = False
     undone: bool = False
 
 
-class Pending:
-    """The jobs that wait for one connection's transaction. It is that connection's `Observer`."""
+class PendingJobs:
+    """The jobs that wait for one connection's transaction. The framework reports its commits and rollbacks here."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -90,7 +87,7 @@ class Pending:
                 store_of(self._client).delete(batch, [*State])
 
     def _store(self, enqueues: list[Enqueue], new_ids: dict[str, str]) -> None:
-        """`new_ids` gains each id that a caller was told, and that turns out to be another."""
+        """Insert the jobs. Where the store answers with another id than the caller was told, add both to `new_ids`."""
         errors: list[Exception] = []
         unstored: Counter[str] = Counter()
         for enqueue in enqueues:
@@ -111,15 +108,16 @@ class Pending:
             raise errors[-1]
 
 
-class OpenTransactions(Deferral):
-    """`has_store` says that one of them is in the store's database, where it may have jobs that others cannot see."""
+class DeferredInsert(Deferral):
+    """Defers jobs until all of the open transactions have committed.
 
-    def __init__(self, client: Client, pending: dict[BaseDatabaseWrapper, Pending], has_store: bool) -> None:
+    `has_store` says that one of them is in the store's database, where it may have jobs that others cannot see yet.
+    """
+
+    def __init__(self, client: Client, pending: list[PendingJobs], has_store: bool) -> None:
         self._client, self._pending, self._has_store = client, pending, has_store
 
     def insert(self, chunks: Chunks) -> list[str]:
-        for connection in self._pending:
-            connection.validate_no_broken_transaction()
         enqueue = Enqueue(chunks, [], len(self._pending), stored=self._client.is_isolated)
         ids_by_key: dict[Key, str] = {}
         if enqueue.stored:  # A `TestCase` never commits, so its jobs are stored now and deleted at a rollback.
@@ -127,15 +125,12 @@ class OpenTransactions(Deferral):
         else:
             self._check_upstream(chain(*chunks))
             enqueue.ids = [job_id for chunk in chunks for job_id in self._expected_ids(chunk, ids_by_key)]
-        for pending in self._pending.values():
+        for pending in self._pending:
             pending.add(enqueue, ids_by_key)
         return enqueue.ids
 
-    async def ainsert(self, chunks: Chunks) -> list[str]:
-        return await sync_to_async(self.insert)(chunks)
-
-    def keep_current(self, handles: Sequence[object]) -> None:
-        for pending in self._pending.values():
+    def track_ids(self, handles: Sequence[object]) -> None:
+        for pending in self._pending:
             pending.handles += handles
 
     def _check_upstream(self, jobs: Iterable[NewJob]) -> None:
@@ -160,7 +155,7 @@ class OpenTransactions(Deferral):
             yield job_id
 
     def _find(self, key: Key) -> str | None:
-        return next(filter(None, (pending.find(key) for pending in self._pending.values())), None)
+        return next(filter(None, (pending.find(key) for pending in self._pending)), None)
 
 
 def _keys(job: NewJob) -> list[Key]:

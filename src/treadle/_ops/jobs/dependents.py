@@ -4,19 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from treadle._client.client import Client
 from treadle._client.connection import store_of
-from treadle._client.describe import batches
 from treadle._model.records import Filter, JobSummary, State
 from treadle._model.rules.transitions import CANCELLABLE
 from treadle._ops.callers import Caller
-from treadle._ops.errors import Forbidden
+from treadle._ops.jobs.read import matching
 from treadle._ops.visibility import can_see
-from treadle._store.protocol import BATCH, Store
 
 _BLOCKED = frozenset({State.BLOCKED})
 
 
 class HiddenDependents:
-    """For one request. It remembers what it has found, so that the jobs of a long chain do not each walk all of it."""
+    """Serves one request. It remembers what it has found, so that each job of a long chain does not walk all of it."""
 
     def __init__(self, client: Client, caller: Caller) -> None:
         self._client, self._caller = client, caller
@@ -48,16 +46,5 @@ class HiddenDependents:
 
     def _cancelled_with(self, job_id: str) -> Iterator[JobSummary]:
         store = store_of(self._client)
-        for ids in batches([*matching_ids(store, Filter(_BLOCKED, after=job_id))]):
+        for ids in matching(store, Filter(_BLOCKED, after=job_id)):
             yield from (job for job in store.summaries(ids) if not job.allow_failed)
-
-
-def needed_elsewhere(job_id: str) -> Forbidden:
-    return Forbidden(f"Other work depends on job {job_id}, so only an admin may cancel it.")
-
-
-def matching_ids(store: Store, where: Filter) -> Iterator[str]:
-    found = store.find(where, BATCH)
-    while found:
-        yield from (job_id for _, job_id in found)
-        found = store.find(where, BATCH, found[-1][0]) if len(found) == BATCH else []

@@ -1,4 +1,4 @@
-"""The points of the charts, from the totals that workers keep for each minute."""
+"""The figures behind metrics and charts, from the totals that workers keep."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -11,6 +11,7 @@ from treadle._client.connection import store_of
 from treadle._model.rules import totals
 from treadle._model.rules.history import Outcome
 from treadle._model.rules.moments import moment
+from treadle._ops.callers import Caller, require_admin
 
 MAX_MINUTES = 24 * 60
 MAX_POINTS = 100
@@ -34,15 +35,21 @@ class History(Struct):
     points: list[Point]
 
 
-def history(client: Client, minutes: int) -> History:
+def all_time(client: Client, caller: Caller) -> totals.Figures:
+    require_admin(caller)
+    return totals.read(store_of(client).lasting_totals())
+
+
+def history(client: Client, caller: Caller, minutes: int) -> History:
     """The last point is the step that is under way."""
+    require_admin(caller)
     store, step = store_of(client), 60 * ceil(minutes / MAX_POINTS)
     last = int(store.now()) // step * step
     starts = range(last - step * (ceil(60 * minutes / step) - 1), last + 1, step)
     steps = defaultdict[int, list[dict[str, float]]](list)
     for start, figures in store.minutes(starts[0]).items():
         steps[int(start) // step * step].append(figures)
-    # Workers record the backlog, and it matters most when there are none.
+    # Only workers record the backlog, and it matters most when none is running, so it is also read now.
     steps[last].append(totals.of_backlog(sum(each.jobs for each in store.backlog())).peaks)
     return History(step, [_point(start, totals.read(*steps[start])) for start in starts])
 

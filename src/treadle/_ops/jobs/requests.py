@@ -1,4 +1,4 @@
-"""From what a caller sends to a checked job."""
+"""From what a server's caller sends to a checked job."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,20 +10,22 @@ from msgspec.structs import replace
 from treadle._base.text import shown
 from treadle._client.client import Client
 from treadle._model import checks
-from treadle._model.records import NewJob
+from treadle._model.new_jobs import build, template_of
+from treadle._model.options import job_fields
+from treadle._model.records import DEFAULT, NewJob
 from treadle._model.registry import TaskDefinition
 from treadle._model.values import incoming
 from treadle._model.values.signature import too_large
 from treadle._ops.callers import Caller
 from treadle._ops.errors import Forbidden, TooLarge
+from treadle._ops.visibility import visible_tasks
 from treadle.errors import InvalidJob
-from treadle.task import TaskRef, template_of
 
-SMALL_ORDER = 8 * 2**10  # Bytes. Checking a larger one can take most of a second, which an event loop cannot spare.
+_OPTIONS = ("priority", "retries", "queue", "delay", "at", "idempotency_key", "meta")
 
 
 @dataclass(slots=True)
-class Order:
+class JobRequest:
     """A payload that is an object is the task's keyword arguments, and any other its first. None leaves a field out."""
 
     payload: Any = None
@@ -37,41 +39,30 @@ class Order:
     id: str | None = None
 
 
-def reachable(client: Client, caller: Caller) -> dict[str, TaskDefinition]:
-    """The tasks that the caller may enqueue, by name and by alias."""
-    return {name: task for name, task in client.registry.tasks.items() if caller.admin or task.public}
-
-
-def find_task(client: Client, caller: Caller, name: str, fallback: bool) -> TaskDefinition:
+def find_task(client: Client, caller: Caller, name: str, fallback: bool = False) -> TaskDefinition:
     """To a tenant, a task that is not public is one that does not exist."""
     if (task := client.registry.tasks.get(name.strip())) and (caller.admin or task.public):
         return task
-    tasks = reachable(client, caller)
+    tasks = visible_tasks(client, caller)
     if fallback and (task := next((task for task in tasks.values() if task.fallback), None)):
         return task
     kind = "task" if caller.admin else "public task"
     raise InvalidJob(f"There is no {kind} {shown(name)}. {checks.suggest(name, tasks)}")
 
 
-def prepare(client: Client, caller: Caller, tenant: str, task: TaskDefinition, order: Order) -> NewJob:
-    ref: TaskRef[..., Any] = TaskRef(client, template_of(task), task).using(
-        tenant=tenant,
-        priority=order.priority,
-        retries=order.retries,
-        queue=order.queue,
-        delay=order.delay,
-        at=order.at,
-        idempotency_key=order.idempotency_key,
-        meta=order.meta,
-    )
+def prepare(client: Client, caller: Caller, task: TaskDefinition, request: JobRequest) -> NewJob:
+    """The job is of the caller's tenant, or of the default one for an admin who has named none."""
+    options = {option: getattr(request, option) for option in _OPTIONS}
+    job = replace(template_of(task), **job_fields({"tenant": caller.tenant or DEFAULT, **options}))
     if not caller.admin:
-        _require_modest(task, ref._template)
-    args, kwargs = _arguments(task, order.payload, client.settings.max_payload)
-    job = client.stamp(ref._build(tuple(args), kwargs))
-    return job if order.id is None else replace(job, id=order.id)
+        _require_tasks_own_options(task, job)
+    max_payload = client.settings.max_payload
+    args, kwargs = _arguments(task, request.payload, max_payload)
+    job = client.outgoing(build(job, task, tuple(args), kwargs, max_payload))
+    return job if request.id is None else replace(job, id=request.id)
 
 
-def _require_modest(task: TaskDefinition, job: NewJob) -> None:
+def _require_tasks_own_options(task: TaskDefinition, job: NewJob) -> None:
     if job.queue != task.queue:
         raise Forbidden("Only an admin may choose the queue. Leave it out.")
     if (job.retries or 0) > task.retries:
@@ -79,7 +70,7 @@ def _require_modest(task: TaskDefinition, job: NewJob) -> None:
 
 
 def _arguments(task: TaskDefinition, payload: Any, max_payload: int) -> tuple[list[Any], dict[str, Any]]:
-    """Rebuilt by the annotations, as a worker would: JSON has no datetimes or models."""
+    """Convert the payload by the task's annotations, as a worker would, since JSON has no datetimes or models."""
     signature = task.signature
     if payload is None or isinstance(payload, dict):
         named = signature.name_arguments((), payload or {})

@@ -1,15 +1,42 @@
-"""What `treadle doctor` finds."""
+"""The store itself: where it is, creating it, and what `treadle doctor` finds. No tenant can ask for these."""
 
 from collections import Counter
 
+from treadle._client.client import Client
+from treadle._client.connection import disconnect, store_of
 from treadle._client.describe import surroundings
 from treadle._model.records import Finding, State
-from treadle._store.protocol import Store
 from treadle.errors import StoreError
 
 
-def diagnose(store: Store, worker_command: str) -> list[Finding]:
+def location(client: Client) -> str:
+    return store_of(client).location
+
+
+def exists(client: Client) -> bool:
+    return store_of(client).exists()
+
+
+def ping(client: Client) -> None:
+    """Raise unless the store can be read. Its clock would not tell, since that works without its data."""
+    store_of(client).paused()
+
+
+def migrate(client: Client) -> tuple[int, int]:
+    return store_of(client).migrate()
+
+
+def advance_clock(client: Client, seconds: float) -> None:
+    store_of(client).advance_clock(seconds)
+
+
+def close(client: Client) -> None:
+    disconnect(client)
+
+
+def diagnose(client: Client) -> list[Finding]:
     """The store's own findings and then, if it is usable, what keeps its jobs from running."""
+    store = store_of(client)
     findings = store.diagnose()
     if any(finding.blocking for finding in findings):
         return findings
@@ -21,7 +48,7 @@ def diagnose(store: Store, worker_command: str) -> list[Finding]:
         versions = ", ".join(sorted({worker.version for worker in around.workers}))
         findings.append(Finding("ok", f"Workers in touch: {len(around.workers)} (Treadle {versions})"))
     else:
-        findings.append(Finding("warning", f"No worker is in touch. Start one with `{worker_command}`."))
+        findings.append(Finding("warning", f"No worker is in touch. Start one with `{client.worker_command}`."))
     stuck: Counter[str | None] = Counter()
     for count in counts:
         if count.state is State.PENDING and around.workers:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from treadle._client.client import Client
 from treadle._model.values.signature import Signature
 from treadle._ops.callers import Caller
-from treadle._ops.job_requests import reachable
+from treadle._ops.visibility import visible_tasks
 
 
 class Task(Struct):
@@ -24,7 +24,7 @@ class Task(Struct):
 
 def tasks(client: Client, caller: Caller) -> list[Task]:
     listed = []
-    for name, task in sorted(reachable(client, caller).items()):
+    for name, task in sorted(visible_tasks(client, caller).items()):
         if name == task.name:
             parameters: dict[str, Any] = {"type": "object"}
             with suppress(Exception):  # An annotation may have no schema, which should not hide the other tasks.
@@ -51,6 +51,6 @@ def _schema(signature: Signature) -> dict[str, Any]:
 
 
 def _default(parameter: Parameter) -> dict[str, Any]:
-    with suppress(TypeError):  # It has none, or none that JSON can show.
+    with suppress(TypeError):  # The parameter has no default, or none that JSON can show.
         return {"default": msgspec.to_builtins(parameter.default)}
     return {}

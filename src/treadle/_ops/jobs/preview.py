@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from itertools import islice
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,10 +12,10 @@ from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.records import Filter, State
 from treadle._model.rules.moments import moment
-from treadle._ops.bulk import Selection, batches
 from treadle._ops.callers import Caller
-from treadle._ops.dependents import matching_ids
-from treadle._ops.visibility import in_sight
+from treadle._ops.jobs.read import matching, tally
+from treadle._ops.jobs.selection import Selection
+from treadle._ops.visibility import visible_filter
 from treadle._store.protocol import Store
 
 MAX_LOOKUPS = 2_000
@@ -36,28 +36,26 @@ class Preview(Struct):
 
 def preview(client: Client, caller: Caller, jobs: Selection, with_dependents: bool) -> Preview:
     store = store_of(client)
-    now = moment(store.now())  # It is read first, so that every job that is older has been counted.
+    now = moment(store.now())  # The clock is read first, so that every job from before `now` gets counted.
     counts = _counts(client, caller, jobs)
-    blocked = in_sight(client, caller, Filter(frozenset({State.BLOCKED})))
-    if not with_dependents or not (waiting := [*islice(matching_ids(store, blocked), MAX_LOOKUPS + 1)]):
+    blocked = visible_filter(client, caller, Filter(frozenset({State.BLOCKED})))
+    if not with_dependents or not (waiting := [*chain(*matching(store, blocked, limit=MAX_LOOKUPS + 1))]):
         return Preview(now, counts)
-    selected = {job_id for ids, _ in batches(client, caller, jobs, frozenset(State)) for job_id in ids}
+    selected = {*chain(*jobs.batches(client, caller))}
     # A store gives the edges of one job at a time, so they are read from the end that has fewer jobs.
     if len(waiting) <= min(len(selected), MAX_LOOKUPS):
         edges = _dependents_by_upstream(store, waiting)
-        return Preview(
-            now, counts, *_walk(selected, lambda job_id: edges.get(job_id, ()), len(selected) + len(waiting))
-        )
-    return Preview(
-        now, counts, *_walk(selected, lambda job_id: matching_ids(store, replace(blocked, after=job_id)), MAX_LOOKUPS)
-    )
+        found = _walk(selected, lambda job_id: edges.get(job_id, ()), len(selected) + len(waiting))
+    else:
+        found = _walk(selected, lambda job_id: chain(*matching(store, replace(blocked, after=job_id))), MAX_LOOKUPS)
+    return Preview(now, counts, *found)
 
 
 def _counts(client: Client, caller: Caller, jobs: Selection) -> dict[State, int]:
-    if not isinstance(jobs, list):
-        return store_of(client).tally(in_sight(client, caller, jobs))
-    found = batches(client, caller, jobs, frozenset(State))
-    return dict(Counter(state for ids, _ in found for state in store_of(client).states(ids).values()))
+    if jobs.ids is None:
+        return dict(tally(client, caller, jobs.where))
+    store = store_of(client)
+    return dict(Counter(state for ids in jobs.batches(client, caller) for state in store.states(ids).values()))
 
 
 def _dependents_by_upstream(store: Store, waiting: list[str]) -> dict[str, list[str]]:

@@ -4,34 +4,20 @@ A retried job waits for its upstream jobs again, so the store cancels it again a
 cancelled. Such a job is therefore retried only after its upstream jobs, and is left alone if they are not retried.
 """
 
-import logging
 from collections.abc import Collection, Iterable, Sequence
 from graphlib import TopologicalSorter
-from typing import NamedTuple
 
 from treadle._client.describe import batches
 from treadle._model.records import State
+from treadle._ops.errors import WrongState
 from treadle._store.protocol import Store
 
-log = logging.getLogger("treadle")
 
-
-class Retried(NamedTuple):
-    jobs: int
-    reason: str | None = None  # Why some of the jobs stay cancelled, if any do.
-
-    def logged(self) -> int:
-        """The number of jobs, for a caller who gets nothing else back. The reason goes to the log."""
-        if self.reason:
-            log.warning("%s", self.reason)
-        return self.jobs
-
-
-def retry(store: Store, selected: Iterable[tuple[Sequence[str], Collection[State]]]) -> Retried:
-    """Retry batches of jobs, which may come in any order. Each batch has the states in which its jobs are to be."""
+def retry(store: Store, selected: Iterable[Sequence[str]], states: Collection[State]) -> tuple[int, WrongState | None]:
+    """Retry batches of jobs, which may come in any order. Return how many were retried, and why others were not."""
     retried = 0
     deferred: dict[str, list[str]] = {}
-    for ids, states in selected:
+    for ids in selected:
         lost = store.lost_upstream(ids) if State.CANCELLED in states else {}
         deferred |= lost
         retried += store.retry([job_id for job_id in ids if job_id not in lost], states)
@@ -46,7 +32,7 @@ def retry(store: Store, selected: Iterable[tuple[Sequence[str], Collection[State
             else:
                 ready.add(job_id)
         retried += store.retry([*ready], {State.CANCELLED})
-    return Retried(retried, _explain(store, *left[0], others=len(left) - 1) if left else None)
+    return retried, WrongState(_explain(store, *left[0], others=len(left) - 1)) if left else None
 
 
 def _explain(store: Store, job_id: str, upstream: str, others: int) -> str:

@@ -97,7 +97,7 @@ def test_with_one_slot_a_task_waits_for_its_executor(app, divide):
 
 @pytest.mark.stores("sqlite")
 def test_a_stage_that_no_worker_serves_says_so(app, divide, caplog, monkeypatch):
-    monkeypatch.setattr("treadle._client.collector.PATIENCE", 0)
+    monkeypatch.setattr("treadle._ops.jobs.collector.WARN_AFTER", 0)
     running = Pipeline([1]).map(divide, executor=app.executor()).start()
     until(lambda: "no worker serves" in caplog.text)
     with app.worker():

@@ -13,9 +13,9 @@ from treadle._client.connection import store_of
 from treadle._model.info import Attempt, JobInfo, Progress
 from treadle._model.records import Filter, JobRecord, State
 from treadle._ops.callers import Caller
-from treadle._ops.jobs import find, record
-from treadle._ops.reading import JsonObject, describe, in_parts
-from treadle._ops.visibility import in_sight, visible_jobs
+from treadle._ops.jobs import read
+from treadle._ops.jobs.views import JsonObject, describe, in_parts
+from treadle._ops.visibility import visible_filter, visible_jobs
 
 PREVIEW = 200
 RELATIVES = 50
@@ -70,23 +70,23 @@ class JobDetail(JobRow):
 
 
 def page(client: Client, caller: Caller, where: Filter, limit: int, before: int | None = None) -> JobRows:
-    jobs, cursor = find(client, caller, where, limit, before)
+    jobs, cursor = read.page(client, caller, where, limit, before)
     rows = []
     for part in in_parts(store_of(client), jobs):
         matching = [job for job in part if job.state in where.states]  # Some may have moved on since they were found.
-        views = describe(store_of(client), caller.admin, [replace(job, payload=b"{}", result=None) for job in matching])
+        views = describe(client, caller, [replace(job, payload=b"{}", result=None) for job in matching])
         rows += [_row(client, view.info, _preview(job)) for view, job in zip(views, matching, strict=True)]
     return JobRows(rows, cursor)
 
 
 def detail(client: Client, caller: Caller, job_id: str) -> JobDetail:
-    store, job = store_of(client), record(client, caller, job_id)
-    [(info, args, result)] = describe(store, caller.admin, [job])
+    store, job = store_of(client), read.record(client, caller, job_id)
+    [(info, args, result)] = describe(client, caller, [job])
     upstream, parent = store.upstream(job.id), job.parent_id
     if not caller.admin:
         upstream = [each.id for each in visible_jobs(client, caller, upstream)]
         parent = parent if parent and visible_jobs(client, caller, [parent]) else None
-    below = in_sight(client, caller, Filter(after=job.id))
+    below = visible_filter(client, caller, Filter(after=job.id))
     dependents = [each for _, each in store.find(below, RELATIVES)]
     shown = visible_jobs(client, caller, [*upstream[:RELATIVES], *dependents])
     kept = {each.id: Relative(each.id, each.task, each.state) for each in shown}
@@ -107,7 +107,7 @@ def detail(client: Client, caller: Caller, job_id: str) -> JobDetail:
 
 
 def retries_of(client: Client, job: JobInfo) -> int | None:
-    """A job that was enqueued by name leaves them to its task, which this server may know."""
+    """A job that was enqueued by name leaves its retries to its task, which this server may know."""
     task = client.registry.tasks.get(job.task)
     return task.retries if task and job.retries is None else job.retries
 

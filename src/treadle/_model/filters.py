@@ -1,0 +1,86 @@
+"""Filters on jobs: what a filter can say, and the check of each value.
+
+To add one, give `Filter` a field and `CHECKS` its check, and apply the field in each store's `listing.py`. The HTTP API
+takes every name in `CHECKS`. Python takes the names in `Filters`, and `_cli/jobs.py` has a flag for each of those.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, TypedDict
+
+from treadle._model import checks
+from treadle._model.records import Filter, State
+
+MAX_CAUSE = 2_000
+
+
+class NamedTask(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+class Filters(TypedDict, total=False):
+    state: str | Iterable[str] | None
+    queue: str | None
+    tenant: str | None
+    task: str | NamedTask | None
+    group: str | None
+
+
+def checked(where: str, given: Mapping[str, Any]) -> Filter:
+    """The filter for what a user gave, by the names in `CHECKS`. None leaves a field out."""
+    fields = checks.options(where, given, CHECKS)
+    return Filter(fields.pop("state", frozenset(State)), **fields)
+
+
+def from_keywords(method: str, given: Mapping[str, Any]) -> Filter:
+    # `limit` is not a filter, but it is given beside them, so a typo of it gets a suggestion too.
+    checks.known(method, given, [*Filters.__annotations__, "limit"])
+    return checked(method, given)
+
+
+def position(cursor: object) -> int | None:
+    """Where in a listing the page after `cursor` begins."""
+    if cursor is None:
+        return None
+    if not isinstance(cursor, str) or not re.fullmatch("[0-9]{1,18}", cursor.strip()):
+        raise checks.refuse("cursor", "the next_cursor of an earlier page", cursor)
+    return int(cursor.strip())
+
+
+def _states(option: str, value: object) -> frozenset[State]:
+    words = [word.lower() for word in checks.names(option, value)]
+    if not words:
+        raise checks.refuse(option, "at least one state, or left out", value)
+    for word in words:
+        if word not in set(State):
+            raise checks.refuse(option, "a job's state", word, checks.suggest(word, map(str, State)))
+    return frozenset(map(State, words))
+
+
+def _task(option: str, value: Any) -> str:
+    return str(value.name) if hasattr(value, "_template") else checks.name(option, value)
+
+
+def _upstream(option: str, value: object) -> str:
+    if job_id := checks.job_id(value):
+        return job_id
+    raise checks.refuse(option, "a job's id", value)
+
+
+def _cause(option: str, text: str) -> str:
+    if "\0" in text or not 0 < len(text) <= MAX_CAUSE:
+        raise checks.refuse(option, "a cause from the list of failures", text)
+    return text
+
+
+CHECKS: dict[str, checks.Check] = {
+    "state": _states,
+    "queue": checks.queue,
+    "tenant": checks.name,
+    "task": _task,
+    "group": checks.name,
+    "idempotency_key": checks.key,
+    "after": _upstream,
+    "cause": _cause,
+}

@@ -1,0 +1,1 @@
+"""Operations on jobs: adding, reading, waiting for and changing them."""

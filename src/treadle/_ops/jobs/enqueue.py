@@ -1,0 +1,114 @@
+"""Storing the jobs that Python code enqueues. No quota applies to them: `submit.py` is for the servers' callers."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from treadle._base.background import in_background
+from treadle._client import transactional
+from treadle._client.client import Client, Deferral
+from treadle._client.connection import connect, store_of
+from treadle._model.records import NewJob
+from treadle._store.protocol import BATCH
+from treadle.errors import InvalidOption
+
+H = TypeVar("H")
+Handle = Callable[[Client, str], H]  # It makes what the caller gets for a job's id, which is a `Job`.
+
+CHUNK_BYTES = 8 * 2**20
+
+
+def enqueue(client: Client, job: NewJob, connection: object, handle: Handle[H]) -> H:
+    job = client.outgoing(job)
+    if connection is None and (connection := client.current_transaction()) is None:
+        return handle(client, store_of(client).insert([job])[0])
+    return _handles(client, connection, transactional.insert(client, connection, [[job]]), handle)[0]
+
+
+async def aenqueue(client: Client, job: NewJob, connection: object, handle: Handle[H]) -> H:
+    import asyncio  # A program that never awaits should not pay for this import.
+
+    job = client.outgoing(job)
+    if connection is None and (connection := await client.acurrent_transaction()) is None:
+        connect(client).inserts.submit(stored := asyncio.get_running_loop().create_future(), job)
+        return handle(client, await stored)
+    return _handles(client, connection, await transactional.ainsert(client, connection, [[job]]), handle)[0]
+
+
+class Bulk:
+    """One call of `enqueue_many`. Each job comes with the connection that it was prepared with, if any."""
+
+    def __init__(self, client: Client, jobs: Iterable[tuple[NewJob, object]], connection: object = None) -> None:
+        self._client, self._jobs, self._connection = client, jobs, connection
+        self._ids: list[str] = []
+        self._storing: Future[list[str]] | None = None
+
+    def insert(self, handle: Handle[H]) -> list[H]:
+        client, chunks, current = self._client, self._chunks(), self._client.current_transaction()
+        with self._noting_progress():
+            try:
+                for chunk in chunks:
+                    if (joined := current if self._connection is None else self._connection) is not None:
+                        # All chunks are checked before any is written, since the caller may catch an error and commit.
+                        return _handles(client, joined, transactional.insert(client, joined, [chunk, *chunks]), handle)
+                    self._await_store()
+                    if len(chunk) < BATCH:
+                        self._ids += store_of(client).insert(chunk)
+                    else:  # The next chunk is built while the store works on this one.
+                        self._storing = in_background(partial(store_of(client).insert, chunk))
+            finally:
+                self._await_store()
+        return _handles(client, None, self._ids, handle)
+
+    async def ainsert(self, handle: Handle[H]) -> list[H]:
+        """The jobs are read on the caller's thread, since they may come from a cursor that is bound to it."""
+        import asyncio
+
+        client, chunks, current = self._client, self._chunks(), await self._client.acurrent_transaction()
+        with self._noting_progress():
+            for chunk in chunks:
+                if (joined := current if self._connection is None else self._connection) is not None:
+                    ids = await transactional.ainsert(client, joined, [chunk, *chunks])
+                    return _handles(client, joined, ids, handle)
+                self._ids += await asyncio.to_thread(store_of(client).insert, chunk)
+        return _handles(client, None, self._ids, handle)
+
+    def _await_store(self) -> None:
+        storing, self._storing = self._storing, None
+        if storing:
+            self._ids += storing.result()
+
+    @contextmanager
+    def _noting_progress(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._ids:
+                error.add_note(f"enqueue_many had stored the first {len(self._ids):,} jobs.")
+            raise
+
+    def _chunks(self) -> Iterator[list[NewJob]]:
+        """Reading the first job also sets `_connection`, if that job was prepared with one."""
+        chunk: list[NewJob] = []
+        size, given, outgoing = 0, self._connection, self._client.outgoing
+        for position, (job, connection) in enumerate(self._jobs):
+            if connection is not self._connection and (connection is not None or given is None):
+                if position or given is not None:
+                    raise InvalidOption("enqueue_many was given jobs for different connections. Enqueue them apart.")
+                self._connection = connection
+            chunk.append(outgoing(job))
+            size += len(job.payload)
+            if len(chunk) == BATCH or size >= CHUNK_BYTES:
+                yield chunk
+                chunk, size = [], 0
+        if chunk:
+            yield chunk
+
+
+def _handles(client: Client, connection: object, ids: list[str], handle: Handle[H]) -> list[H]:
+    handles = [handle(client, job_id) for job_id in ids]
+    if isinstance(connection, Deferral):
+        connection.track_ids(handles)
+    return handles

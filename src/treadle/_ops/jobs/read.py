@@ -1,0 +1,93 @@
+"""Finding and reading the jobs that a caller may see."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from treadle._base.text import shown
+from treadle._client.client import Client
+from treadle._client.connection import store_of
+from treadle._client.describe import batches, describe_job, describe_jobs
+from treadle._model import checks
+from treadle._model.info import JobInfo, JobPage
+from treadle._model.records import Filter, JobRecord, JobSummary, State
+from treadle._ops.callers import ADMIN, Caller
+from treadle._ops.visibility import can_see, visible_filter
+from treadle._store.protocol import BATCH, Store
+from treadle.errors import JobNotFound
+
+
+class Page(NamedTuple):
+    """Jobs that have been found and not yet read, newest first."""
+
+    jobs: list[JobSummary]
+    next_cursor: str | None
+
+
+def clean_id(given: object) -> str:
+    if job_id := checks.job_id(given):
+        return job_id
+    raise JobNotFound(f"{shown(given)} is not a job's id, which is a UUID of 36 characters.")
+
+
+def records(client: Client, caller: Caller, ids: Sequence[str]) -> list[JobRecord]:
+    """Jobs that were found as visible are checked again, since an id may have passed to another job meanwhile."""
+    return [job for some in batches(ids) for job in store_of(client).get(some) if can_see(client, caller, job)]
+
+
+def record(client: Client, caller: Caller, job_id: str) -> JobRecord:
+    for job in records(client, caller, [job_id := clean_id(job_id)]):
+        return job
+    raise JobNotFound(f"No job {job_id} is kept. It may have been pruned, or be one that you may not see.")
+
+
+def own_record(client: Client, job_id: object) -> JobRecord:
+    """`record` for the app's own code, which sees every job and may be told where the store is."""
+    for job in records(client, ADMIN, [job_id := clean_id(job_id)]):
+        return job
+    raise JobNotFound(
+        f"No job {job_id} is kept in {store_of(client).location}. "
+        "It may have been pruned, or be in a transaction that has not committed."
+    )
+
+
+def info(client: Client, job_id: str) -> JobInfo:
+    return describe_jobs(store_of(client), [own_record(client, job_id)])[0]
+
+
+def info_and_worker(client: Client, job_id: str) -> tuple[JobInfo, str | None]:
+    """The job without its `wait_reason`, which takes more reads, and the worker that has claimed it."""
+    job = own_record(client, job_id)
+    return describe_job(job), job.worker
+
+
+def infos(client: Client, where: Filter, limit: int, before: int | None) -> JobPage:
+    ids, cursor = _find(client, ADMIN, where, limit, before)
+    jobs = [job for job in records(client, ADMIN, ids) if job.state in where.states]  # Some may have moved on since.
+    return JobPage(describe_jobs(store_of(client), jobs), cursor)
+
+
+def page(client: Client, caller: Caller, where: Filter, limit: int, before: int | None = None, skip: int = 0) -> Page:
+    """The page that begins at a cursor's position, or after a number of jobs."""
+    ids, cursor = _find(client, caller, where, limit, before, skip)
+    return Page([job for some in batches(ids) for job in store_of(client).summaries(some)], cursor)
+
+
+def tally(client: Client, caller: Caller, where: Filter) -> Counter[State]:
+    return Counter(store_of(client).tally(visible_filter(client, caller, where)))
+
+
+def matching(store: Store, where: Filter, size: int = BATCH, limit: int | None = None) -> Iterator[list[str]]:
+    """The ids of the newest `limit` jobs that match, or of all, in batches."""
+    left, before = limit or checks.MAX_COUNT, None
+    # The position only falls, so this ends even if jobs come to match again as fast as the caller changes them.
+    while left and where.states and (found := store.find(where, wanted := min(size, left), before)):
+        yield [job_id for _, job_id in found]
+        left, before = left - wanted if len(found) == wanted else 0, found[-1][0]
+
+
+def _find(
+    client: Client, caller: Caller, where: Filter, limit: int, before: int | None, skip: int = 0
+) -> tuple[list[str], str | None]:
+    found = store_of(client).find(visible_filter(client, caller, where), skip + limit + 1, before)[skip:]
+    return [job_id for _, job_id in found[:limit]], str(found[limit - 1][0]) if len(found) > limit else None
