@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.waiting import until
 
-OURS = tuple(f"treadle-{role}" for role in ("lane", "timer", "loop", "feeder", "pipeline", "progress", "closer"))
+OURS = tuple(f"treadle-{role}" for role in ("pool", "timer", "loop", "feeder", "pipeline", "progress", "closer"))
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def leftovers():
 
     def find():
         threads = {thread for thread in threading.enumerate() if thread.name in OURS}
-        return threads | {child for child in psutil.Process().children() if _serves_a_lane(child)}
+        return threads | {child for child in psutil.Process().children() if _is_pool_process(child)}
 
     before = find()
     return lambda: find() - before
@@ -33,7 +33,7 @@ def gate():
     event.set()
 
 
-def _serves_a_lane(process):
+def _is_pool_process(process):
     try:
         return "treadle._local.pool.child" in " ".join(process.cmdline())
     except psutil.NoSuchProcess:

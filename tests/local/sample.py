@@ -52,7 +52,7 @@ def fail_with(make_error):
 
 
 @contextmanager
-def noted(path, function=square):
+def recorded(path, function=square):
     record(path, 1)
     try:
         yield function
@@ -73,7 +73,7 @@ class Flaky:
         return item
 
 
-class Crowd:
+class ConcurrencyCounter:
     """Counts the callers that are inside it at once."""
 
     def __init__(self):

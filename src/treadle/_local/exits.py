@@ -9,8 +9,10 @@ from typing import Protocol
 
 from treadle._base.system import in_forked_child
 
-GRACE = 2.0
+STOP_TIMEOUT = 2.0
 """Seconds that work gets to end once it was told to stop. A thread that is still in a user's function is then left."""
+POLL_INTERVAL = 0.05
+"""Seconds between checks for a stop, while waiting for a thread or a process."""
 
 
 class Unfinished(Protocol):
@@ -23,7 +25,7 @@ unfinished: dict[Unfinished, None] = {}
 @atexit.register
 def _finish() -> None:
     interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    while unfinished:  # Newest first, since a pipeline may be using a pool.
+    while unfinished:  # The newest goes first, since a pipeline may be using a pool.
         unfinished.popitem()[0].at_exit(interrupted)
 
 

@@ -1,6 +1,6 @@
-"""Ending a fork when it leaves the user's function that made it. Otherwise it would go on with its copy of the work.
+"""A process that a user's function forks exits when it leaves that function, or it would go on with the parent's work.
 
-A caller takes `this_process()` before it calls the function. In a fork, that object then says `forked`.
+A caller takes `this_process()` before it calls the function. In a fork, that object's `forked` is true afterwards.
 """
 
 import os
@@ -15,24 +15,22 @@ from treadle._base.system import in_forked_child
 T = TypeVar("T")
 
 
-class Process:
+class ProcessMarker:
     """A pipeline tests `forked` for every item, where a call of `os.getpid` would be too slow."""
-
-    __slots__ = ("forked",)
 
     def __init__(self) -> None:
         self.forked = False
 
 
-_process = Process()
+_process = ProcessMarker()
 
 
-def this_process() -> Process:
+def this_process() -> ProcessMarker:
     return _process
 
 
-def end(error: BaseException | None = None) -> NoReturn:
-    """Exit with the status that a program would have. The clean-up that is pending belongs to the parent."""
+def exit_fork(error: BaseException | None = None) -> NoReturn:
+    """Exit with the status that a program would have, and skip the pending clean-up, which belongs to the parent."""
     status = 1
     try:
         if isinstance(error, SystemExit) and not isinstance(error.code, int | None):
@@ -48,26 +46,26 @@ def end(error: BaseException | None = None) -> NoReturn:
         os._exit(status & 0xFF)
 
 
-def end_if_forked(before: Process, error: BaseException | None = None) -> None:
+def exit_if_forked(before: ProcessMarker, error: BaseException | None = None) -> None:
     if before.forked:
-        end(error)
+        exit_fork(error)
 
 
-async def in_this_process(awaitable: Awaitable[T]) -> T:
+async def await_and_exit_if_forked(awaitable: Awaitable[T]) -> T:
     before = this_process()
     try:
         result = await awaitable
     except BaseException as error:
-        end_if_forked(before, error)
+        exit_if_forked(before, error)
         raise
-    end_if_forked(before)
+    exit_if_forked(before)
     return result
 
 
 def _after_fork() -> None:
     global _process
     _process.forked = True
-    _process = Process()
+    _process = ProcessMarker()
 
 
 in_forked_child(_after_fork)

@@ -1,1 +1,1 @@
-"""`Pipeline`, whose stages run their calls as a pool does."""
+"""`Pipeline`. A `run` chains its `stages` as `inline` generators, and gives each `concurrent_stage` a scheduler."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
@@ -10,12 +11,14 @@ from functools import partial
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypedDict, TypeGuard, TypeVar, Unpack, overload
 
 from treadle._base.system import cpu_count
-from treadle._local.loops import see_through
+from treadle._local.functions import is_manager, is_manager_function
+from treadle._local.loops import Loop, run_to_completion
 from treadle._local.pipeline.inline import is_source
 from treadle._local.pipeline.report import Report
-from treadle._local.pipeline.run import Run, Started
-from treadle._local.pipeline.stages import Kind, Stage, is_generator_function, is_managed, is_task, is_uncalled_manager
-from treadle._local.pool.calls import RETRY_CHECKS, Policy, RetryOptions
+from treadle._local.pipeline.run import Run, RunFuture
+from treadle._local.pipeline.stages import Kind, Stage, is_task
+from treadle._local.pipeline.state import RunState
+from treadle._local.pool.policy import RETRY_CHECKS, Policy, RetryOptions
 from treadle._local.pool.processes import check_processes
 from treadle._model import checks
 from treadle.errors import InvalidOption
@@ -29,7 +32,7 @@ EXECUTOR_WORKERS = 64
 
 Managed: TypeAlias = T | AbstractContextManager[T] | AbstractAsyncContextManager[T]
 Many: TypeAlias = Iterable[T] | AsyncIterable[T]
-Later: TypeAlias = Coroutine[Any, Any, T]
+Coro: TypeAlias = Coroutine[Any, Any, T]
 
 
 class Returns(Protocol[T_co]):
@@ -74,20 +77,22 @@ class Runnable:
 
     async def arun(self, **options: Unpack[RunOptions]) -> Report:
         """`run`, with coroutines on the caller's event loop and all else off it. Cancelling stops the run."""
-        started = Started(self._prepare("arun()", options, asyncio.get_running_loop()))
-        await see_through(started.join, hurry=started.stop)
-        return started.result()
+        run = self._prepare("arun()", options, asyncio.get_running_loop())
+        future = RunFuture(run)
+        await run_to_completion(run.join, on_cancel=run.cancel)
+        return future.result()
 
     def start(self, **options: Unpack[RunOptions]) -> Future[Report]:
         """`run` in the background. The future's `cancel` stops it."""
-        return Started(self._prepare("start()", options))
+        return RunFuture(self._prepare("start()", options))
 
     def __repr__(self) -> str:
         return f"<Pipeline {' | '.join(stage.name for stage in self._stages)}>"
 
     def _prepare(self, where: str, options: RunOptions, loop: asyncio.AbstractEventLoop | None = None) -> Run:
         checked = checks.options(where, options, _RUN_CHECKS)
-        return Run(self._stages, skips=checked.pop("on_error", "raise") == "skip", loop=loop, **checked)
+        progress = checked.pop("progress", None)
+        return Run(RunState(self._stages, Loop(loop), **checked), progress)
 
 
 class Pipeline(Runnable, Generic[T_co]):
@@ -105,19 +110,19 @@ class Pipeline(Runnable, Generic[T_co]):
     @overload
     def __init__(self, source: Callable[[], Iterator[T_co] | AsyncIterator[T_co]]) -> None: ...
     @overload
-    def __init__(self, source: Managed[Callable[[], Later[T_co | None]]]) -> None: ...
+    def __init__(self, source: Managed[Callable[[], Coro[T_co | None]]]) -> None: ...
     @overload
     def __init__(self, source: Managed[Callable[[], T_co | None]]) -> None: ...
     def __init__(self, source: Any) -> None:
-        if not (is_source(source) or is_managed(source)):
+        if not (is_source(source) or is_manager(source)):
             wanted = "an iterable, an async iterable, or a function that returns None at the end"
             raise checks.refuse("A pipeline's source", wanted, source)
-        _refuse_if_idle(Kind.SOURCE, source)
+        _refuse_if_lazy(Kind.SOURCE, source)
         self._stages = (Stage(Kind.SOURCE, "source", source),)
 
     @overload
     def map(
-        self, function: Managed[Callable[[T_co], Later[R | None]]], /, **options: Unpack[StageOptions]
+        self, function: Managed[Callable[[T_co], Coro[R | None]]], /, **options: Unpack[StageOptions]
     ) -> "Pipeline[R]": ...
     @overload
     def map(
@@ -141,7 +146,7 @@ class Pipeline(Runnable, Generic[T_co]):
 
     @overload
     def flat_map(
-        self, function: Managed[Callable[[T_co], Later[Many[R] | None]]], /, **options: Unpack[StageOptions]
+        self, function: Managed[Callable[[T_co], Coro[Many[R] | None]]], /, **options: Unpack[StageOptions]
     ) -> "Pipeline[R]": ...
     @overload
     def flat_map(
@@ -167,22 +172,22 @@ class Pipeline(Runnable, Generic[T_co]):
         return runnable
 
     def __iter__(self) -> Generator[T_co, None, None]:
-        with Run(self._stages, progress=False).running() as items:
+        with self._prepare("iter()", {"progress": False}).running() as items:
             yield from items
 
     async def __aiter__(self) -> AsyncIterator[T_co]:
-        handed: asyncio.Queue[tuple[T_co] | None] = asyncio.Queue()
+        queue: asyncio.Queue[tuple[T_co] | None] = asyncio.Queue()
 
-        async def hand_over(item: Any) -> None:
-            handed.put_nowait((item,))
-            await handed.join()
+        async def put_and_wait(item: Any) -> None:
+            queue.put_nowait((item,))
+            await queue.join()
 
-        running = asyncio.create_task(self.sink(hand_over).arun(progress=False))
-        running.add_done_callback(lambda _: handed.put_nowait(None))
+        running = asyncio.create_task(self.sink(put_and_wait).arun(progress=False))
+        running.add_done_callback(lambda _: queue.put_nowait(None))
         try:
-            while wrapped := await handed.get():
+            while wrapped := await queue.get():
                 yield wrapped[0]
-                handed.task_done()
+                queue.task_done()
             running.result()
         finally:
             running.cancel()
@@ -195,10 +200,10 @@ class Pipeline(Runnable, Generic[T_co]):
 
     def _stage(self, kind: Kind, function: Any, options: Mapping[str, Any], known: dict[str, checks.Check]) -> Stage:
         checked = checks.options(f"{kind.value}()", options, known)
-        if not (callable(function) or is_managed(function) or ("executor" in checked and is_task(function))):
+        if not (callable(function) or is_manager(function) or ("executor" in checked and is_task(function))):
             hint = "Add executor=app.executor()." if is_task(function) else "Pass the function without calling it."
             raise checks.refuse(f"{kind.value}()'s argument", "a function that takes an item", function, hint)
-        _refuse_if_idle(kind, function)
+        _refuse_if_lazy(kind, function)
         if "executor" in checked:
             if checked.get("processes"):
                 raise InvalidOption(f"{kind.value}() was given both processes and executor. Keep one.")
@@ -217,18 +222,19 @@ class Pipeline(Runnable, Generic[T_co]):
         return given or next(name for name in itertools.chain([default], numbered) if name not in taken)
 
 
-def _refuse_if_idle(kind: Kind, function: Any) -> None:
-    """Calling these runs none of their code, so every item would seem to have passed."""
-    if is_uncalled_manager(function):
+def _refuse_if_lazy(kind: Kind, function: Any) -> None:
+    """Refuse a function whose call runs none of its code, since every item would seem to have passed."""
+    if is_manager_function(function):
         name = function.__name__
         raise InvalidOption(f"{name} makes a context manager. Give the pipeline {name}(...), and not {name}.")
-    if kind in (Kind.FILTER, Kind.SINK) and is_generator_function(function):
+    yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    if yields and kind in (Kind.FILTER, Kind.SINK):
         raise InvalidOption(f"{kind.value}()'s function has a yield, so it would never run. Use flat_map(), or return.")
 
 
 def _default_name(kind: Kind, function: Any) -> str:
-    while isinstance(function, partial) or (is_managed(function) and hasattr(function, "func")):
-        function = function.func  # The second is what a `@contextmanager` function returns.
+    while isinstance(function, partial) or (is_manager(function) and hasattr(function, "func")):
+        function = function.func  # What a `@contextmanager` function returns has a `func` too.
     name = function.name.rpartition(".")[2] if is_task(function) else getattr(function, "__name__", None)
     name = name if isinstance(name, str) else type(function).__name__
     return name if name.isidentifier() and kind is not Kind.SINK else kind.value

@@ -12,13 +12,13 @@ from treadle._local.pipeline.report import Report
 if TYPE_CHECKING:
     from rich.table import Table
 
-REFRESH = 0.25
-PATIENCE = 1.0  # Unless it was asked for, a run that ends sooner shows nothing.
-RATE_OVER = 20  # Refreshes.
+REFRESH_INTERVAL = 0.25
+SHOW_DELAY = 1.0  # A run that ends sooner shows no table, unless one was asked for.
+RATE_SAMPLES = 20  # A rate is the average over this many refreshes.
 
 
 class Display:
-    """`wanted` is None for a display only on a terminal."""
+    """If `wanted` is None, the table is shown only on a terminal."""
 
     def __init__(self, report: Callable[[], Report], source: object, wanted: bool | None) -> None:
         self._report, self._wanted = report, wanted
@@ -41,15 +41,15 @@ class Display:
             self._thread.join()
 
     def _show(self) -> None:
-        if not self._wanted and self._closed.wait(PATIENCE):
+        if not self._wanted and self._closed.wait(SHOW_DELAY):
             return
         from rich.console import Console
         from rich.live import Live
 
-        recent = deque([self._report()], maxlen=RATE_OVER)
+        recent = deque([self._report()], maxlen=RATE_SAMPLES)
         # Lines that are printed meanwhile go above the table, but only if they were bound for the terminal.
         with Live(console=Console(stderr=True), auto_refresh=False, redirect_stdout=sys.stdout.isatty()) as live:
-            while not self._closed.wait(REFRESH):
+            while not self._closed.wait(REFRESH_INTERVAL):
                 recent.append(self._report())
                 live.update(self._table(recent[-1], recent[0]), refresh=True)
             live.update(self._table(self._report(), None))

@@ -1,4 +1,4 @@
-"""What a run of a pipeline tells about itself."""
+"""What a run of a pipeline reports: its figures, its error and its log."""
 
 import logging
 import re
@@ -66,17 +66,17 @@ class PipelineError(TreadleError):
 NO_ITEM: Any = object()
 
 
-def failure(stage: str, cause: BaseException, item: object = NO_ITEM) -> PipelineError:
+def stage_error(stage: str, cause: BaseException, item: object = NO_ITEM) -> PipelineError:
     where = "" if item is NO_ITEM else f" on {_brief(_repr.repr(item), 120)}"
     summary = traceback.TracebackException(type(cause), cause, None, compact=True)
-    summary.__notes__ = [note for note in summary.__notes__ or () if "\n" not in str(note)]  # Hints, and no tracebacks.
+    summary.__notes__ = [note for note in summary.__notes__ or () if "\n" not in str(note)]  # Drop tracebacks.
     why = _brief(" ".join(line.strip() for line in summary.format_exception_only()), 500)
     error = PipelineError(f"Stage {stage!r} failed{where}: {why}")
     error.stage, error.item, error.__cause__ = stage, None if item is NO_ITEM else item, cause
     return error
 
 
-def tell(message: str) -> None:
+def show(message: str) -> None:
     """Log what the user asked to see. A script that has not set up `logging` would show nothing at this level."""
     if log.hasHandlers():
         log.info("%s", printable(message))

@@ -1,238 +1,144 @@
-"""One run of a pipeline: starting its threads, stopping them all for any reason, and clearing up."""
+"""One run of a pipeline: starting its threads, waiting for them, and cleaning up."""
 
-import asyncio
-import math
-import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, InvalidStateError
 from contextlib import closing, contextmanager, suppress
-from contextvars import ContextVar, copy_context
-from dataclasses import replace
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from treadle._base.contexts import context_copier
 from treadle._base.futures import PromptFuture
-from treadle._local import forks
-from treadle._local.exits import GRACE, unfinished
-from treadle._local.loops import Loop
+from treadle._local.exits import unfinished
 from treadle._local.pipeline import inline
+from treadle._local.pipeline.concurrent_stage import ConcurrentStage
 from treadle._local.pipeline.progress import Display
-from treadle._local.pipeline.report import NO_ITEM, PipelineError, Report, StageStats, failure, log
-from treadle._local.pipeline.segments import Segment, Stopped
+from treadle._local.pipeline.report import PipelineError, Report
+from treadle._local.pipeline.stage_thread import Chain, StageThread
 from treadle._local.pipeline.stages import Kind, Stage
-from treadle._local.pipeline.station import Station
-
-Build = Callable[[Segment], Iterator[Any]]
+from treadle._local.pipeline.state import RunState
 
 _current: ContextVar["Run | None"] = ContextVar("treadle.run", default=None)
 
 
 class Run:
-    """The stages after the last station, and so the sink, run in the `home` segment, on the caller's thread."""
+    """Each stage with workers has a feeder thread, which runs the inline stages before it.
 
-    def __init__(
-        self,
-        stages: Sequence[Stage],
-        *,
-        skips: bool = False,
-        ordered: bool = True,
-        progress: bool | None = None,
-        loop: asyncio.AbstractEventLoop | None = None,
-    ) -> None:
-        self.skips, self.ordered = skips, ordered
-        self.stats = {stage.name: StageStats(stage.name, stage.workers) for stage in stages}
-        self.loop = Loop(loop)
-        self.process = forks.this_process()
-        self.context = context_copier(copy_context())()
-        self.context.run(_current.set, self)
-        self.stopped = False
-        self.error: BaseException | None = None
-        self.deadline = math.inf
-        self._stages = stages
-        self._stations: list[Station] = []
-        self._on_stop: list[Callable[[], None]] = []
-        self._lock = threading.RLock()
-        self.halted = threading.Event()
-        self._began = time.perf_counter()
-        self._display = Display(self.report, stages[0].given, progress)
-        self.home = Segment(self)
+    The stages after the last of those, and so the sink, run on `main`: the caller's thread, or that of a `RunFuture`.
+    """
+
+    def __init__(self, state: RunState, progress: bool | None) -> None:
+        self.state, self.main = state, StageThread(state)
+        state.context.run(_current.set, self)
+        self._concurrent: list[ConcurrentStage] = []
+        self._display = Display(state.report, state.stages[0].given, progress)
 
     def complete(self) -> Report:
         with self.running() as items:
             deque(items, maxlen=0)
-        return self.report()
+        return self.state.report()
 
     @contextmanager
     def running(self) -> Iterator[Iterator[Any]]:
-        """The last stage's items. Whatever ends the block, everything has stopped when it is left."""
+        """Give the last stage's items. Whatever ends the block, everything has stopped when it is left."""
         unfinished.setdefault(self)
         try:
-            with self.flowing(self.home, self._start) as items:
+            with self.main.running(self._start) as items:
                 yield items
         finally:
-            self.finish()
-        if isinstance(self.error, PipelineError):
-            self.error.report = self.report()
-        if self.error:
-            raise self.error
+            self._clean_up()
+        if isinstance(error := self.state.error, PipelineError):
+            error.report = self.state.report()
+        if error:
+            raise error
 
-    @contextmanager
-    def flowing(self, segment: Segment, build: Build) -> Iterator[Iterator[Any]]:
-        """A segment's items. An error stops the run before the segment's generators close, and is not raised."""
-        items: Iterator[Any] = iter(())
-        with self._stopping(), segment.generators, self._stopping():
-            with self._stopping():
-                items = build(segment)
-            yield items
+    def cancel(self) -> None:
+        self.state.stop(CancelledError())
 
-    def on_stop(self, callback: Callable[[], None]) -> None:
-        with self._lock:
-            self._on_stop.append(callback)
-        if self.stopped:
-            callback()
+    def join(self) -> None:
+        """Wait for a run that is in the background."""
+        self.main.join(self._clean_up)
 
-    def stop(self, error: BaseException) -> bool:
-        """False if the run has stopped for another reason already."""
-        with self._lock:
-            if self.stopped:
-                return error is self.error or getattr(error, "__cause__", None) is self.error
-            self.error, self.deadline, self.stopped = error, time.monotonic() + GRACE, True
-        self.halted.set()
-        for callback in self._on_stop:
-            callback()
-        return True
+    def at_exit(self, interrupted: bool) -> None:
+        """Let a run in the background go on to its end. Stop an iteration that was given up, which would never end."""
+        if interrupted or self.main.thread is None:
+            self.cancel()
+        if self.main.thread is None:
+            self._clean_up()
+        self.join()
 
-    def fail(self, stats: StageStats, item: object, error: BaseException, *, overtaking: bool = False) -> None:
-        """An item is out of attempts. Returns only if the run goes on without it."""
-        forks.end_if_forked(self.process, error)
-        with self._lock:
-            if self.stopped:
-                raise Stopped
-            stats.received += overtaking
-            stats.failed += 1
-            reason = failure(stats.name, error, item) if isinstance(error, Exception) else error
-        if item is NO_ITEM or not (self.skips and isinstance(error, Exception)):
-            self.stop(reason)
-            raise Stopped
-        log.warning("%s. The item is skipped.", str(reason).rstrip("."))
+    def _start(self, main: StageThread) -> Iterator[Any]:
+        self._display.open()
+        stages = self.state.stages
+        chain: Chain = partial(_source, stages[0])
+        for position, stage in enumerate(stages[1:], 1):
+            if stage.workers:
+                batch_size = next((later.given for later in stages[position:] if later.kind is Kind.BATCH), 0)
+                self._concurrent.append(ConcurrentStage(main, stage, chain, batch_size))
+                chain = partial(_outputs, self._concurrent[-1])
+            else:
+                chain = partial(_inline, stage, chain)
+        items = chain(main)  # This comes first, so that nothing is taken from the source if the sink cannot be entered.
+        for concurrent in self._concurrent.copy():
+            concurrent.start()
+        return items
 
-    def tally(self, stage: Stage) -> StageStats:
-        """A copy of the stage's figures, with those that follow from the others and so are not counted."""
-        stats = replace(self.stats[stage.name])
-        if stage.kind is Kind.SOURCE:
-            stats.received = stats.passed
-        elif stage.kind in (Kind.MAP, Kind.FILTER, Kind.SINK):
-            stats.passed = max(0, stats.received - stats.dropped - stats.failed)
-        return stats
-
-    def report(self) -> Report:
-        return Report({stage.name: self.tally(stage) for stage in self._stages}, time.perf_counter() - self._began)
-
-    def finish(self) -> None:
-        self.home.leaving = True
+    def _clean_up(self) -> None:
+        self.main.exiting = True
         try:
-            with self._stopping():
-                self._join()
-            if self.stopped:  # Perhaps by Ctrl-C just now. A second one gives up waiting.
-                self._join()
+            with self.main.stop_on_error():
+                self._join_stages()
+            if self.state.stopped:  # Ctrl-C may have interrupted that wait. A second one gives up waiting.
+                self._join_stages()
         finally:
-            self.home.leave()
-            self.loop.join()
+            self.main.exit_managers()
+            self.state.loop.join()
             self._display.close()
             unfinished.pop(self, None)
 
-    def at_exit(self, interrupted: bool) -> None:
-        """A run in the background goes on to its end. An iteration that was given up has none."""
-        if interrupted or self.home.thread is None:
-            self.stop(CancelledError())
-        if self.home.thread is None:
-            self.finish()
-        self.home.join(self.finish)
-
-    @contextmanager
-    def _stopping(self) -> Iterator[None]:
-        try:
-            yield
-        except Stopped:
-            pass
-        except GeneratorExit as error:  # A loop was left. What failed after its last item is no concern of it.
-            self.stop(error)
-            raise
-        except BaseException as error:
-            forks.end_if_forked(self.process, error)
-            self.stop(error)
-
-    def _join(self) -> None:
-        while self._stations:
-            station = self._stations[0]
-            station.feeder.join(station.feeder.leave)
-            station.scheduler.join()
-            self._stations.remove(station)
-
-    def _start(self, home: Segment) -> Iterator[Any]:
-        self._display.open()
-        build: Build = partial(_source, self._stages[0])
-        starts = []
-        for position, stage in enumerate(self._stages[1:], 1):
-            if stage.workers:
-                batch = next((later.given for later in self._stages[position:] if later.kind is Kind.BATCH), 0)
-                self._stations.append(station := Station(home, stage, batch))
-                starts.append(partial(station.start, build))
-                build = partial(_outlet, station)
-            else:
-                build = partial(_inline, stage, build)
-        items = build(home)  # First, so that nothing is taken from the source if the sink cannot be entered.
-        for start in starts:
-            start()
-        return items
+    def _join_stages(self) -> None:
+        while self._concurrent:
+            stage = self._concurrent[0]
+            stage.feeder.join(stage.feeder.exit_managers)
+            stage.scheduler.join()
+            self._concurrent.remove(stage)
 
 
-def _source(stage: Stage, segment: Segment) -> Iterator[Any]:
-    return segment.generators.enter_context(closing(inline.source(segment, stage)))
+def _source(stage: Stage, thread: StageThread) -> Iterator[Any]:
+    return thread.generators.enter_context(closing(inline.source(thread, stage)))
 
 
-def _outlet(station: Station, segment: Segment) -> Iterator[Any]:
-    return segment.generators.enter_context(closing(station.outlet(segment)))
+def _outputs(stage: ConcurrentStage, thread: StageThread) -> Iterator[Any]:
+    return thread.generators.enter_context(closing(stage.outputs(thread)))
 
 
-def _inline(stage: Stage, upstream: Build, segment: Segment) -> Iterator[Any]:
-    items, stats = upstream(segment), segment.run.stats[stage.name]
-    if stage.report_every:
-        items = inline.reporting(items, stage.report_every, partial(segment.run.tally, stage))
+def _inline(stage: Stage, upstream: Chain, thread: StageThread) -> Iterator[Any]:
+    items = inline.reporting(thread.run, stage, upstream(thread))
     if stage.kind is Kind.BATCH:
-        return inline.batches(items, stage.given, stats)
-    return segment.generators.enter_context(closing(inline.Step(segment, stage).flow(items)))
+        return inline.batches(items, stage.given, thread.run.stats[stage.name])
+    return thread.generators.enter_context(closing(inline.InlineStage(thread, stage).apply(items)))
 
 
-class Started(PromptFuture[Report]):
+class RunFuture(PromptFuture[Report]):
     """A run on a thread of its own. Unlike other futures, it can be cancelled while it runs."""
 
     def __init__(self, run: Run) -> None:
         super().__init__()
         self._run = run
         unfinished[run] = None
-        run.home.start(self._complete, "treadle-pipeline")
+        run.main.start(self._complete, "treadle-pipeline")
 
     def running(self) -> bool:
         return not self.done()
 
     def cancel(self) -> bool:
-        """Stop the run, and wait until it has cleared up."""
+        """Stop the run, and wait until it has cleaned up."""
         if not self.done():
-            self.stop()
+            self._run.cancel()
             if _current.get() is self._run:  # A stage that cancels cannot wait for itself.
                 return True
-            self.join()
+            self._run.join()
         return super().cancel()
-
-    def stop(self) -> None:
-        self._run.stop(CancelledError())
-
-    def join(self) -> None:
-        self._run.home.join(self._run.finish)
 
     def _complete(self) -> None:
         with suppress(InvalidStateError):  # It was cancelled while a stage blocked.

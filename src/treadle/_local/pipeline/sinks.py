@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from string import Formatter
 
-from treadle._local.pipeline.report import tell
+from treadle._local.pipeline.report import show
 from treadle._model import checks
 
 
@@ -16,7 +16,7 @@ def log_sink(template: str = "{}") -> Callable[[object], None]:
     if not isinstance(template, str) or not _takes_one_item(template):
         hint = 'Write .sink(log_sink("got {}")).'
         raise checks.refuse("log_sink's template", "text with {}, {0.name} or {0[key]} for the item", template, hint)
-    return lambda item: tell(template.format(item))
+    return lambda item: show(template.format(item))
 
 
 def _takes_one_item(template: str) -> bool:

@@ -1,19 +1,16 @@
 """What a pipeline is made of."""
 
 import inspect
-import sys
 from collections.abc import AsyncIterable, Callable
 from concurrent.futures import Executor
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, _GeneratorContextManagerBase
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from treadle._local.pool.calls import Policy, is_async
-
-_MANAGER_MAKERS = ("contextmanager.<locals>.helper", "asynccontextmanager.<locals>.helper")
+from treadle._local.functions import is_async, is_generator_manager, is_manager
+from treadle._local.pool.policy import Policy
 
 
 class Kind(Enum):
@@ -41,39 +38,17 @@ def is_task(function: Any) -> bool:
     return hasattr(function.func if isinstance(function, partial) else function, "_template")
 
 
-def is_managed(given: object) -> bool:
-    return isinstance(given, AbstractContextManager | AbstractAsyncContextManager)
-
-
-def is_uncalled_manager(given: object) -> bool:
-    """A `@contextmanager` function, as against what it returns."""
-    return inspect.isfunction(given) and given.__code__.co_qualname in _MANAGER_MAKERS
-
-
-def is_generator_function(given: object) -> bool:
-    return inspect.isgeneratorfunction(given) or inspect.isasyncgenfunction(given)
-
-
-def opener(manager: Any) -> Callable[[], Any]:
-    """Makes another of what a `@contextmanager` function returned, which can be entered once and cannot be pickled."""
-    function = manager.func
-    named = getattr(sys.modules.get(function.__module__), function.__qualname__, function)
-    if getattr(named, "__wrapped__", None) is function:  # In a process it then has its module's globals, not copies.
-        return partial(named, *manager.args, **manager.kwds)
-    return partial(manager.__class__, function, manager.args, manager.kwds)
-
-
 def function_of(given: Any, entered: object) -> Any:
+    """Return a stage's function: what entering `given` gave if that can be called, or else `given` itself."""
     if callable(entered):
         return entered
-    # What `@contextmanager` makes can be called, but as a decorator.
-    if is_managed(given) and (not callable(given) or isinstance(given, _GeneratorContextManagerBase)):
+    if is_manager(given) and (not callable(given) or is_generator_manager(given)):  # Those are callable as decorators.
         raise TypeError(f"its context manager must give a function that takes an item, not {type(entered).__name__}.")
     return given
 
 
-def prepared(function: Callable[[Any], Any], kind: Kind) -> Callable[[Any], Any]:
-    """The function as a worker or a retry calls it. A generator's work must be done, and must fail, in the call."""
+def eager(function: Callable[[Any], Any], kind: Kind) -> Callable[[Any], Any]:
+    """Make a `flat_map`'s function return a list, so that a generator works and fails within a worker or a retry."""
     if kind is not Kind.FLAT_MAP:
         return function
     return partial(_alist if is_async(function) or inspect.isasyncgenfunction(function) else _list, function)

@@ -1,1 +1,1 @@
-"""`Pool`, and the threads, event loops and processes that run its calls."""
+"""`Pool`. It gives calls to a `scheduler`, which starts them on `workers`: threads, an event loop or `processes`."""

@@ -1,13 +1,12 @@
-"""The process behind a lane."""
+"""The program that each of a pool's processes runs."""
 
-import decimal
 import json
 import os
 import pickle
 import signal
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack, suppress
+from collections.abc import Awaitable
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import cached_property
 from multiprocessing.connection import Connection
@@ -19,9 +18,8 @@ from treadle._base.contexts import context_copier
 from treadle._base.spawn import inherit
 from treadle._base.system import in_forked_child
 from treadle._local import forks
-from treadle._local.pipeline.stages import Kind, function_of, prepared
-from treadle._local.pool.messages import RECORD, Answer, Batch, Journal
-from treadle._local.pool.packing import Packer, received
+from treadle._local.pool.messages import RECORD, Batch, Reply, ResultBuffer
+from treadle._local.pool.pickling import Serializer, received
 
 if TYPE_CHECKING:
     import asyncio
@@ -32,20 +30,18 @@ class Terminated(BaseException):
 
 
 class Child:
-    stage: Callable[[Any], Any]
-
     def __init__(self) -> None:
-        self.contexts = ExitStack()
-        self._packer = Packer(received)
+        self.managers = ExitStack()  # These are exited when the process ends, even by SIGTERM.
+        self._serializer = Serializer(received)
 
-    def serve(self, connection: Connection, journal: Journal) -> None:
+    def serve(self, connection: Connection, results: ResultBuffer) -> None:
         with suppress(EOFError, ConnectionError):
             while True:
                 batch = pickle.loads(connection.recv_bytes())
-                connection.send_bytes(pickle.dumps(self._run(batch, journal)))
+                connection.send_bytes(pickle.dumps(self._run(batch, results)))
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
-        return self._loop.run_until_complete(forks.in_this_process(awaitable))
+        return self._loop.run_until_complete(forks.await_and_exit_if_forked(awaitable))
 
     @cached_property
     def _loop(self) -> "asyncio.AbstractEventLoop":
@@ -53,71 +49,50 @@ class Child:
 
         return asyncio.new_event_loop()
 
-    def _run(self, batch: Batch, journal: Journal) -> Answer:
-        journal.rewind()
-        loaded, understood, process = None, 0, forks.this_process()
-        for count, (code, arguments) in enumerate(batch.calls, 1):
-            journal.mark(count)
+    def _run(self, batch: Batch, results: ResultBuffer) -> Reply:
+        results.reset()
+        loaded, unpickled, process = None, 0, forks.this_process()
+        for count, (pickled_function, arguments) in enumerate(batch.calls, 1):
+            results.set_started(count)
             if (began := monotonic()) > batch.start_by and count > 1:
-                journal.mark(count - 1)
+                results.set_started(count - 1)
                 break
             try:
-                if code is not loaded:
-                    function, loaded = pickle.loads(code), code
-                    # This comes after the imports that unpickling does, since what they set is for every call.
+                if pickled_function is not loaded:
+                    function, loaded = pickle.loads(pickled_function), pickled_function
+                    # The context is copied after unpickling, so every call sees what the imports have set in it.
                     new_context = context_copier(copy_context())
                 args, kwargs = pickle.loads(arguments) if isinstance(arguments, bytes) else (arguments, {})
-                understood = count
-                if function is enter_stage or function is leave_stage:  # What these set is for all the stage's calls.
+                unpickled = count
+                if batch.keep_context:
                     result = self._call(function, args, kwargs, process)
                 else:
                     result = new_context().run(self._call, function, args, kwargs, process)
-                returned, packed = True, self._pack(result)
+                returned, pickled = True, self._pickle_result(result)
             except Terminated:
                 raise
             except BaseException as error:
-                forks.end_if_forked(process, error)
-                returned, packed = False, self._packer.pack_error(error)
-            if not journal.write(record := RECORD.pack(returned, monotonic() - began, len(packed)) + packed):
-                return Answer(record, understood == len(batch.calls))
-        return Answer(b"", understood == len(batch.calls))
+                forks.exit_if_forked(process, error)
+                returned, pickled = False, self._serializer.dumps_error(error)
+            if not results.write(record := RECORD.pack(returned, monotonic() - began, len(pickled)) + pickled):
+                return Reply(record, unpickled == len(batch.calls))
+        return Reply(b"", unpickled == len(batch.calls))
 
-    def _call(self, function: Any, args: Any, kwargs: Any, process: forks.Process) -> object:
+    def _call(self, function: Any, args: Any, kwargs: Any, process: forks.ProcessMarker) -> object:
         result = function(*args, **kwargs)
         if process.forked:
-            forks.end()
+            forks.exit_fork()
         return self.wait(result) if type(result) is CoroutineType else result
 
-    def _pack(self, result: object) -> bytes:
+    def _pickle_result(self, result: object) -> bytes:
         try:
-            return self._packer.pack(result)
+            return self._serializer.dumps(result)
         except Exception as error:
             error.add_note("A result must be pickled to leave its process. Return plain data, or use threads.")
             raise
 
 
-_child = Child()
-
-
-def enter_stage(given: Any, kind: Kind, arithmetic: decimal.Context) -> None:
-    """The first call of a stage's process. So its function travels once, and each process enters its own copy."""
-    decimal.setcontext(arithmetic)
-    entered = None
-    if isinstance(given, AbstractAsyncContextManager):
-        entered = _child.wait(given.__aenter__())
-        _child.contexts.push(lambda *failure: _child.wait(given.__aexit__(*failure)))
-    elif isinstance(given, AbstractContextManager):
-        entered = _child.contexts.enter_context(given)
-    _child.stage = prepared(function_of(given, entered), kind)
-
-
-def run_stage(item: object) -> object:
-    return _child.stage(item)
-
-
-def leave_stage() -> None:
-    """Sent as a last call, so that a failure to exit reaches the pipeline."""
-    _child.contexts.close()
+child = Child()
 
 
 def main() -> None:
@@ -125,9 +100,9 @@ def main() -> None:
     sys.argv[:] = json.loads(argv)
     in_forked_child(lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     channel.setblocking(True)
-    with suppress(Terminated), _child.contexts:
+    with suppress(Terminated), child.managers:
         signal.signal(signal.SIGTERM, _terminate)
-        _child.serve(Connection(channel.detach()), Journal(memory))
+        child.serve(Connection(channel.detach()), ResultBuffer(memory))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         return
     os.kill(os.getpid(), signal.SIGTERM)

@@ -7,7 +7,6 @@ import time
 import weakref
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
-from contextlib import suppress
 from contextvars import Context
 from dataclasses import replace
 from datetime import timedelta
@@ -16,12 +15,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack, overloa
 
 from treadle._base.futures import PromptFuture
 from treadle._base.system import cpu_count
+from treadle._base.threads import post
 from treadle._local.exits import unfinished
-from treadle._local.loops import Loop, see_through
-from treadle._local.pool.calls import RETRY_CHECKS, Call, Policy, RetryOptions, is_async
-from treadle._local.pool.lanes import Lanes, LoopLanes, ThreadLanes
-from treadle._local.pool.processes import ProcessLanes, check_processes
-from treadle._local.pool.scheduler import Scheduler, log
+from treadle._local.functions import is_async
+from treadle._local.loops import Loop, run_to_completion
+from treadle._local.pool.policy import RETRY_CHECKS, Policy, RetryOptions
+from treadle._local.pool.processes import ProcessWorkers, check_processes
+from treadle._local.pool.scheduler import Call, Scheduler, Workers, log
+from treadle._local.pool.workers import CoroutineWorkers, ThreadWorkers, error_of
 from treadle._model import checks
 
 P = ParamSpec("P")
@@ -67,17 +68,17 @@ class PoolFuture(PromptFuture[Any], Call):
                 return False
             self._withdrawn = True
         cancelled = super().cancel()
-        self.lanes.scheduler.forget(self)
+        self.workers.scheduler.forget(self)
         return cancelled
 
     def __repr__(self) -> str:
-        return super().__repr__().replace("state=pending>", "state=running>" if self._begun else "state=pending>")
+        return super().__repr__().replace("=pending>", "=running>") if self._begun else super().__repr__()
 
 
-class LoopFuture(PoolFuture):
-    """Its job is a coroutine, which could never end while its own loop is blocked on it."""
+class CoroutineFuture(PoolFuture):
+    """A job that is a coroutine, and so could never end while its own loop is blocked on it."""
 
-    lanes: LoopLanes
+    workers: CoroutineWorkers
 
     def result(self, timeout: float | None = None) -> Any:
         self._refuse_on_the_loop()
@@ -88,7 +89,7 @@ class LoopFuture(PoolFuture):
         return super().exception(timeout)
 
     def _refuse_on_the_loop(self) -> None:
-        if not self.done() and self.lanes.loop.is_current:
+        if not self.done() and self.workers.loop.is_current:
             raise RuntimeError(
                 "Waiting for this job here would block the event loop that it runs on. "
                 "Use pool.add() and await pool, or await asyncio.wrap_future(future)."
@@ -96,7 +97,7 @@ class LoopFuture(PoolFuture):
 
 
 class PoolView(Executor):
-    """A pool, and the options for the jobs that it is given this way: what `using` returns."""
+    """What `using` returns: a pool, with the options for the jobs that it is given through this view."""
 
     def __init__(self, pool: "Pool", policy: Policy) -> None:
         self._viewed, self._policy = pool, policy
@@ -161,12 +162,13 @@ class Pool(PoolView):
         count = cpu_count() if workers is None else checks.count("workers", workers, least=1)
         self._scheduler = scheduler = Scheduler(count, Context())
         self._loop = Loop()
-        self._plain: Lanes
-        self._awaited: Lanes
+        self._sync_workers: Workers
+        self._async_workers: Workers
         if check_processes("processes", processes):
-            self._plain = self._awaited = ProcessLanes(scheduler)
+            self._sync_workers = self._async_workers = ProcessWorkers(scheduler)
         else:
-            self._plain, self._awaited = ThreadLanes(scheduler, self._loop), _ClosingLoopLanes(scheduler, self._loop)
+            self._sync_workers = ThreadWorkers(scheduler, self._loop)
+            self._async_workers = CoroutineWorkers(scheduler, self._loop, owns_loop=True)
         self._added: list[PoolFuture] = []
         self._joined = False
         self._lock = threading.RLock()
@@ -199,11 +201,11 @@ class Pool(PoolView):
         jobs = self._added
         for job in self._to_collect(jobs):
             if not job.done():
-                await _ending(job)
+                await _until_done(job)
         return self._collect(jobs, return_exceptions)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Take no more jobs, but from the pool's own. Unless `cancel_futures`, those that wait are still run."""
+        """Take no more jobs, except those that the pool's own jobs add. Waiting jobs run unless `cancel_futures`."""
         if wait:
             self._refuse_from_a_job("shutdown()")
             self._refuse_on_the_loop("shutdown()", "shutdown(wait=False), and leave the async with block")
@@ -218,29 +220,29 @@ class Pool(PoolView):
         return self.gather().__await__()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._leave(error)
+        self._close(error)
         self._join()
 
     async def __aenter__(self) -> Self:
-        self._loop.lent = asyncio.get_running_loop()
+        self._loop.external = asyncio.get_running_loop()
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._leave(error)
-        await see_through(self._join, hurry=self._scheduler.abort)
+        self._close(error)
+        await run_to_completion(self._join, on_cancel=self._scheduler.abort)
 
     @property
     def _pool(self) -> "Pool":
-        return self
+        return self  # An attribute would be a reference cycle, and a dropped pool would not close at once.
 
     def _put(self, function: Any, args: Any, kwargs: Any, policy: Policy, collected: bool) -> PoolFuture:
         if not callable(function):
             raise _not_a_function(function)
-        lanes, scheduler = self._awaited if is_async(function) else self._plain, self._scheduler
-        job = PoolFuture() if lanes is self._plain else LoopFuture()
-        job.function, job.args, job.kwargs, job.policy, job.lanes = function, args, kwargs, policy, lanes
+        workers, scheduler = self._async_workers if is_async(function) else self._sync_workers, self._scheduler
+        job = PoolFuture() if workers is self._sync_workers else CoroutineFuture()
+        job.function, job.args, job.kwargs, job.policy, job.workers = function, args, kwargs, policy, workers
         with self._lock:
-            if scheduler.closed and (scheduler.cancelling or scheduler.over or not scheduler.is_calling):
+            if scheduler.closed and (scheduler.cancelling or scheduler.finished or not scheduler.is_inside_call):
                 raise RuntimeError("This pool is shut down, and takes no more jobs. Make a new one.")
             if collected:
                 self._added.append(job)
@@ -248,7 +250,7 @@ class Pool(PoolView):
         return job
 
     def _to_collect(self, jobs: list[PoolFuture]) -> Iterator[PoolFuture]:
-        """Each job, as the list grows. Only a caller that gets to the end takes the list from the pool."""
+        """Yield each job, even as the list grows. The pool keeps the list unless the caller gets to its end."""
         for position in itertools.count():
             if position == len(jobs):
                 with self._lock:
@@ -258,14 +260,14 @@ class Pool(PoolView):
             yield jobs[position]
 
     def _collect(self, jobs: list[PoolFuture], return_exceptions: bool) -> list[Any]:
-        errors = [_error_of(job) for job in jobs]
+        errors = [error_of(job) for job in jobs]
         if not return_exceptions and (failures := [error for error in errors if error is not None]):
             raise BaseExceptionGroup(f"{len(failures):,} of the pool's {len(jobs):,} jobs failed", failures)
         return [job.result() if error is None else error for job, error in zip(jobs, errors, strict=True)]
 
-    def _leave(self, error: BaseException | None) -> None:
+    def _close(self, error: BaseException | None) -> None:
         self.shutdown(wait=False)
-        if error is not None and not isinstance(error, Exception):  # Ctrl-C, or cancellation.
+        if error is not None and not isinstance(error, Exception):  # It is Ctrl-C, or a cancellation.
             self._scheduler.abort()
 
     def _join(self) -> None:
@@ -287,7 +289,7 @@ class Pool(PoolView):
             log.warning(message, len(errors), exc_info=errors[0])
 
     def _refuse_from_a_job(self, what: str) -> None:
-        if self._scheduler.is_calling:
+        if self._scheduler.is_inside_call:
             raise RuntimeError(f"{what} in one of the pool's own jobs would wait for itself. Call it from outside.")
 
     def _refuse_on_the_loop(self, what: str, remedy: str) -> None:
@@ -295,24 +297,10 @@ class Pool(PoolView):
             raise RuntimeError(f"{what} would block the event loop that the pool's jobs run on. Use {remedy}.")
 
 
-class _ClosingLoopLanes(LoopLanes):
-    def retire(self) -> None:
-        self.loop.close()
-
-
-def _error_of(job: Future[Any]) -> BaseException | None:
-    return CancelledError() if job.cancelled() else job.exception()
-
-
-async def _ending(job: Future[Any]) -> None:
-    """Unlike `asyncio.wrap_future`, it leaves the job alone when it is cancelled, as by a timeout."""
+async def _until_done(job: Future[Any]) -> None:
+    """Unlike `asyncio.wrap_future`, this does not cancel the job when it is cancelled itself, as by a timeout."""
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
-
-    def wake(_: object) -> None:
-        with suppress(RuntimeError):  # The loop may have closed since.
-            loop.call_soon_threadsafe(ended.set)
-
-    job.add_done_callback(wake)
+    job.add_done_callback(lambda _: post(loop, ended.set))
     await ended.wait()
 
 

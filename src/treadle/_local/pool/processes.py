@@ -1,4 +1,4 @@
-"""Lanes that each feed a process, in batches sized by how long its calls have taken."""
+"""Workers that each send calls to a process, in batches sized by how long its calls have taken."""
 
 import json
 import os
@@ -13,74 +13,73 @@ from multiprocessing.connection import Connection
 
 from treadle._base.spawn import ProcessTree, Program
 from treadle._base.system import describe_exit
-from treadle._local.exits import GRACE
-from treadle._local.pool.calls import Call
-from treadle._local.pool.lanes import Threaded
-from treadle._local.pool.messages import Answer, Batch, Journal, Packed, records
-from treadle._local.pool.packing import Packer, Shared, unpack_error
-from treadle._local.pool.scheduler import TICK, Scheduler
+from treadle._local.exits import POLL_INTERVAL, STOP_TIMEOUT
+from treadle._local.pool.messages import Batch, PickledCall, Reply, ResultBuffer, records
+from treadle._local.pool.pickling import Definitions, Serializer, loads_error
+from treadle._local.pool.scheduler import Call, Scheduler
+from treadle._local.pool.workers import ThreadBackedWorkers
 from treadle._model import checks
 from treadle.errors import WorkerError
 
 BATCH_SECONDS = 0.015
 BATCH_CALLS = 1_024
 BATCH_BYTES = 2**20
-START_WITHIN = 0.04  # Less than a tick, after which a lane takes back the calls that wait behind a long one.
+START_TIMEOUT = 0.04  # It must be under POLL_INTERVAL, after which calls that wait behind a long one are requeued.
 _CHILD = "treadle._local.pool.child"
 
 
 def check_processes(option: str, value: object) -> bool:
-    if type(value) is int and value > 1:  # As `multiprocessing.Pool` takes it.
+    if type(value) is int and value > 1:  # That is how `multiprocessing.Pool` is given its size.
         raise checks.refuse(option, "True or False", value, f"Write workers={value}, processes=True.")
     return checks.flag(option, value)
 
 
 class Process:
-    """Spawned and not forked, since a fork copies other threads' locks. It does not import the program's script."""
+    """It is spawned and not forked, since a fork copies other threads' locks. It does not import the user's script."""
 
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             path, argv = [*map(str, sys.path)], json.dumps(sys.argv).encode()
-            program = Program(_CHILD, "treadle-pool", path, os.getcwd(), argv, Journal.SIZE, boots_from_path=True)
+            program = Program(_CHILD, "treadle-pool", path, os.getcwd(), argv, ResultBuffer.SIZE, boots_from_path=True)
             self._tree = ProcessTree(program, theirs)
             ours.setblocking(True)
             self._connection = Connection(ours.detach())
-        self.journal = Journal(self._tree.memory)
-        self.shared: Shared = {}
-        self.offered: Shared = {}
-        self.packer = Packer(self.shared, self.offered)
+        self.results = ResultBuffer(self._tree.memory)
+        self.shared: Definitions = {}
+        self.pending: Definitions = {}  # These are in the current batch, and count as shared once it was unpickled.
+        self.serializer = Serializer(self.shared, self.pending)
 
     @property
     def is_alive(self) -> bool:
         return self._tree.process.poll() is None
 
-    def send(self, calls: list[Packed]) -> None:
-        self.journal.rewind()
-        with suppress(ConnectionError):  # `listen` tells.
-            self._connection.send_bytes(pickle.dumps(Batch(time.monotonic() + START_WITHIN, calls)))
+    def send(self, calls: list[PickledCall], keep_context: bool) -> None:
+        self.results.reset()
+        with suppress(ConnectionError):  # The process has died, which `receive` reports.
+            self._connection.send_bytes(pickle.dumps(Batch(time.monotonic() + START_TIMEOUT, calls, keep_context)))
 
-    def listen(self) -> Answer | None:
-        """Wait for a tick. Raises `EOFError` or `OSError` if the process has died."""
-        alive = self.is_alive  # Something that it started may keep the socket open.
-        if self._connection.poll(TICK):
-            answer: Answer = pickle.loads(self._connection.recv_bytes())
-            if answer.understood:
-                self.shared.update(self.offered)
-            return answer
+    def receive(self) -> Reply | None:
+        """Return the reply, if it comes within `POLL_INTERVAL`. Raise `EOFError` or `OSError` if the process died."""
+        alive = self.is_alive  # The socket cannot tell, since something that the process started may keep it open.
+        if self._connection.poll(POLL_INTERVAL):
+            reply: Reply = pickle.loads(self._connection.recv_bytes())
+            if reply.unpickled_all:
+                self.shared.update(self.pending)
+            return reply
         if not alive:
             raise EOFError
         return None
 
-    def end(self, *, interrupt: bool) -> str:
-        """End the process and all that it started, and say how it ended."""
+    def stop(self, *, interrupt: bool) -> str:
+        """End the process and all that it started, and return how it ended."""
         process = self._tree.process
         if interrupt:
             process.terminate()
         else:
             self._connection.close()
         with suppress(subprocess.TimeoutExpired):
-            process.wait(GRACE / 2 if interrupt else GRACE)
+            process.wait(STOP_TIMEOUT / 2 if interrupt else STOP_TIMEOUT)
         self._tree.kill()
         process.wait()
         self._tree.close()
@@ -88,139 +87,135 @@ class Process:
         return describe_exit(process.returncode)
 
 
-class ProcessLanes(Threaded):
-    """Each process runs `greeting` before any other call, and `farewell` before it exits."""
+class ProcessWorkers(ThreadBackedWorkers):
+    """Each process runs `setup` before any other call, and `teardown` before it exits."""
 
-    def __init__(self, scheduler: Scheduler, greeting: Call | None = None, farewell: Call | None = None) -> None:
-        super().__init__(scheduler, scheduler.workers)
-        self.greeting, self.farewell = greeting, farewell
+    def __init__(self, scheduler: Scheduler, setup: Call | None = None, teardown: Call | None = None) -> None:
+        super().__init__(scheduler, scheduler.slots)
+        self.setup, self.teardown = setup, teardown
 
     def serve(self) -> None:
-        with closing(Lane(self)) as lane:
-            while call := self.handed.get():
-                call = call if self.begin(call) else self.scheduler.take(self)
-                while call:
-                    lane.run(call)
-                    call = self.scheduler.take(self)
-                self.scheduler.release(self)
+        with closing(BatchRunner(self)) as runner:
+            self._run_calls(runner.run)
 
 
-class Lane:
-    def __init__(self, lanes: ProcessLanes) -> None:
-        self._lanes, self._scheduler = lanes, lanes.scheduler
+class BatchRunner:
+    """Runs one thread's calls in a process, which it replaces if it dies."""
+
+    def __init__(self, workers: ProcessWorkers) -> None:
+        self._workers, self._scheduler = workers, workers.scheduler
         self._process: Process | None = None
         self._size = 1
-        self._calls: deque[Call] = deque()  # Those of the batch that have not ended.
-        self._ended, self._seconds = 0, 0.0
+        self._calls: deque[Call] = deque()  # The calls of the batch that have not ended.
+        self._ended, self._seconds = 0, 0.0  # How many have ended, and how long they took.
 
     def run(self, first: Call) -> None:
         """Run a batch of this call and those that are ready behind it. It never waits for more."""
         try:
-            process = self._living_process()
+            self._ensure_process()
         except OSError as error:
             return self._scheduler.fail(first, error)
-        if process is None or self._scheduler.aborted:
+        if self._process is None or self._scheduler.aborted:  # A new process may have died in its setup.
             self._calls.append(first)
-            return self._hand_back(keep=0)
-        self._exchange(process, first, min(self._size, self._scheduler.share))
+            return self._requeue(keep=0)
+        self._run_batch(self._process, first, min(self._size, self._scheduler.fair_share))
         affordable = BATCH_SECONDS * self._ended / (self._seconds + 1e-9)
         self._size = int(max(1, min(affordable, 4 * self._size, BATCH_CALLS)))
 
     def close(self) -> None:
-        if self._process and self._process.is_alive and self._lanes.farewell and not self._scheduler.aborted:
-            self._exchange(self._process, self._lanes.farewell, most=1)
+        if self._process and self._process.is_alive and self._workers.teardown and not self._scheduler.aborted:
+            self._run_batch(self._process, self._workers.teardown, limit=1)
         if self._process:
-            self._end(self._process, interrupt=self._scheduler.aborted)
+            self._stop(self._process, interrupt=self._scheduler.aborted)
 
-    def _living_process(self) -> Process | None:
-        """None if it did not outlive its greeting."""
+    def _ensure_process(self) -> None:
         if self._process and not self._process.is_alive:
-            self._end(self._process, interrupt=False)
+            self._stop(self._process, interrupt=False)
         if not self._process:
             self._process = Process()
-            if self._lanes.greeting:
-                self._exchange(self._process, self._lanes.greeting, most=1)
-        return self._process
+            if self._workers.setup:
+                self._run_batch(self._process, self._workers.setup, limit=1)
 
-    def _exchange(self, process: Process, first: Call, most: int) -> None:
+    def _run_batch(self, process: Process, first: Call, limit: int) -> None:
         self._ended, self._seconds = 0, 0.0
-        if packed := self._pack(process, first, most):
-            process.send(packed)
-            self._follow(process)
+        if batch := self._fill_batch(process, first, limit):
+            process.send(batch, keep_context=first in (self._workers.setup, self._workers.teardown))
+            self._collect_results(process)
+            self._requeue(keep=0)
 
-    def _end(self, process: Process, *, interrupt: bool) -> str:
+    def _stop(self, process: Process, *, interrupt: bool) -> str:
         self._process = None
-        return process.end(interrupt=interrupt)
+        return process.stop(interrupt=interrupt)
 
-    def _pack(self, process: Process, call: Call | None, most: int) -> list[Packed]:
+    def _fill_batch(self, process: Process, call: Call | None, limit: int) -> list[PickledCall]:
         """A call that brings new definitions ends the batch, since the next could not count on their arrival."""
-        packed: list[Packed] = []
-        packer, function, code, length = process.packer, None, b"", 0
-        process.offered.clear()
-        packer.forget_if_outdated()
+        batch: list[PickledCall] = []
+        serializer, function, pickled_function, length = process.serializer, None, b"", 0
+        process.pending.clear()
+        serializer.forget_if_outdated()
         while call:
             try:
                 if call.function is not function:
-                    code, function = packer.pack(call.function), call.function
-                    length += len(code)
-                packed.append((code, arguments := packer.pack_arguments(call.args, call.kwargs)))
+                    pickled_function, function = serializer.dumps(call.function), call.function
+                    length += len(pickled_function)
+                batch.append((pickled_function, arguments := serializer.dumps_arguments(call.args, call.kwargs)))
             except Exception as error:
                 error.add_note(_UNPICKLABLE)
-                process.offered.clear()
+                process.pending.clear()
                 call.set_exception(error)
                 break
             self._calls.append(call)
             length += len(arguments)
-            if len(packed) >= most or length >= BATCH_BYTES or process.offered:
+            if len(batch) >= limit or length >= BATCH_BYTES or process.pending:
                 break
-            call = self._scheduler.take(self._lanes)
-        return packed
+            call = self._scheduler.take(self._workers)
+        return batch
 
-    def _follow(self, process: Process) -> None:
-        journal = process.journal
+    def _collect_results(self, process: Process) -> None:
+        """Settle calls as their results arrive. If the batch is slow, requeue those that can no longer start in it."""
+        results = process.results
         try:
-            while not (answer := process.listen()) and not self._scheduler.aborted:
-                marked = max(1, journal.marked)
-                self._settle(journal.read())
-                self._hand_back(keep=marked - self._ended)
+            while not (reply := process.receive()) and not self._scheduler.aborted:
+                started = max(1, results.started())
+                self._settle(results.read())
+                self._requeue(keep=started - self._ended)
         except (EOFError, OSError):
-            return self._mourn(process)
-        if not answer:
-            self._end(process, interrupt=True)
-        self._settle(journal.read() + (answer.overflow if answer else b""))
-        self._hand_back(keep=0)
+            return self._handle_crash(process)
+        if not reply:
+            self._stop(process, interrupt=True)
+        self._settle(results.read() + (reply.overflow if reply else b""))
 
-    def _mourn(self, process: Process) -> None:
-        """Blame the call that was running. A process that dies before any starts takes the first, or none would end."""
-        how = self._end(process, interrupt=False)
-        self._settle(process.journal.read())
-        if self._calls and max(1, process.journal.marked) > self._ended:
+    def _handle_crash(self, process: Process) -> None:
+        """Fail the running call, or the first if none started: a process that cannot start must not loop for ever."""
+        how = self._stop(process, interrupt=False)
+        self._settle(process.results.read())
+        if self._calls and max(1, process.results.started()) > self._ended:
             error = WorkerError(f"The process that ran this call {how}. It may have crashed or run out of memory.")
             self._scheduler.fail(self._calls.popleft(), error)
-        self._hand_back(keep=0)
 
     def _settle(self, data: bytes) -> None:
-        for returned, seconds, packed in records(data):
+        for returned, seconds, pickled in records(data):
             call = self._calls.popleft()
             call.seconds += seconds
             self._ended += 1
             self._seconds += seconds
             if not returned:
-                self._scheduler.fail(call, unpack_error(packed))
+                self._scheduler.fail(call, loads_error(pickled))
                 continue
             try:
-                result = pickle.loads(packed)
+                result = pickle.loads(pickled)
             except Exception as error:
                 call.set_exception(error)
             else:
                 call.set_result(result)
 
-    def _hand_back(self, keep: int) -> None:
+    def _requeue(self, keep: int) -> None:
+        """Give the scheduler back the calls that have not ended, except for the first `keep` of them."""
         calls = [self._calls.pop() for _ in range(len(self._calls) - max(0, keep))]
         for call in calls:
             call.suspend()
         if calls:
-            self._scheduler.defer(calls[::-1])
+            self._scheduler.requeue(calls[::-1])
 
 
 _UNPICKLABLE = (

@@ -26,7 +26,7 @@ def steps(places):
 
 HERE = [{}, {}, {"workers": 1}, {"workers": 2}, {"workers": 7, "retries": 1, "backoff": 0}, {"executor": True}]
 IN_PROCESSES = [{"workers": 1, "processes": True}, {"workers": 2, "processes": True}]
-# Long enough for stages to stop timing each item, and for windows and chunks to grow.
+# Long enough for stages to stop timing each item, and for in-flight limits and batches to grow.
 sources = st.lists(st.integers(0, 99), max_size=30) | st.sampled_from([502, 753, 1100]).map(range)
 
 

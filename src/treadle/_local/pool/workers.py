@@ -1,4 +1,4 @@
-"""Where calls run: on threads, on an event loop, or in someone else's executor."""
+"""The workers that run calls on threads, on an event loop, or in someone else's executor."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,76 +12,33 @@ from typing import Any
 
 from treadle._local import forks
 from treadle._local.loops import Loop
-from treadle._local.pool.calls import Call
-from treadle._local.pool.scheduler import Scheduler
+from treadle._local.pool.scheduler import Call, Scheduler, Workers
 from treadle.errors import InvalidOption
 
 
-class Lanes:
-    """`start` and `retire` are called under the scheduler's lock, so they run no code of the user's."""
+class CoroutineWorkers(Workers):
+    """Runs each call as a task on an event loop. If they own the loop, shutting them down closes it."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
-        self.held = 0
-        scheduler.lanes.append(self)
-
-    def start(self, call: Call) -> None:
-        """Take a slot for this call, which has not begun."""
-        raise NotImplementedError
-
-    def interrupt(self) -> None:
-        """Stop the running calls, if that can be done."""
-
-    def retire(self) -> None:
-        """No more calls will come."""
-
-    def begin(self, call: Call) -> bool:
-        if self.scheduler.aborted:
-            call.cancel()
-            return False
-        return call.begin()
-
-
-class Threaded(Lanes):
-    """Lanes that have a thread each, started when all the others are busy."""
-
-    def __init__(self, scheduler: Scheduler, most: int) -> None:
+    def __init__(self, scheduler: Scheduler, loop: Loop, *, owns_loop: bool = False) -> None:
         super().__init__(scheduler)
-        self.handed: SimpleQueue[Call | None] = SimpleQueue()
-        self._most, self._started = most, 0
-
-    def start(self, call: Call) -> None:
-        self.handed.put(call)
-        if self._started < min(self.held, self._most):
-            self._started += 1
-            self.scheduler.spawn(self.serve, "treadle-lane")
-
-    def retire(self) -> None:
-        for _ in range(self._started):
-            self.handed.put(None)
-
-    def serve(self) -> None:
-        raise NotImplementedError
-
-
-class LoopLanes(Lanes):
-    def __init__(self, scheduler: Scheduler, loop: Loop) -> None:
-        super().__init__(scheduler)
-        self.loop = loop
+        self.loop, self._owns_loop = loop, owns_loop
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def start(self, call: Call) -> None:
-        self.loop.call_soon(partial(self._launch, call), self.scheduler.new_context())
+        self.loop.call_soon(partial(self._create_task, call), self.scheduler.new_context())
 
     def interrupt(self) -> None:
-        if self.held:
+        if self.busy:
             self.loop.call_soon(lambda: [task.cancel() for task in self._tasks])
 
-    def _launch(self, call: Call) -> None:
-        if not self.begin(call):
+    def shut_down(self) -> None:
+        if self._owns_loop:
+            self.loop.close()
+
+    def _create_task(self, call: Call) -> None:
+        if not self.scheduler.begin(call):
             return self.scheduler.release(self)
-        task = asyncio.create_task(_attempt(call))
-        self._tasks.add(task)
+        self._tasks.add(task := asyncio.create_task(_attempt(call)))
         task.add_done_callback(partial(self._settle, call))
 
     def _settle(self, call: Call, task: asyncio.Task[tuple[Any, BaseException | None]]) -> None:
@@ -97,29 +54,55 @@ class LoopLanes(Lanes):
 async def _attempt(call: Call) -> tuple[Any, BaseException | None]:
     began = perf_counter()
     try:
-        return await forks.in_this_process(call.function(*call.args, **call.kwargs)), None
+        return await forks.await_and_exit_if_forked(call.function(*call.args, **call.kwargs)), None
     except asyncio.CancelledError:
         raise
-    except BaseException as error:  # Even SystemExit, which would end the loop.
+    except BaseException as error:  # This includes SystemExit, which would otherwise end the loop.
         return None, error
     finally:
         call.seconds += perf_counter() - began
 
 
-class ThreadLanes(Threaded):
+class ThreadBackedWorkers(Workers):
+    """Passes calls to threads that run `serve`. A new thread starts only when all the others are busy."""
+
+    def __init__(self, scheduler: Scheduler, max_threads: int) -> None:
+        super().__init__(scheduler)
+        self._inbox: SimpleQueue[Call | None] = SimpleQueue()
+        self._max_threads, self._threads = max_threads, 0
+
+    def start(self, call: Call) -> None:
+        self._inbox.put(call)
+        if self._threads < min(self.busy, self._max_threads):
+            self._threads += 1
+            self.scheduler.spawn(self.serve, "treadle-pool")
+
+    def shut_down(self) -> None:
+        for _ in range(self._threads):
+            self._inbox.put(None)
+
+    def serve(self) -> None:
+        raise NotImplementedError
+
+    def _run_calls(self, run: Callable[[Call], object]) -> None:
+        """Run calls until the workers are shut down, giving the slot up whenever none is ready."""
+        scheduler = self.scheduler
+        while call := self._inbox.get():
+            if scheduler.begin(call):
+                run(call)
+            while call := scheduler.take(self):
+                run(call)
+            scheduler.release(self)
+
+
+class ThreadWorkers(ThreadBackedWorkers):
     def __init__(self, scheduler: Scheduler, loop: Loop) -> None:
-        super().__init__(scheduler, scheduler.workers)
+        super().__init__(scheduler, scheduler.slots)
         self._loop = loop
         self._awaited: set[Future[Any]] = set()
 
     def serve(self) -> None:
-        scheduler, new_context = self.scheduler, self.scheduler.new_context
-        while call := self.handed.get():
-            if self.begin(call):
-                new_context().run(self._run, call)
-            while call := scheduler.take(self):
-                new_context().run(self._run, call)
-            scheduler.release(self)
+        self._run_calls(lambda call: self.scheduler.new_context().run(self._run, call))
 
     def interrupt(self) -> None:
         for future in self._awaited.copy():
@@ -130,11 +113,11 @@ class ThreadLanes(Threaded):
         try:
             result = call.function(*call.args, **call.kwargs)
             if process.forked:
-                forks.end()
-            if type(result) is CoroutineType:  # As from `lambda url: fetch(url)`.
+                forks.exit_fork()
+            if type(result) is CoroutineType:  # A plain function can return one, as `lambda url: fetch(url)` does.
                 result = self._await(result)
         except BaseException as error:
-            forks.end_if_forked(process, error)
+            forks.exit_if_forked(process, error)
             call.seconds += perf_counter() - began
             self.scheduler.fail(call, error)
         else:
@@ -142,7 +125,7 @@ class ThreadLanes(Threaded):
             call.set_result(result)
 
     def _await(self, coroutine: "CoroutineType[Any, Any, Any]") -> Any:
-        self._awaited.add(future := self._loop.submit(forks.in_this_process(coroutine)))
+        self._awaited.add(future := self._loop.submit(forks.await_and_exit_if_forked(coroutine)))
         try:
             if self.scheduler.aborted:
                 future.cancel()
@@ -151,25 +134,28 @@ class ThreadLanes(Threaded):
             self._awaited.remove(future)
 
 
-class ExecutorLanes(Threaded):
-    """One thread submits, so that an executor that blocks, or answers at once, never runs under the lock."""
+class ExecutorWorkers(ThreadBackedWorkers):
+    """One thread submits, so that an executor that blocks, or answers at once, never runs under the scheduler's lock.
+
+    `on_refusal` is given any error which shows that the executor can run none of the calls.
+    """
 
     def __init__(self, scheduler: Scheduler, executor: Executor, on_refusal: Callable[[Exception], None]) -> None:
-        super().__init__(scheduler, 1)
+        super().__init__(scheduler, max_threads=1)
         self._executor, self._on_refusal = executor, on_refusal
-        self._flying: set[Future[Any]] = set()
+        self._in_flight: set[Future[Any]] = set()
 
     def serve(self) -> None:
-        while call := self.handed.get():
-            if not (self.begin(call) and self._submit(call)):
+        while call := self._inbox.get():
+            if not (self.scheduler.begin(call) and self._submit(call)):
                 self.scheduler.release(self)
 
     def interrupt(self) -> None:
-        # On a thread, since the run may be stopped from an event loop, and cancelling may take a store's time.
-        self.scheduler.spawn(self._cancel_flying, "treadle-cancel")
+        # Cancelling may have to wait for a store, and the caller may be on an event loop, so a thread does it.
+        self.scheduler.spawn(self._cancel_in_flight, "treadle-cancel")
 
-    def _cancel_flying(self) -> None:
-        for future in self._flying.copy():
+    def _cancel_in_flight(self) -> None:
+        for future in self._in_flight.copy():
             with suppress(Exception):  # The run has an error already, which this one must not hide.
                 future.cancel()
 
@@ -182,17 +168,17 @@ class ExecutorLanes(Threaded):
         except Exception as error:
             self.scheduler.fail(call, error)
         else:
-            self._flying.add(future)
+            self._in_flight.add(future)
             future.add_done_callback(partial(self._settle, call, began))
             if self.scheduler.aborted:
-                self._cancel_flying()
+                self._cancel_in_flight()
             return True
         return False
 
     def _settle(self, call: Call, began: float, future: Future[Any]) -> None:
-        self._flying.remove(future)
+        self._in_flight.remove(future)
         call.seconds += perf_counter() - began
-        if (error := CancelledError() if future.cancelled() else future.exception()) is not None:
+        if (error := error_of(future)) is not None:
             self.scheduler.fail(call, error)
         elif type(result := future.result()) is CoroutineType:
             result.close()
@@ -201,3 +187,7 @@ class ExecutorLanes(Threaded):
         else:
             call.set_result(result)
         self.scheduler.release(self)
+
+
+def error_of(future: Future[Any]) -> BaseException | None:
+    return CancelledError() if future.cancelled() else future.exception()

@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager, closing, contextmanager, nullcontext
 
 import pytest
 
-from tests.local.sample import Flaky, hang, noted, reciprocal, record, square
-from tests.local.test_pipeline import anywhere
+from tests.local.pipeline.test_pipeline import anywhere
+from tests.local.sample import Flaky, hang, reciprocal, record, recorded, square
 from tests.support.waiting import PATIENCE, until
 from treadle import Pipeline, PipelineError, discard
 
@@ -136,10 +136,23 @@ def test_a_connection_stays_on_the_thread_that_opened_it():
 
 @pytest.mark.slow
 def test_each_process_enters_and_exits_a_stage(tmp_path):
-    assert list(Pipeline([2, 3]).map(noted(tmp_path / "clean"), workers=1, processes=True)) == [4, 9]
+    assert list(Pipeline([2, 3]).map(recorded(tmp_path / "clean"), workers=1, processes=True)) == [4, 9]
     with pytest.raises(PipelineError, match="ZeroDivisionError"):
-        Pipeline([0]).map(noted(tmp_path / "failed", reciprocal), workers=1, processes=True).run()
+        Pipeline([0]).map(recorded(tmp_path / "failed", reciprocal), workers=1, processes=True).run()
     assert (tmp_path / "clean").read_text() == (tmp_path / "failed").read_text() == "1\n0\n"
+
+
+@anywhere
+def test_a_generators_context_manager_is_made_anew_with_its_arguments_for_each_run(how):
+    def adding(first, *, second):
+        yield lambda number: number + first + second
+
+    async def aadding(first, *, second):
+        yield lambda number: number + first + second
+
+    stages = Pipeline([1]).map(contextmanager(adding)(10, second=20), **how)
+    stages = stages.map(asynccontextmanager(aadding)(100, second=200), **how)
+    assert list(stages) == list(stages) == [331]
 
 
 @anywhere

@@ -12,10 +12,10 @@ from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from tests.local.sample import Crowd, Flaky, asquare, pid, reciprocal, square
+from tests.local.sample import ConcurrencyCounter, Flaky, asquare, pid, reciprocal, square
 from tests.support.waiting import PATIENCE, until
 from treadle import InvalidOption, Pipeline, PipelineError, Pool, discard, log_sink
-from treadle._local.pipeline.station import AHEAD, Window
+from treadle._local.pipeline.concurrent_stage import ITEMS_PER_WORKER, InFlightLimit
 
 IN_PROCESSES = pytest.param({"workers": 2, "processes": True}, marks=pytest.mark.slow, id="processes")
 on_workers = pytest.mark.parametrize("how", [{"workers": 2}, IN_PROCESSES], ids=str)
@@ -72,7 +72,7 @@ def test_a_failure_is_one_line_with_its_hints_and_without_a_traceback():
 
 
 def test_a_quick_stage_that_seldom_returns_a_coroutine_has_it_awaited(monkeypatch):
-    monkeypatch.setattr("treadle._local.pipeline.inline.QUICK", 1)  # However busy the machine is.
+    monkeypatch.setattr("treadle._local.pipeline.inline.QUICK_SECONDS", 1)  # However busy the machine is.
     squares = Pipeline(range(3000)).map(lambda number: (square if number % 700 else asquare)(number))
     assert list(squares) == [square(number) for number in range(3000)]
 
@@ -131,16 +131,16 @@ def test_stages_with_no_workers_run_on_the_callers_thread_and_so_does_the_sink(l
 
 
 def test_a_stage_runs_as_many_items_at_once_as_it_has_workers():
-    crowd, three = Crowd(), threading.Barrier(3, timeout=PATIENCE)
+    counter, three = ConcurrencyCounter(), threading.Barrier(3, timeout=PATIENCE)
 
     def meet(_):
-        with crowd:
+        with counter:
             three.wait()
 
     Pipeline(range(30)).map(meet, workers=3).run()
     with ThreadPoolExecutor(8) as executor:
         Pipeline(range(30)).map(meet, workers=3, executor=executor).run()
-    assert crowd.most == 3
+    assert counter.most == 3
 
 
 def test_unordered_items_overtake_a_slow_one(gate):
@@ -168,7 +168,7 @@ def test_results_flow_while_the_source_is_quiet(how, gate):
 def test_a_sink_that_blocks_holds_the_source_back(how, gate):
     numbers = itertools.count()
     running = Pipeline(numbers).map(square, **how).sink(lambda _: gate.wait(PATIENCE)).start()
-    ahead = AHEAD * how["workers"] if how else 1
+    ahead = ITEMS_PER_WORKER * how["workers"] if how else 1
     until(lambda: repr(numbers) == f"count({ahead})")
     with pytest.raises(TimeoutError):
         running.result(0.1)
@@ -186,8 +186,8 @@ def test_an_endless_source_keeps_a_bounded_number_of_items(how):
         return item
 
     set_member = type("Item", (), {})
-    items = itertools.islice(Pipeline(source).map(lambda item: item, **how), 4 * Window.MOST)
-    assert max(len(alive) for _ in items) <= Window.MOST + 10
+    items = itertools.islice(Pipeline(source).map(lambda item: item, **how), 4 * InFlightLimit.MAX_SIZE)
+    assert max(len(alive) for _ in items) <= InFlightLimit.MAX_SIZE + 10
 
 
 def test_an_inline_flat_map_may_be_endless():

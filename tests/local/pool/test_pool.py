@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from tests.local.sample import Crowd, Flaky, asquare, reciprocal, square
+from tests.local.sample import ConcurrencyCounter, Flaky, asquare, reciprocal, square
 from tests.support.waiting import PATIENCE, until
 from treadle import GiveUp, InvalidOption, Pool, RetryLater
 
@@ -109,21 +109,21 @@ def test_order_is_that_of_submission_and_not_of_ending(gate):
 
 
 def test_workers_bounds_threads_and_coroutines_together():
-    crowd, three = Crowd(), threading.Barrier(3, timeout=PATIENCE)
+    counter, three = ConcurrencyCounter(), threading.Barrier(3, timeout=PATIENCE)
 
     def plain():
-        with crowd:
+        with counter:
             three.wait()
 
     async def awaited():
-        with crowd:
+        with counter:
             await asyncio.to_thread(three.wait)
 
     with Pool(3) as pool:
         for function in [plain, awaited] * 30:
             pool.add(function)
         pool.wait()
-    assert crowd.most == 3
+    assert counter.most == 3
 
 
 def test_priority_goes_first_and_then_age(gate):
@@ -255,7 +255,7 @@ def test_a_pool_that_is_dropped_runs_its_jobs_and_ends_its_threads(leftovers):
 @pytest.mark.parametrize("function", [id, reciprocal])
 def test_a_job_that_has_ended_keeps_no_argument(function):
     with Pool(1) as pool:
-        reference = weakref.ref(argument := Crowd())
+        reference = weakref.ref(argument := ConcurrencyCounter())
         pool.submit(function, argument).exception()
         del argument
         until(lambda: gc.collect() >= 0 and reference() is None, timeout=10)
