@@ -63,6 +63,9 @@ def test_what_is_not_quite_http_gets_an_answer(start):
         (b'SUBMIT {"type": "ECHO"}\n', 400, "line protocol"),
         (b"\x16\x03\x01\x02\x00", 400, "not a valid HTTP"),
         (POST + b"Content-Length: 1\r\n\r\n", 400, "not a valid HTTP"),
+        (POST.replace(b"Content-Length: 20", b"Transfer-Encoding: gzip") + b"\r\n", 400, "not a valid HTTP"),
+        (get("http://"), 400, "not a valid HTTP"),
+        (b"CONNECT localhost:80 HTTP/1.1\r\n\r\n", 405, "not a proxy"),
         (get("/api/jobs?" + "x" * 40_000), 431, "32,768"),
         (POST + b"X-Endless: " + b"x" * 2**21, 431, "32,768"),
         (POST + b"A: b\r\n" * 10_000 + b"\r\n", 431, "32,768"),
@@ -80,6 +83,23 @@ def test_what_is_not_quite_http_gets_an_answer(start):
     assert "Traceback" not in server.process.output
 
 
+def test_requests_reach_the_application_as_they_were_sent(start):
+    server = start()
+    head = POST.replace(b"Content-Length: 20", b"Transfer-Encoding: chunked")
+    body = b"\r\n5;note=1\r\n%b\r\nf\r\n%b\r\n0\r\nX-Tenant-ID: b\r\n\r\n" % (BODY[:5], BODY[5:])
+    connection = server.send(b"")
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    for header in b"", b"Connection: Upgrade\r\nUpgrade: h2c\r\n", b"Treadle-Connection: 1\r\n":
+        for byte in head + header + body:
+            connection.sendall(bytes([byte]))
+        assert reply(connection)[0] == 201
+    connection.sendall(POST + b"Expect: 100-continue\r\nConnection: close\r\n\r\n")
+    assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    connection.sendall(BODY + b"ignored")
+    assert reply(connection)[0] == 201
+    assert answer(server.http.get("/api/admin/jobs/count", headers={"X-Tenant-ID": "a"}))["total"] == 4
+
+
 @pytest.mark.parametrize("after", ["close", "keep-alive"])
 def test_a_client_that_sends_all_before_it_reads_gets_its_refusal(start, after):
     size = 40 * 2**20
@@ -94,7 +114,7 @@ def test_a_client_that_sends_all_before_it_reads_gets_its_refusal(start, after):
 
 
 def test_a_slow_request_is_given_up_and_a_long_wait_is_not(start):
-    server = start("connection.SLOW_SECONDS = 1")
+    server = start("connection.CLIENT_TIMEOUT = 1")
     waiting = server.send(get(f"/api/jobs/{submit(server.http, **LATER)}?wait=2.5"))
     silent, half_a_head, half_a_body = map(server.send, [b"", POST, POST + b"\r\n" + BODY[:5]])
     dripping = server.send(POST + b"X-Drip: ")
@@ -106,25 +126,45 @@ def test_a_slow_request_is_given_up_and_a_long_wait_is_not(start):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the server's connections")
 def test_a_client_that_stops_reading_is_dropped(start):
-    server = start("connection.SLOW_SECONDS = 1")
+    server = start("connection.CLIENT_TIMEOUT = 1")
     job = submit(server.http, payload={"text": "x" * 10**6})
-    deaf = server.send(get(f"/api/jobs/{job}") * 50)
-    first_answered([deaf])
-    address = deaf.getsockname()
+    not_reading = server.send(get(f"/api/jobs/{job}") * 50)
+    first_answered([not_reading])
+    address = not_reading.getsockname()
     until(lambda: all(each.raddr != address for each in server.process.popen.net_connections()))
     answer(server.http.get("/health"))
 
 
-def test_a_crowd_of_idle_and_slow_connections_makes_way(start):
+def test_idle_and_slow_connections_make_room_for_new_ones(start):
     server = start("serving.MAX_CONNECTIONS = 50")
     job = submit(server.http, **LATER)
     waiting = server.send(get(f"/api/jobs/{job}?wait=60"))
-    server.http.headers["Connection"] = "close"  # Or the crowd would push this one out too.
+    server.http.headers["Connection"] = "close"  # Otherwise this connection would be closed to make room too.
     answer(server.http.get("/health"))
-    crowd = [server.send(data) for _ in range(60) for data in (b"", POST, POST + b"\r\n{")]
-    assert reply(crowd[0]) == (503, {"detail": "The server has too many connections. Connect again."})
+    slow = [server.send(data) for _ in range(60) for data in (b"", POST, POST + b"\r\n{")]
+    assert reply(slow[0]) == (503, {"detail": "The server has too many connections. Connect again."})
     answer(server.http.delete(f"/api/jobs/{job}"))
     assert reply(waiting)[1]["status"] == "cancelled"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it lowers the limit on open files")
+@pytest.mark.parametrize("client", ["silent", "half a head", "half a body", "keep-alive", "not reading"])
+def test_more_stalled_clients_than_open_files_keep_nobody_out(start, client):
+    server = start("import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))")
+    job = submit(server.http, payload={"text": "x" * 60_000}, **LATER)
+    data = {
+        "silent": b"",
+        "half a head": POST,
+        "half a body": POST + b"\r\n{",
+        "keep-alive": HEALTH,
+        "not reading": get(f"/api/jobs/{job}") * 100,
+    }[client]
+    for _ in range(120):
+        stalled = server.send(data)
+        if client in ("keep-alive", "not reading"):
+            first_answered([stalled])
+    until(lambda: reply(server.send(HEALTH))[0] == 200)
+    assert "Traceback" not in server.process.output
 
 
 def test_one_tenants_waits_leave_room_for_others_and_end_with_their_connections(start):

@@ -1,184 +1,267 @@
-"""uvicorn's HTTP connection, with the limits it lacks: on a request's head, on slow clients and on their number."""
+"""The limits that uvicorn lacks: on a request's head, on slow clients and on the number of connections.
+
+A `Connection` stands between a socket and uvicorn, as a reverse proxy would. It parses what the client sends, and
+forwards the requests that are within the limits. It talks to uvicorn only as an asyncio transport talks to a protocol,
+and learns how far each response has come from ASGI messages.
+"""
 
 import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
-from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import httptools
 import msgspec
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_HEAD = 32 * 2**10
 MAX_PIPELINED = 100
-SLOW_SECONDS = 30.0
-LINGER_SECONDS = 2.0
+CLIENT_TIMEOUT = 30.0  # How long a client may take to send a request, and how long it may stop reading a response.
+LINGER_TIMEOUT = 2.0  # How long a refused client has to finish sending and to read the refusal.
 
+# Each forwarded request names its connection in this header. `scope["client"]` cannot identify the connection, because
+# uvicorn rewrites it from X-Forwarded-For.
+_ID_HEADER = b"treadle-connection"
 _LONG_HEAD = 431, f"The request's line and headers are over {MAX_HEAD:,} bytes. Send less in them."
-_CROWDED = 503, "The server has too many connections. Connect again."
 
 
-class Crowd:
-    """The open connections, the longest idle first. An idle or slow one makes way for a newcomer."""
+class ConnectionLimit:
+    """Makes room for a new connection by closing the longest idle one that is not waiting for the server."""
 
-    def __init__(self, room: int) -> None:
-        self._room = room
-        self._connections: dict[Connection, None] = {}
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._open: dict[bytes, Connection] = {}  # By id, with the longest idle first.
 
-    def admit(self, newcomer: "Connection") -> None:
-        self._connections[newcomer] = None
-        if len(self._connections) > self._room:
-            idlest = next(each for each in self._connections if not each.is_served)
-            idlest.refuse(*_CROWDED)
-            idlest.transport.abort()  # Lingering would keep its file.
-            self.forget(idlest)
+    def add(self, connection: "Connection") -> None:
+        self._open[connection.id] = connection
+        if len(self._open) > self._limit:
+            idlest = next(each for each in self._open.values() if not each.waits_for_server)
+            idlest.refuse(503, "The server has too many connections. Connect again.")
+            idlest.transport.abort()  # If it lingered, it would keep its file descriptor.
+            self.remove(idlest)
 
-    def renew(self, connection: "Connection") -> None:
-        if connection in self._connections:
-            self._connections[connection] = self._connections.pop(connection)
+    def remove(self, connection: "Connection") -> None:
+        self._open.pop(connection.id, None)
 
-    def forget(self, connection: "Connection") -> None:
-        self._connections.pop(connection, None)
+    def track_responses(self, app: ASGIApp) -> ASGIApp:
+        """Wrap the application, so that each connection knows when its responses start and end."""
+
+        async def tracked_app(scope: Scope, receive: Receive, send: Send) -> None:
+            connection = self._open.get(dict(scope["headers"])[_ID_HEADER])
+            if not connection:  # It has closed since the request arrived.
+                return await app(scope, receive, send)
+
+            async def tracked_send(message: Message) -> None:
+                connection.responding = True
+                await send(message)
+                if message["type"] == "http.response.body" and not message.get("more_body"):
+                    connection.responding = False
+                    connection.unanswered -= 1
+                    if self._open.pop(connection.id, None):
+                        self._open[connection.id] = connection
+
+            await app(scope, receive, tracked_send)
+
+        return tracked_app
 
 
-class Connection(HttpToolsProtocol):
-    def __init__(self, crowd: Crowd, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._crowd = crowd
-        self._unparsed = 0  # The bytes since the parser last gave up a part of a body, or ended a request.
-        self._midway = self._refused = False
-        self._arrival: asyncio.TimerHandle | None = None
-        self._departure: asyncio.TimerHandle | None = None
+class Connection(asyncio.Protocol):
+    """One client's connection. uvicorn creates it, with `arguments` that are meant for its own `protocol`."""
+
+    def __init__(self, limit: ConnectionLimit, protocol: Callable[..., asyncio.Protocol], **arguments: Any) -> None:
+        self.id = b"%d" % id(self)
+        self.unanswered = 0  # Whole requests less whole responses. It is -1 if a response has overtaken its request.
+        self.responding = False
+        self._limit, self._uvicorn = limit, protocol(**arguments)
+        self._requests = _RequestParser(self)
+        self._loop = asyncio.get_running_loop()
+        self._closing = self._write_paused = False
+        self._request_timer: asyncio.TimerHandle | None = None
+        self._abort_timer: asyncio.TimerHandle | None = None
 
     @property
-    def is_served(self) -> bool:
-        """Whether it waits for the server, and not the server for it."""
-        cycle = self.cycle
-        return bool(cycle and not (cycle.response_complete or cycle.more_body or self.flow.write_paused))
+    def waits_for_server(self) -> bool:
+        return self.unanswered > 0 and not self._write_paused and not self._closing
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._expect_request()
-        self._crowd.admit(self)
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast("asyncio.Transport", transport)
+        self._uvicorn.connection_made(cast("asyncio.Transport", _UvicornTransport(self)))
+        self._start_request_timer()
+        self._limit.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._crowd.forget(self)
-        for timer in self._arrival, self._departure:
+        self._closing = True
+        self._limit.remove(self)
+        for timer in self._request_timer, self._abort_timer:
             if timer:
                 timer.cancel()
+        self._uvicorn.connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._refused:
+        if self._closing:
             return
-        self._unset_keepalive_if_required()
-        self._unparsed += len(data)
-        while data:
-            data = self._feed(data)
-        if self._unparsed > MAX_HEAD:
-            self.refuse(*_LONG_HEAD)
-        elif self._midway or not self.is_served:
-            self._expect_request()
+        if forwarded := self._requests.feed(data):
+            self._uvicorn.data_received(forwarded)
+        if self._requests.incomplete or not self.waits_for_server:
+            self._start_request_timer()
 
-    def on_message_begin(self) -> None:
-        if len(self.pipeline) >= MAX_PIPELINED:
-            self._halt(429, f"Over {MAX_PIPELINED} requests are pipelined. Read some answers before sending more.")
-        self._midway = True
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        if len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers) > MAX_HEAD:
-            self._halt(*_LONG_HEAD)
-        if self.parser.get_method() == b"CONNECT":
-            self._halt(405, "This server is not a proxy.")
-        super().on_headers_complete()
-        if self.cycle and not self.cycle.keep_alive:
-            # uvicorn would close as soon as it has answered, although a refused body may still be on its way.
-            outlet: Any = SimpleNamespace(write=self.transport.write, is_closing=self.transport.is_closing)
-            outlet.close, self.cycle.transport = self._hang_up, outlet
-
-    def on_body(self, body: bytes) -> None:
-        self._unparsed = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._unparsed, self._midway = 0, False
-        if self._arrival:
-            self._arrival.cancel()
-            self._arrival = None
-        if self.cycle and self.cycle.response_complete:
-            self.cycle.more_body = False  # uvicorn does not note the end of a request that it answered early.
-        super().on_message_complete()
-
-    def on_response_complete(self) -> None:
-        self._crowd.renew(self)
-        super().on_response_complete()
+    def request_received(self) -> None:
+        self.unanswered += 1
+        if self._request_timer:
+            self._request_timer.cancel()
+            self._request_timer = None
 
     def pause_writing(self) -> None:
-        super().pause_writing()
-        self._departure = self.loop.call_later(SLOW_SECONDS, self.transport.abort)
+        self._write_paused = True
+        self._abort_after(CLIENT_TIMEOUT)
+        self._uvicorn.pause_writing()
 
     def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._departure:
-            self._departure.cancel()
+        self._write_paused = False
+        if self._abort_timer and not self._closing:
+            self._abort_timer.cancel()
+        self._uvicorn.resume_writing()
+
+    def is_closing(self) -> bool:
+        return self._closing or self.transport.is_closing()
+
+    def close(self) -> None:
+        if self.is_closing():
+            return
+        if self.responding and self._requests.incomplete:
+            self._linger(CLIENT_TIMEOUT)  # Some clients send the whole of a refused body before they read.
+        else:
+            self._closing = True
+            self._abort_after(CLIENT_TIMEOUT)  # A transport stays open until the client has read what is buffered.
+            self.transport.close()
 
     def refuse(self, status: int, detail: str) -> None:
-        """Answer and hang up. Closing with bytes unread would reset the connection, and the answer could be lost."""
-        if self._refused or self.transport.is_closing():
+        """Close the connection with this response, unless the current request has had some of another."""
+        if self.is_closing():
             return
-        self._refused = True
-        self.pipeline.clear()
-        cycle = self.cycle
-        if not cycle or not cycle.response_started or (cycle.response_complete and not cycle.more_body):
+        if not self.responding and self.unanswered >= 0:
             body = msgspec.json.encode({"detail": detail})
             head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
             self.transport.write(f"{head}content-length: {len(body)}\r\nconnection: close\r\n\r\n".encode() + body)
-        if cycle:
-            cycle.disconnected = True
-            cycle.message_event.set()
-        self.flow.resume_reading()
-        self.loop.call_later(LINGER_SECONDS, self.transport.abort)
+        self._linger(LINGER_TIMEOUT)
 
-    def _hang_up(self) -> None:
-        """A client that sends all before it reads gets the time to do so."""
-        if self._midway:
-            self._refused = True
+    def _linger(self, seconds: float) -> None:
+        """Discard input for a while. Closing with bytes unread resets the connection, which can lose the response."""
+        self._closing = True
+        self._abort_after(seconds)
+        self.transport.resume_reading()
+        with suppress(OSError):  # The client may have reset the connection already.
             self.transport.write_eof()
-            self.loop.call_later(SLOW_SECONDS, self.transport.abort)
+
+    def _abort_after(self, seconds: float) -> None:
+        if self._abort_timer:
+            self._abort_timer.cancel()
+        self._abort_timer = self._loop.call_later(seconds, self.transport.abort)
+
+    def _start_request_timer(self) -> None:
+        self._request_timer = self._request_timer or self._loop.call_later(CLIENT_TIMEOUT, self._request_timed_out)
+
+    def _request_timed_out(self) -> None:
+        self._request_timer = None
+        if self.waits_for_server:  # The request is pipelined behind a long one, so the delay may be ours.
+            self._start_request_timer()
         else:
-            self.transport.close()
+            self.refuse(408, f"No whole request arrived within {CLIENT_TIMEOUT:g} s.")
 
-    def _feed(self, data: bytes) -> bytes:
-        """Return what has to be parsed again."""
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            return self._decline_upgrade() + data[upgrade.args[0] :]
-        except httptools.HttpParserError:
-            self.refuse(400, "This is not a valid HTTP/1.1 request. The line protocol has a port of its own.")
-        return b""
 
-    def _halt(self, status: int, detail: str) -> NoReturn:
-        self.refuse(status, detail)
-        raise ValueError(detail)  # Stops the parser.
+class _UvicornTransport:
+    """The transport as uvicorn sees it: closing is left to the connection, and nothing is written after a refusal."""
 
-    def _expect_request(self) -> None:
-        self._arrival = self._arrival or self.loop.call_later(SLOW_SECONDS, self._overdue)
+    def __init__(self, connection: Connection) -> None:
+        self._transport, self.close, self.is_closing = connection.transport, connection.close, connection.is_closing
 
-    def _overdue(self) -> None:
-        self._arrival = None
-        if self.is_served:  # The next request is behind a long one, and is not being read.
-            self._expect_request()
-        else:
-            self.refuse(408, f"No whole request arrived within {SLOW_SECONDS:g} s.")
+    def write(self, data: bytes) -> None:
+        if not self.is_closing():
+            self._transport.write(data)
 
-    def _should_upgrade(self) -> bool:
-        return True  # So uvicorn leaves every such request to `_decline_upgrade`.
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
-    def _decline_upgrade(self) -> bytes:
-        """The head without its offer of HTTP/2, which Java's client makes: the parser skips the body after one."""
-        start = b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url)
-        headers = [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
-        self.parser = httptools.HttpRequestParser(self)
-        return b"\r\n".join([start, *headers, b"", b""])
+
+class _RequestParser:
+    """Checks a connection's requests and writes them out again for uvicorn. httptools calls the `on_` methods."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.incomplete = False  # Whether a request has begun and not ended.
+        self._connection, self._parser = connection, self._new_parser()
+        self._output: list[bytes] = []
+        self._head_bytes = 0  # The bytes received since the last piece of a body, or the end of a request.
+
+    def feed(self, data: bytes) -> bytes:
+        """Return the bytes to forward, which are none if the connection has been refused."""
+        self._head_bytes += len(data)
+        while data:
+            try:
+                self._parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                # Java's client offers HTTP/2, and the parser skips the body after such an offer. So the request is
+                # parsed again without its Upgrade header.
+                data = self._head() + b"\r\n" + data[upgrade.args[0] :]
+                self._parser = self._new_parser()
+            except httptools.HttpParserError:
+                self._connection.refuse(
+                    400, "This is not a valid HTTP/1.1 request. The line protocol has a port of its own."
+                )
+                break
+        if self._head_bytes > MAX_HEAD:
+            self._connection.refuse(*_LONG_HEAD)
+        output, self._output = self._output, []
+        return b"" if self._connection.is_closing() else b"".join(output)
+
+    def on_message_begin(self) -> None:
+        if self._connection.unanswered > MAX_PIPELINED:
+            self._refuse(429, f"Over {MAX_PIPELINED} requests are pipelined. Read some answers before sending more.")
+        self.incomplete, self._chunked = True, False
+        self._url, self._headers = b"", bytearray()
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() != b"upgrade":
+            self._headers += b"%b: %b\r\n" % (name, value)
+
+    def on_headers_complete(self) -> None:
+        if len(self._url) + len(self._headers) > MAX_HEAD:
+            self._refuse(*_LONG_HEAD)
+        if self._parser.get_method() == b"CONNECT":
+            self._refuse(405, "This server is not a proxy.")
+        httptools.parse_url(self._url).path.decode("ascii")  # uvicorn would refuse a bad URL too, but not in JSON.
+        if not self._parser.should_upgrade():
+            # The header comes last, so that it overrides any of the same name from the client.
+            self._output.append(b"%b%b: %b\r\n\r\n" % (self._head(), _ID_HEADER, self._connection.id))
+
+    def on_chunk_header(self) -> None:
+        self._chunked = True
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        self._output.append(b"%x\r\n%b\r\n" % (len(body), body) if self._chunked else body)
+
+    def on_message_complete(self) -> None:
+        if self._chunked:
+            self._output.append(b"0\r\n\r\n")
+        if not self._parser.should_upgrade():
+            self._head_bytes, self.incomplete = 0, False
+            self._connection.request_received()
+
+    def _head(self) -> bytes:
+        method, version = self._parser.get_method(), self._parser.get_http_version().encode()
+        return b"%b %b HTTP/%b\r\n%b" % (method, self._url, version, bytes(self._headers))
+
+    def _new_parser(self) -> httptools.HttpRequestParser:
+        parser = httptools.HttpRequestParser(self)
+        # A request with `Connection: close` must get its response even if more bytes follow it.
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        return parser
+
+    def _refuse(self, status: int, detail: str) -> NoReturn:
+        self._connection.refuse(status, detail)
+        raise ValueError(detail)  # An exception in a callback stops the parser.

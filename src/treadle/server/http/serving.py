@@ -1,6 +1,7 @@
-"""Running the application on a port, inside an event loop that is someone else's."""
+"""Running the application under uvicorn, inside the caller's event loop."""
 
 import asyncio
+import signal
 import socket
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -8,43 +9,50 @@ from functools import partial
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.auto import AutoHTTPProtocol
 
-from treadle._base.system import allow_open_files
+from treadle._base.system import STOP_SIGNALS, allow_open_files
 from treadle.server.http.application import application
-from treadle.server.http.connection import Connection, Crowd
+from treadle.server.http.connection import Connection, ConnectionLimit
 from treadle.server.http.site import Site
 from treadle.server.service import Service
 
 MAX_CONNECTIONS = 4_000
-IDLE_SECONDS = 75  # Longer than load balancers keep theirs, so that we never close one as they reuse it.
-STOP_SECONDS = 5
+IDLE_TIMEOUT = 75  # Load balancers close their idle connections sooner, so we never close one just as they reuse it.
+STOP_TIMEOUT = 5
 
 
 @asynccontextmanager
-async def serving(service: Service, listener: socket.socket, allow_hosts: Collection[str] = ()) -> AsyncIterator[None]:
-    """On leaving, requests that are under way get their answers. Signals are left to the caller."""
+async def serving(service: Service, listener: socket.socket, allow_hosts: Collection[str]) -> AsyncIterator[None]:
+    """On leaving, requests that are under way get their responses. Signals are left to the caller."""
     site = Site(service)
-    connection: Any = partial(Connection, Crowd(allow_open_files(2 * MAX_CONNECTIONS) // 2))
+    limit = ConnectionLimit(allow_open_files(2 * MAX_CONNECTIONS) // 2)
+    protocol: Any = partial(Connection, limit, AutoHTTPProtocol)
     config = uvicorn.Config(
-        application(site, allow_hosts),
-        http=connection,
+        limit.track_responses(application(site, allow_hosts)),
+        http=protocol,
         ws="none",
         lifespan="off",
         log_config=None,
         log_level="error",
         access_log=False,
         server_header=False,
-        timeout_keep_alive=IDLE_SECONDS,
-        timeout_graceful_shutdown=STOP_SECONDS,
+        timeout_keep_alive=IDLE_TIMEOUT,
+        timeout_graceful_shutdown=STOP_TIMEOUT,
     )
-    config.load()
     server = uvicorn.Server(config)
-    server.lifespan = config.lifespan_class(config)
-    await server.startup([listener])
-    ticking = asyncio.create_task(server.main_loop())
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    running = asyncio.create_task(server.serve([listener]))
+    while not server.started:
+        if running.done():
+            raise RuntimeError("uvicorn did not start.") from running.exception()
+        await asyncio.sleep(0)
+    # uvicorn has installed signal handlers of its own. They would raise each signal again once the server had stopped,
+    # and a second signal ends the worker's grace.
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
     try:
         yield
     finally:
         site.stopping = server.should_exit = True
-        await ticking
-        await server.shutdown()
+        await running
