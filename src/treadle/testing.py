@@ -47,7 +47,7 @@ class IsolatedQueue:
 
     def __init__(self, app: App) -> None:
         self._app, self._stepper = app, Stepper(app._client, meanwhile=self._drain)
-        self._stepper.keep_up()
+        self._stepper.run_maintenance()
         self._stepper.fire_schedules()
 
     def jobs(self, **filters: Unpack[Filters]) -> list[JobInfo]:
@@ -56,12 +56,12 @@ class IsolatedQueue:
 
     def drain(self) -> int:
         """Run what is due, and what that enqueues, one job at a time in this thread. Return the number of attempts."""
-        self._stepper.keep_up()
+        self._stepper.run_maintenance()
         return self._drain()
 
     async def adrain(self) -> int:
         """`drain`, with `async def` tasks on the caller's event loop and the others on a thread."""
-        self._stepper.keep_up()
+        self._stepper.run_maintenance()
         attempts = 0
         while step := self._stepper.claim():
             attempt = step.arun(step.task) if step.task.is_async else _on_a_thread(step)
@@ -74,7 +74,7 @@ class IsolatedQueue:
         seconds = checks.duration("advance()'s duration", duration)
         self._stepper.fire_schedules()  # Those that were declared within the block start from here.
         store.advance_clock(self._app._client, seconds)
-        self._stepper.keep_up()
+        self._stepper.run_maintenance()
         self._stepper.fire_schedules()
 
     def _drain(self) -> int:

@@ -74,7 +74,7 @@ def nap(label: str, seconds: float):
 
 
 @task
-def heedful(label: str, gate: str | None = None):
+def checks_cancelled(label: str, gate: str | None = None):
     record("start", label)
     while not current_job().cancelled:
         time.sleep(0.01)

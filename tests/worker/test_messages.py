@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from treadle import InvalidOption
 from treadle._model.rules.attempts import AttemptResult
 from treadle._model.rules.history import Outcome
-from treadle._worker.messages import Deframer, Finished, Marks, Progressed, Report, Skipped, frame
+from treadle._worker.messages import Deframer, Finished, Progressed, Report, Skipped, TakenJobs, frame
 from treadle._worker.options import WorkerOptions
-from treadle._worker.supervisor.prefetch import MAX_HELD
+from treadle._worker.supervisor.prefetch import MAX_PREFETCH
 
-tickets = st.integers(1, 2**40)
-endings = st.builds(AttemptResult, st.sampled_from(Outcome), st.none() | st.binary(), st.none() | st.text())
+serials = st.integers(1, 2**40)
+results = st.builds(AttemptResult, st.sampled_from(Outcome), st.none() | st.binary(), st.none() | st.text())
 reports = (
-    st.builds(Skipped, tickets)
-    | st.builds(Progressed, tickets, st.binary(), st.text())
-    | st.builds(Finished, tickets, st.floats(0, 1e9), st.floats(0, 1e9), endings)
+    st.builds(Skipped, serials)
+    | st.builds(Progressed, serials, st.binary(), st.text())
+    | st.builds(Finished, serials, st.floats(0, 1e9), st.floats(0, 1e9), results)
 )
 
 
@@ -30,14 +30,14 @@ def test_messages_arrive_whole_however_the_stream_is_cut(batches, cuts):
     assert received == [message for batch in batches for message in batch]
 
 
-def test_a_mark_outlasts_the_reuse_of_its_cell_and_says_nothing_of_later_tickets():
-    marks = Marks(mmap.mmap(-1, Marks.SIZE))
-    marks.mark(5)
-    assert [marks.is_marked(ticket) for ticket in (4, 5, 6, 5 + Marks.CELLS)] == [False, True, False, False]
-    marks.mark(5 + Marks.CELLS)
-    assert marks.is_marked(5)
+def test_a_mark_outlasts_the_reuse_of_its_cell_and_says_nothing_of_later_serials():
+    taken = TakenJobs(mmap.mmap(-1, TakenJobs.SIZE))
+    taken.mark(5)
+    assert [taken.is_marked(serial) for serial in (4, 5, 6, 5 + TakenJobs.CELLS)] == [False, True, False, False]
+    taken.mark(5 + TakenJobs.CELLS)
+    assert taken.is_marked(5)
 
 
 def test_there_is_a_cell_for_every_job_that_can_wait_in_a_child():
     with pytest.raises(InvalidOption):
-        WorkerOptions.checked(concurrency=Marks.CELLS - MAX_HELD)
+        WorkerOptions.checked(concurrency=TakenJobs.CELLS - MAX_PREFETCH)

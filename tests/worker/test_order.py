@@ -1,4 +1,4 @@
-"""Which job starts when, although workers claim ahead."""
+"""Which job starts when, although workers prefetch."""
 
 import pytest
 
@@ -7,33 +7,33 @@ from tests.worker.rig import around_exchange, ended, outcomes
 
 pytestmark = pytest.mark.slow
 
-RECORDS_HOLDS = around_exchange("""
+RECORDS_PREFETCHES = around_exchange("""
     def around(call, exchange):
         answer = call()
-        for job in answer.jobs[exchange.demand.slots :] if exchange.demand else []:
-            record("held", job.id)
+        for job in answer.jobs[exchange.request.slots :] if exchange.request else []:
+            record("prefetched", job.id)
         return answer
 """)
 
 
-def hold_jobs_behind_a_long_one(rig):
+def prefetch_jobs_behind_a_long_one(rig):
     """A worker with one slot learns that a task is quick, and then meets a job of it that is not."""
-    worker = rig.worker("--concurrency", 1, code=RECORDS_HOLDS)
+    worker = rig.worker("--concurrency", 1, code=RECORDS_PREFETCHES)
     for round in range(20):  # On a busy machine the quick jobs, too, may take long.
         rig.app.admin.pause("default")
         rig.enqueue_many("thread", [["quick"]] * 30)
         long, *behind = rig.enqueue_many("thread", [[f"long {round}", f"go {round}"], *[[f"behind {round}"]] * 5])
         rig.app.admin.resume("default")
         rig.seen("start", f"long {round}")
-        if behind[0].id in rig.labels("held"):
+        if behind[0].id in rig.labels("prefetched"):
             return worker, long, behind
         rig.open(f"go {round}")
         behind[-1].result(PATIENCE)
-    raise AssertionError("the worker never claimed ahead")
+    raise AssertionError("the worker never prefetched")
 
 
 def test_nothing_waits_behind_a_long_job_while_another_worker_idles(rig):
-    _, long, behind = hold_jobs_behind_a_long_one(rig)
+    _, long, behind = prefetch_jobs_behind_a_long_one(rig)
     other = rig.worker()
 
     assert [job.result(PATIENCE) for job in behind] == [other.pid] * len(behind)
@@ -41,11 +41,11 @@ def test_nothing_waits_behind_a_long_job_while_another_worker_idles(rig):
     assert long.info().state == "running"
 
 
-def test_held_jobs_show_no_attempt_and_are_handed_back(rig):
-    _, long, behind = hold_jobs_behind_a_long_one(rig)
+def test_prefetched_jobs_show_no_attempt_and_are_handed_back(rig):
+    _, long, behind = prefetch_jobs_behind_a_long_one(rig)
 
     assert [(job.info().state, job.info().attempts) for job in behind] == [("pending", ())] * len(behind)
-    until(lambda: [claim.id for claim in rig.store.claims()] == [long.id], "the held jobs to be handed back")
+    until(lambda: [claim.id for claim in rig.store.claims()] == [long.id], "the prefetched jobs to be handed back")
     until(lambda: outcomes(long) == [None], "the long job to show as started")
     assert all(job.info().attempts == () for job in behind)
 

@@ -69,7 +69,7 @@ def test_a_worker_whose_first_process_dies_at_its_start_ends(rig):
     assert "exited with code 7 while it was starting" in worker.output.splitlines()[-1]
 
 
-def test_a_running_worker_bears_with_a_failing_startup_hook_for_a_while(rig):
+def test_a_running_worker_tolerates_a_failing_startup_hook_for_a_while(rig):
     flaky_hook = """
         from treadle._worker.supervisor import child_pool
         child_pool.RESTART_DELAYS = (0.5, 0.01)
@@ -152,7 +152,7 @@ def test_processes_start_on_demand_are_reused_and_retire_when_idle(rig):
     worker = rig.worker(
         "--processes",
         2,
-        code="from treadle._worker.supervisor import child_pool; child_pool.IDLE_SECONDS = 1",
+        code="from treadle._worker.supervisor import child_pool; child_pool.IDLE_TIMEOUT = 1",
         lease=LEASE,
     )
     rig.enqueue("thread", "first").result(PATIENCE)

@@ -57,7 +57,7 @@ def test_a_signal_to_every_process_is_still_a_graceful_stop(rig):
 
 
 @process_level
-def test_a_stop_in_mid_drain_hands_back_every_held_job(rig):
+def test_a_stop_in_mid_drain_hands_back_every_prefetched_job(rig):
     rig.enqueue_many("tick", ([number] for number in range(10_000)))
     worker = rig.launch("--log-level", "warning")
     until(lambda: rig.count("completed") > 100)

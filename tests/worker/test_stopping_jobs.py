@@ -39,7 +39,7 @@ def test_a_timeout_kills_what_the_task_started(rig):
 
 def test_cancelling_stops_a_coroutine_and_a_process_and_tells_a_thread(rig):
     rig.worker("--concurrency", 3)
-    jobs = [rig.run(kind, kind, "never") for kind in ("coroutine", "solo")] + [rig.run("heedful", "thread")]
+    jobs = [rig.run(kind, kind, "never") for kind in ("coroutine", "solo")] + [rig.run("checks_cancelled", "thread")]
     assert rig.app.admin.cancel(state="running") == 3
 
     for job in jobs:
@@ -53,7 +53,7 @@ def test_cancelling_stops_a_coroutine_and_a_process_and_tells_a_thread(rig):
 
 def test_a_cancelled_thread_keeps_its_slot_and_its_job_until_it_returns(rig):
     rig.worker("--concurrency", 1)
-    job = rig.run("heedful", "thread", "go")
+    job = rig.run("checks_cancelled", "thread", "go")
     job.cancel()
     rig.seen("noticed")
     assert job.info().state == "cancelled"

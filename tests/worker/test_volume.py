@@ -13,7 +13,7 @@ QUIET = ("--log-level", "warning")
 RECORDS_BATCHES = around_exchange("""
     def around(call, exchange):
         answer = call()
-        record("batch", max(map(len, [exchange.settlements, exchange.releases, exchange.notes, answer.jobs])))
+        record("batch", max(map(len, [exchange.settlements, exchange.releases, exchange.updates, answer.jobs])))
         return answer
 """)
 

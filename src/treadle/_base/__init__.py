@@ -1,1 +1,1 @@
-"""The operating system, threads, logging and text. Nothing here knows what a job is."""
+"""The operating system, processes, threads, logging and text. It imports nothing else of Treadle's."""

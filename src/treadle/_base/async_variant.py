@@ -1,4 +1,4 @@
-"""The a-prefixed twins of blocking methods."""
+"""The async variants of blocking methods, such as `aresult` for `result`."""
 
 from collections.abc import Callable, Coroutine
 from functools import wraps
@@ -9,7 +9,7 @@ R = TypeVar("R")
 
 
 def async_variant(blocking: Callable[P, R]) -> Callable[P, Coroutine[Any, Any, R]]:
-    """The same call, made on a thread."""
+    """Return an async function that makes the same call on a thread."""
 
     @wraps(blocking)
     async def awaitable(*args: P.args, **kwargs: P.kwargs) -> R:

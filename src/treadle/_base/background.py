@@ -1,4 +1,4 @@
-"""A call to a store that goes on while its caller does something else."""
+"""A call that goes on while its caller does something else."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,7 @@ R = TypeVar("R")
 
 
 def in_background(call: Callable[[], R]) -> Future[R]:
-    """Not on an executor, which refuses work once the main thread has ended."""
+    """Make the call on a new thread. An executor would refuse it once the main thread has ended."""
     future: Future[R] = Future()
 
     def run() -> None:

@@ -8,7 +8,7 @@ MAX_SECONDS = 100 * 365 * 86_400
 
 
 def to_seconds(what: str, value: object) -> float:
-    """Raises a `ValueError` that says what is wrong with `what`."""
+    """Convert a number or a timedelta. The `ValueError` for anything else calls the value `what`."""
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise ValueError(f"{what} must be a number of seconds or a timedelta, not {shown(value)}.")

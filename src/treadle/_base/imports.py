@@ -4,8 +4,8 @@ A child that is forked while another thread imports a module waits for ever for 
 for whatever is done under `late_imports`.
 """
 
-import concurrent.futures.thread  # noqa: F401  # If a driver loaded it while a fork waited, half its fork hooks would run.
-import encodings.idna  # noqa: F401  # The first host name loads it.
+import concurrent.futures.thread  # noqa: F401  # Loaded during a fork's wait, it would run only half its fork hooks.
+import encodings.idna  # noqa: F401  # Otherwise the first look-up of a host name imports it, outside the lock.
 import threading
 from functools import cached_property
 from typing import TYPE_CHECKING

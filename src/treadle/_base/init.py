@@ -9,7 +9,7 @@ from functools import cache
 from treadle._base.spawn import reap_orphan
 from treadle._base.system import STOP_SIGNALS
 
-REST_SECONDS = 0.1
+REAP_INTERVAL = 0.1
 
 
 @cache
@@ -25,4 +25,4 @@ def _reap() -> None:
     """Process 1 inherits every process whose parent has ended, and each stays a zombie until it is waited for."""
     while True:
         if not reap_orphan():
-            time.sleep(REST_SECONDS)
+            time.sleep(REAP_INTERVAL)

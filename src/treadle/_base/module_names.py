@@ -7,7 +7,7 @@ from typing import Any
 
 
 def locate(file: Path) -> tuple[Path, str]:
-    """The folder to import a file from, and its name there."""
+    """Return the folder to import a file from, and its name there."""
     file = file.resolve()
     folder, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (folder / "__init__.py").exists() and folder != folder.parent:

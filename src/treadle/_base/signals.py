@@ -9,7 +9,7 @@ from treadle._base.threads import post
 
 
 def stop_handler(stop: Callable[[], object]) -> Callable[..., None]:
-    """A second signal ends the grace. A hang-up does not count as one, since a terminal that closes sends two."""
+    """Return a handler that calls `stop` at each signal. A later hang-up is ignored: a closing terminal sends two."""
     is_stopping = False
 
     def handle(number: int, *_: object) -> None:
@@ -22,7 +22,7 @@ def stop_handler(stop: Callable[[], object]) -> Callable[..., None]:
 
 
 def on_stop_signal(stop: Callable[[], object]) -> None:
-    """Call `stop` on the running event loop at each of them."""
+    """Call `stop` on the running event loop at each stop signal."""
     loop, handle = asyncio.get_running_loop(), stop_handler(stop)
     for number in STOP_SIGNALS:
         try:

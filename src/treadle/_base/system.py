@@ -35,7 +35,7 @@ if sys.platform != "win32":
         os.register_at_fork(after_in_child=callback)
 
     def open_fifo(path: str, mode: int) -> int | None:
-        """Make a named pipe and listen on it. It gets its name once it has a reader, or it would look stale."""
+        """Make a named pipe and listen on it. It is renamed into place once open, or it would look stale."""
         draft = f"{path}.new"
         os.mkfifo(draft)
         os.chmod(draft, mode)
@@ -104,13 +104,13 @@ else:
 
 
 def exit_if_forked(pid: int) -> None:
-    """For a `finally` around users' code that began in process `pid`. A fork of it must not return into our loops."""
+    """Call this in a `finally` around users' code that began in process `pid`, so a fork never returns to our loops."""
     if os.getpid() != pid:
         exit_fork(sys.exception())
 
 
 def exit_fork(error: BaseException | None) -> NoReturn:
-    """End as a program would that raised this, but leave alone the connections and files that the parent still uses."""
+    """Exit as if `error` were uncaught, but without closing the connections and files that the parent still uses."""
     code = 1
     try:
         if error is None:

@@ -5,17 +5,17 @@ from datetime import date, timedelta
 
 
 def storable(text: str) -> str:
-    """NUL and lone surrogates as escapes, since not every store can hold them."""
+    """Escape NUL and lone surrogates, since not every store accepts them."""
     return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def printable(text: str) -> str:
-    """One line with no control characters, so that it can neither forge a log line nor steer a terminal."""
+    """Escape control characters, so that the text can neither forge a log line nor steer a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shown(value: object) -> str:
-    """A short repr, unless it may hold a password: a URL is easily pasted into the wrong place."""
+    """Return a short repr, unless it may contain a password: a URL is easily pasted into the wrong place."""
     for text in value if isinstance(value, list | tuple) else [value]:
         if isinstance(text, str) and ("://" in text or (":" in text and "@" in text)):
             return "<a URL>"
@@ -23,5 +23,5 @@ def shown(value: object) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """The start and the end: a traceback needs both."""
+    """Cut out the middle of a long text. A traceback needs both its start and its end."""
     return text if len(text) <= limit else f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"

@@ -44,7 +44,7 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[[*Args], object], *
 
 
 async def wait(event: asyncio.Event, deadline: float) -> None:
-    """Until the event is set, or until a time by `time.monotonic`."""
+    """Wait until the event is set. At `deadline`, by `time.monotonic`, this sets it."""
     timer = asyncio.get_running_loop().call_later(min(deadline - time.monotonic(), 86_400), event.set)
     try:
         await event.wait()

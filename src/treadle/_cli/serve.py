@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from typer import Option
 
 from treadle._base.init import act_as_init
+from treadle._base.logs import configure_logs
 from treadle._cli import flags, target
 from treadle._cli.worker import AppArgument, Launch, LogFormat, LogLevel, launching, logging_as
 from treadle._cli.worker_process import WorkerProcess
 from treadle._model import checks
-from treadle._worker.logs import configure_logs
 from treadle.errors import InvalidOption
 from treadle.server.options import ServerOptions
 
@@ -31,7 +31,7 @@ class Run(Struct, tag=True):
         if self.launch.reload:
             from treadle._cli.reload import Reloader
 
-            Reloader(self.launch, self).run()
+            Reloader(self, self.launch.app, self.launch.logs).run()
         else:
             self.work()
 
@@ -41,7 +41,7 @@ class Run(Struct, tag=True):
 
         worker = partial(WorkerProcess, self.launch, os.getcwd())  # Before the app changes folder.
         app = target.load(self.launch.app, self.launch.settings)
-        configure_logs(self.launch.log_level, self.launch.log_json)
+        configure_logs(self.launch.logs)
         run_servers(app, self.servers, worker)
 
 
@@ -83,7 +83,7 @@ def serve(
 
     logs = logging_as(log_level, log_format)
     loaded = target.load(app, target.overrides(url, namespace))
-    configure_logs(*logs)
+    configure_logs(logs)
     run_servers(loaded, servers)
 
 

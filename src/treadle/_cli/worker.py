@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 from typer import Argument, Option
 
+from treadle._base.logs import LogOptions
 from treadle._cli import flags, target
 from treadle._cli.failures import named_as_flags
 from treadle._model import checks
@@ -26,21 +27,15 @@ class Launch(Struct, tag=True):
     app: str
     settings: dict[str, Any]
     options: WorkerOptions
-    log_level: int
-    log_json: bool
+    logs: LogOptions
     health: tuple[str, int] | None
     reload: bool
 
     def work(self) -> None:
-        from treadle._worker.supervisor.main import run_worker  # No other command needs asyncio.
+        from treadle._worker.supervisor.main import run_worker  # Other commands should not wait for asyncio's import.
 
         run_worker(
-            self.app,
-            lambda spec: target.load(spec, self.settings)._client,
-            self.options,
-            self.log_level,
-            self.log_json,
-            self.health,
+            self.app, lambda spec: target.load(spec, self.settings)._client, self.options, self.logs, self.health
         )
 
 
@@ -80,7 +75,7 @@ def launching(
             max_jobs_per_process=max_jobs_per_process,
         )
     logs = logging_as(log_level, log_format)
-    return Launch(app, target.overrides(url, namespace), options, *logs, _health(health_host, health_port), reload)
+    return Launch(app, target.overrides(url, namespace), options, logs, _health(health_host, health_port), reload)
 
 
 @flags.from_groups(launch=launching)
@@ -92,15 +87,14 @@ def worker(launch: Launch) -> None:
     if launch.reload:
         from treadle._cli.reload import Reloader
 
-        Reloader(launch, launch).run()
+        Reloader(launch, launch.app, launch.logs).run()
     else:
         launch.work()
 
 
-def logging_as(log_level: str, log_format: str) -> tuple[int, bool]:
-    """The level's number, and whether to write JSON."""
+def logging_as(log_level: str, log_format: str) -> LogOptions:
     level = logging.getLevelNamesMapping()[flags.choice("--log-level", log_level, LEVELS).upper()]
-    return level, flags.choice("--log-format", log_format, ("text", "json")) == "json"
+    return LogOptions(level, flags.choice("--log-format", log_format, ("text", "json")) == "json")
 
 
 def _health(host: str, port: int | None) -> tuple[str, int] | None:

@@ -2,20 +2,24 @@
 
 import asyncio
 import logging
+import mmap
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Self
 
 from treadle._base.async_variant import async_variant
+from treadle._base.log_queue import LogQueue
 from treadle._base.threads import post
 from treadle._client.client import Client
-from treadle._worker.child.self_checks import refuse_monkey_patch
-from treadle._worker.log_queue import LogQueue
+from treadle._worker.child.runner import Runner
+from treadle._worker.messages import TakenJobs
+from treadle._worker.monkey_patches import refuse_monkey_patch
 from treadle._worker.options import WorkerOptions
-from treadle._worker.supervisor.launchers import ThreadLauncher
+from treadle._worker.supervisor.launchers import Launcher
 from treadle._worker.supervisor.supervisor import Supervisor
 from treadle.errors import WorkerError
 
@@ -41,7 +45,7 @@ class EmbeddedWorker:
         try:
             ended.result()
         except KeyboardInterrupt:
-            stop()  # Ends the grace, so that running jobs are handed back and need no rescue.
+            stop()  # This ends the grace, so that running jobs are handed back and need no rescue.
             ended.result()
             raise
 
@@ -54,7 +58,7 @@ class EmbeddedWorker:
 
     @contextmanager
     def _starting(self) -> Iterator[Future[Callable[[], None]]]:
-        """A future of the function that stops the worker. If the wait for it is cut short, nobody else will call it."""
+        """Start the worker, and yield a future of its stop function. An interrupted wait stops the worker here."""
         if self._running:
             raise WorkerError("This worker is running already. Call app.worker() again for another.")
         self._client.registry.import_included()
@@ -72,7 +76,8 @@ class EmbeddedWorker:
 
     def _run(self, started: Future[Callable[[], None]], ended: Future[None]) -> None:
         async def supervise(log_queue: LogQueue) -> None:
-            supervisor = Supervisor(self._client, self._options, ThreadLauncher(self._client), log_queue)
+            launcher = Launcher(partial(ChildThread, self._client), uses_processes=False)
+            supervisor = Supervisor(self._client, self._options, launcher, log_queue)
             stop = partial(post, asyncio.get_running_loop(), supervisor.stop)
             await supervisor.run(lambda: started.set_result(stop))
 
@@ -88,3 +93,28 @@ class EmbeddedWorker:
             (ended if started.done() else started).set_exception(error)
         else:
             ended.set_result(None)
+
+
+class ChildThread:
+    def __init__(self, client: Client, channel: socket.socket) -> None:
+        self.taken = TakenJobs(mmap.mmap(-1, TakenJobs.SIZE))
+        self._channel = channel
+        self._ended = threading.Event()
+        threading.Thread(target=self._run, args=(client,), name="treadle-runner", daemon=True).start()
+
+    def kill(self) -> None:
+        """A thread cannot be killed, but it starts no more jobs once its channel is shut."""
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
+        self._ended.set()
+
+    def wait(self) -> str:
+        self._ended.wait()
+        return "ended"
+
+    def _run(self, client: Client) -> None:
+        try:
+            with self._channel:
+                Runner(client, self._channel, self.taken, replaceable=False).run()
+        finally:
+            self._ended.set()

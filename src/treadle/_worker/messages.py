@@ -1,4 +1,4 @@
-"""What a supervisor and a child tell each other. A ticket numbers a job among those sent to that child."""
+"""What a supervisor and a child tell each other. A job's serial is its number among those sent to that child."""
 
 import mmap
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,19 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from treadle._base.logs import LogOptions
 from treadle._model.context import JobFacts
 from treadle._model.rules.attempts import AttemptResult
 from treadle._model.rules.history import Outcome
+from treadle._model.settings import Settings
+
+
+class ChildConfig(msgspec.Struct):
+    """What a child process is given at its start, so that it sees the app as its supervisor does."""
+
+    app: str
+    settings: Settings
+    logs: LogOptions
 
 
 class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -16,7 +26,7 @@ class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
 
 
 class Assignment(msgspec.Struct, array_like=True, gc=False):
-    ticket: int
+    serial: int
     start_by: float  # By `time.monotonic`, which all processes of a host share.
     facts: JobFacts
     format: str
@@ -34,11 +44,11 @@ class Assign(Message):
 class Stop(Message):
     """End an attempt with this outcome."""
 
-    ticket: int
+    serial: int
     outcome: Outcome
 
 
-class Recall(Message):
+class SkipQueued(Message):
     """Start none of the jobs that are queued."""
 
 
@@ -50,7 +60,7 @@ class Ready(Message):
     tasks: list[str]
 
 
-class Broken(Message):
+class StartFailed(Message):
     """The child could not import the app, or a startup hook raised."""
 
     error: str
@@ -63,33 +73,33 @@ class Retiring(Message):
 
 
 class Finished(Message):
-    ticket: int
+    serial: int
     started: float
     ended: float
-    ending: AttemptResult
+    result: AttemptResult
 
 
 class Skipped(Message):
     """The job was not started, and will not be."""
 
-    ticket: int
+    serial: int
 
 
 class Progressed(Message):
-    ticket: int
+    serial: int
     progress: bytes | None
     log: str
 
 
 class Lent(Message):
-    """The job has begun, or finished, waiting for another's result."""
+    """The job has lent out its slot while it waits for another's result, or has taken the slot back."""
 
-    ticket: int
+    serial: int
     lent: bool
 
 
-Order = Assign | Stop | Recall | Quit
-Report = Ready | Broken | Retiring | Finished | Skipped | Progressed | Lent
+Command = Assign | Stop | SkipQueued | Quit
+Report = Ready | StartFailed | Retiring | Finished | Skipped | Progressed | Lent
 
 M = TypeVar("M")
 _encode = msgspec.msgpack.Encoder().encode
@@ -115,10 +125,10 @@ class Deframer(Generic[M]):
             yield from messages
 
 
-class Marks:
+class TakenJobs:
     """Shared memory in which a child marks each job that it takes from its queue.
 
-    The supervisor can read it when the child cannot speak, because it has crashed or a task holds its GIL. A child
+    The supervisor can read it when the child cannot report, because it has crashed or a task holds its GIL. A child
     marks a job and then checks `start_by`; the supervisor waits for `start_by` and then checks the mark. So a job that
     the supervisor finds unmarked will never start, and can be handed back without asking.
     """
@@ -131,15 +141,15 @@ class Marks:
 
     @property
     def executing(self) -> int:
-        """The ticket of the coroutine that has the event loop, if its job was interrupted before, and otherwise 0."""
+        """The serial of the coroutine that has the event loop, if its job was interrupted before, and otherwise 0."""
         return self._cells[self.CELLS]
 
     @executing.setter
-    def executing(self, ticket: int) -> None:
-        self._cells[self.CELLS] = ticket
+    def executing(self, serial: int) -> None:
+        self._cells[self.CELLS] = serial
 
-    def mark(self, ticket: int) -> None:
-        self._cells[ticket % self.CELLS] = ticket
+    def mark(self, serial: int) -> None:
+        self._cells[serial % self.CELLS] = serial
 
-    def is_marked(self, ticket: int) -> bool:
-        return self._cells[ticket % self.CELLS] >= ticket
+    def is_marked(self, serial: int) -> bool:
+        return self._cells[serial % self.CELLS] >= serial

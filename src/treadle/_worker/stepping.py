@@ -15,8 +15,8 @@ from treadle._worker.child.attempt import Attempt, capture_logs
 from treadle._worker.messages import Finished, Report
 from treadle._worker.options import WorkerOptions
 from treadle._worker.supervisor.identity import Identity
-from treadle._worker.supervisor.in_flight import Flight
-from treadle._worker.supervisor.outbox import Ledger
+from treadle._worker.supervisor.in_flight import InFlightJob
+from treadle._worker.supervisor.outbox import Outbox
 from treadle._worker.supervisor.ticks import Scheduler
 
 
@@ -26,13 +26,13 @@ class Stepper:
     def __init__(self, client: Client, meanwhile: Callable[[], object]) -> None:
         self.client, self.meanwhile = client, meanwhile
         self._store = store_of(client)
-        self._me = Identity(client, WorkerOptions(concurrency=1))
+        self._identity = Identity(client, WorkerOptions(concurrency=1))
         self._scheduler = Scheduler(self._store, lateness=math.inf)
-        self.ledger = Ledger(self._me.id, counted=lambda job, attempt: None, changed=lambda: None)
+        self.outbox = Outbox(self._identity.id, counted=lambda job, attempt: None, changed=lambda: None)
         capture_logs()
 
-    def keep_up(self) -> None:
-        self._store.heartbeat(self._me.profile(), MAX_SECONDS)
+    def run_maintenance(self) -> None:
+        self._store.heartbeat(self._identity.profile(), MAX_SECONDS)
         while self._store.sweep(self.client.settings.retention):
             pass
 
@@ -44,48 +44,46 @@ class Stepper:
     def claim(self) -> "Step | None":
         while True:
             token, tasks = os.urandom(8).hex(), self.client.registry.tasks
-            answer = self.report(self._me.request(token, tasks, 1, 0, frozenset()))
-            self.ledger.key(answer.unkeyed, token, tasks)
-            self.ledger.expire(answer.expired, token, tasks)
+            answer = self.report(self._identity.request(token, tasks, 1, 0, frozenset()))
             for job in answer.jobs:
-                epoch = answer.now - time.monotonic()
-                return Step(self, Flight(job, tasks[job.task], next_number(job.history), token, epoch, held=False))
-            if not self.ledger and (answer.next_due is None or answer.next_due > answer.now):
+                offset, number = answer.now - time.monotonic(), next_number(job.history)
+                return Step(self, InFlightJob(job, tasks[job.task], number, token, offset, prefetched=False))
+            if not self.outbox and (answer.next_due is None or answer.next_due > answer.now):
                 return None
 
     def report(self, request: ClaimRequest | None = None) -> Exchanged:
-        exchange = self.ledger.draft()
+        exchange = self.outbox.draft()
         exchange.request = request
-        self.ledger.confirm(exchange, answer := self._store.exchange(exchange))
+        self.outbox.confirm(exchange, answer := self._store.exchange(exchange), self.client.registry.tasks)
         return answer
 
 
 class Step(Attempt):
     is_drained = True
 
-    def __init__(self, stepper: Stepper, flight: Flight) -> None:
-        super().__init__(flight.assignment(0), stepper.client, self, lend=lambda change: None, pid=os.getpid())
-        self.task, self._stepper, self._flight, self._began = flight.task, stepper, flight, time.monotonic()
+    def __init__(self, stepper: Stepper, job: InFlightJob) -> None:
+        super().__init__(job.assignment(0), stepper.client, self, lend=lambda change: None, pid=os.getpid())
+        self.task, self._stepper, self._in_flight, self._began = job.task, stepper, job, time.monotonic()
 
     def send(self, report: Report) -> None:
         assert isinstance(report, Finished)
-        self._stepper.ledger.settle(self._flight, report.started, report.ended, report.ending)
+        self._stepper.outbox.settle(self._in_flight, report.started, report.ended, report.result)
         self._stepper.report()
-        if (report.ending.cause or "").startswith(f"{KeyboardInterrupt.__name__} "):
-            raise KeyboardInterrupt  # An attempt catches everything, and this one is for the test run.
+        if (report.result.cause or "").startswith(f"{KeyboardInterrupt.__name__} "):
+            raise KeyboardInterrupt  # The attempt caught the user's Ctrl-C, which is meant to end the test run.
 
-    def send_throttled(self, news: Callable[[], Report]) -> None:
-        """The latest progress and the log come with the ending."""
+    def send_throttled(self, latest: Callable[[], Report]) -> None:
+        """The latest progress and the log come with the attempt's result."""
 
     @contextmanager
     def lend_slot(self) -> Iterator[None]:
-        self._note(lent=True)
+        self._report_lent(lent=True)
         try:
             self._stepper.meanwhile()
             yield
         finally:
-            self._note(lent=False)
+            self._report_lent(lent=False)
 
-    def _note(self, lent: bool) -> None:
-        self._flight.lent = lent
-        self._stepper.ledger.note(self._flight, self._began)
+    def _report_lent(self, lent: bool) -> None:
+        self._in_flight.lent = lent
+        self._stepper.outbox.update(self._in_flight, self._began)

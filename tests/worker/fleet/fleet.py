@@ -45,5 +45,5 @@ class Fleet(Rig):
         return max(accumulate(1 if event.kind == "start" else -1 for event in self.events(label=label)))
 
     def pass_by(self):
-        """Wait until a job without a limit has overtaken all that is held back."""
+        """Wait until a job without a limit has overtaken all the jobs on waitlists."""
         self.tasks.free.using(priority=-100).enqueue("passer-by").result(timeout=30)

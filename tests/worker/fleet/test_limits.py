@@ -44,7 +44,7 @@ def test_a_rate_holds_in_every_window_and_opens_by_itself(fleet):
     assert all(event.at >= claimed[int(event.label)] - 0.001 for event in fleet.events("start"))
     claimed.sort()
     assert min(later - earlier for earlier, later in zip(claimed, claimed[5:], strict=False)) >= 0.999
-    # The median, since a busy machine can hold up any one start. `benchmarks/sharing.py` has the extremes.
+    # This takes the median, since a busy machine can delay any one start. `benchmarks/sharing.py` has the extremes.
     starts = sorted(event.at for event in fleet.events("start"))
     assert median(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) >= 0.9
 

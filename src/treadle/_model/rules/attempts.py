@@ -1,4 +1,4 @@
-"""What an attempt leads to."""
+"""What an attempt leads to. `settle` decides whether a job is retried and when, with `Backoff.delay`."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -36,14 +36,17 @@ class AttemptResult(Struct, array_like=True, gc=False):
     blame: Blame = Blame.NONE
     progress: bytes | None = None
     log: str = ""
-    hold: bool = False
+    hold: bool = False  # The task raised `RetryLater(hold=True)`.
     cause: str | None = None  # The type of the exception, and where it was raised.
 
 
 def settle(
-    job: Claimed, token: str, attempt: Entry, ending: AttemptResult, retries: int, backoff: Backoff
+    job: Claimed, token: str, attempt: Entry, result: AttemptResult, retries: int, backoff: Backoff
 ) -> Settlement:
-    """The job after an attempt. `retries` is the task's, for a job that has none of its own."""
+    """Return the job as it is to be stored after an attempt. The store adds the `delay` of a retry to its own clock.
+
+    `retries` is the task's, and applies unless the job has its own.
+    """
     after = Settlement(
         job.id,
         token,
@@ -52,31 +55,31 @@ def settle(
         job.failures,
         job.interruptions,
         job.crashes,
-        result=ending.result,
-        error=ending.error,
-        progress=ending.progress,
+        result=result.result,
+        error=result.error,
+        progress=result.progress,
     )
-    match ending.outcome:
+    match result.outcome:
         case Outcome.COMPLETED:
             pass
         case Outcome.FAILED | Outcome.TIMED_OUT:
             after.failures += 1
-            may_retry = ending.retryable and after.failures <= (retries if job.retries is None else job.retries)
+            may_retry = result.retryable and after.failures <= (retries if job.retries is None else job.retries)
             delay = backoff.delay(after.failures)
             if may_retry and (job.expires_at is None or attempt.finished_at + delay < job.expires_at):
                 after.state, after.delay = State.RETRY, delay
             else:
-                after.state, after.cause = State.DEAD, ending.cause or _error_type(ending.error)
+                after.state, after.cause = State.DEAD, result.cause or _error_type(result.error)
         case Outcome.POSTPONED:
-            after.state, after.delay = State.SCHEDULED, ending.delay
-            after.hold = ending.delay if ending.hold else None
+            after.state, after.delay = State.SCHEDULED, result.delay
+            after.hold = result.delay if result.hold else None
         case Outcome.CANCELLED:
             after.state = State.CANCELLED
         case Outcome.INTERRUPTED:
-            after.interruptions += ending.blame is not Blame.NONE
-            if ending.blame is Blame.LIKELY:
+            after.interruptions += result.blame is not Blame.NONE
+            if result.blame is Blame.LIKELY:
                 after.interruptions = max(after.interruptions, suspects.INTERRUPTIONS_BEFORE_SOLO)
-            after.crashes += ending.blame is Blame.SOLE
+            after.crashes += result.blame is Blame.SOLE
             after.state = State.PENDING
             if after.crashes >= suspects.CRASHES_BEFORE_DEAD:
                 after.state, after.cause = State.DEAD, CRASHES
@@ -84,7 +87,7 @@ def settle(
 
 
 def expire(job: Claimed, token: str) -> Settlement:
-    """The job after it has expired between two attempts.
+    """Settle a job that has expired between two attempts.
 
     One that has failed, or whose last attempt was cut short, is dead with its last error, so that somebody hears of it.
     One that has only asked to wait is cancelled, as a job is that never started.
@@ -95,7 +98,7 @@ def expire(job: Claimed, token: str) -> Settlement:
         after.state, after.error = State.CANCELLED, EXPIRED_POSTPONED
     else:
         after.error = next((entry.error for entry in reversed(past) if entry.error), "expired between attempts")
-        # An interruption's error names a worker, which would make a group of failures for each.
+        # Dead jobs are grouped by cause. An interruption's error names a worker, so it would make a group for each.
         failed = [entry.error for entry in past if entry.outcome in (Outcome.FAILED, Outcome.TIMED_OUT)]
         after.cause = _error_type(failed[-1]) if failed else "expired after it was interrupted"
     return after
@@ -106,14 +109,14 @@ def _error_type(error: str | None) -> str:
 
 
 def defer(job: Claimed, token: str, delay: float) -> Settlement:
-    """The job after a worker has put it back for a moment, without an attempt, to get at the jobs behind it."""
+    """Put a job back for a moment, without an attempt, so that its worker can claim the jobs behind it."""
     after = Settlement(job.id, token, State.SCHEDULED, job.history, job.failures, job.interruptions, job.crashes, delay)
     after.error = next((entry.error for entry in history.read(job.history)[-1:]), None)
     return after
 
 
 def give_up(job: Claimed, token: str) -> Settlement:
-    """The job that takes its workers down. The next to claim it ends it, as its rescuer may not know `on_dead`."""
+    """End a job that takes its workers down. Its next claimer does this, as its rescuer may not know `on_dead`."""
     after = Settlement(job.id, token, State.DEAD, job.history, job.failures, job.interruptions, job.crashes)
     after.cause = LOSES_WORKERS
     after.error = f"it {LOSES_WORKERS}: one after another was lost while it ran. It may need more memory than they have"
@@ -121,10 +124,10 @@ def give_up(job: Claimed, token: str) -> Settlement:
 
 
 def rescue(jobs: Sequence[JobRecord], seen_at: float, now: float) -> list[Settlement]:
-    """The jobs of one worker, which was last seen at `seen_at`, after its loss.
+    """Settle the jobs of a lost worker, which was last seen at `seen_at`.
 
-    One that was only held shows no attempt. It still counts as interrupted, so that it is never held again: it may
-    have started, and taken the worker down, before the store heard of it.
+    A job that was only prefetched shows no attempt. It still counts as interrupted, so that it is never prefetched
+    again: it may have started, and taken the worker down, before the store heard of it.
     """
     settlements = []
     for job, counters in zip(jobs, suspects.counters_after_loss(jobs, seen_at), strict=True):

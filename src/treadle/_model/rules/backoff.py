@@ -1,4 +1,4 @@
-"""How long a job waits between attempts."""
+"""How long a job waits between attempts. `settle` in attempts.py applies it."""
 
 import math
 import random

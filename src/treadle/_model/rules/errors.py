@@ -6,7 +6,7 @@ RetryOn = tuple[type[BaseException], ...]
 
 
 def leaves(error: BaseException) -> list[BaseException]:
-    """The error itself, or else all that are in the group and the groups within it, in order."""
+    """Return the error itself, or for a group all the errors in it and in its nested groups, in order."""
     found, unopened = [], [error]
     while unopened:
         if isinstance(each := unopened.pop(), BaseExceptionGroup):
@@ -17,7 +17,7 @@ def leaves(error: BaseException) -> list[BaseException]:
 
 
 def decisive(error: BaseException, retry_on: RetryOn) -> BaseException:
-    """The error to name: a `GiveUp`, or else the first that rules out a retry, or else the first that is a failure."""
+    """Return the error to report: a `GiveUp`, else the first that rules out a retry, else the first real failure."""
     return min(
         leaves(error),
         key=lambda each: (not isinstance(each, GiveUp), isinstance(each, RetryLater), isinstance(each, retry_on)),

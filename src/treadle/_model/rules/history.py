@@ -4,7 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
-KEPT = 20
+MAX_ENTRIES = 20
 
 
 class Outcome(StrEnum):
@@ -19,7 +19,7 @@ class Outcome(StrEnum):
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
-    """Stored by position: add fields at the end, with defaults."""
+    """One attempt. Its fields are stored by position, so add new ones at the end, with defaults."""
 
     number: int
     worker: str
@@ -51,5 +51,5 @@ def next_number(history: bytes | None) -> int:
 def append(history: bytes | None, entry: Entry) -> bytes:
     """Add an attempt. The first one and the latest ones are kept."""
     entries = [*read(history), entry]
-    del entries[1 : 1 - KEPT]
+    del entries[1 : 1 - MAX_ENTRIES]
     return _encode(entries)

@@ -19,8 +19,8 @@ INTERRUPTIONS_BEFORE_PROBATION = 3
 INTERRUPTIONS_BEFORE_SOLO = 10  # Splitting has singled out any job by then, even among 10,000.
 CRASHES_BEFORE_DEAD = 3
 BLAMED_LOSSES_BEFORE_DEAD = 2
-# Seconds by which like runs may seem to differ. Heartbeats are 1 s apart, and a run is timed from its claim, so it
-# includes the start of a process, which took 4 s on a busy host.
+# The seconds by which two equal runs may seem to differ. Heartbeats are 1 s apart, and a run is timed from its
+# claim, so it includes the start of a process, which took 4 s on a busy host.
 SLACK = 5.0
 
 
@@ -33,12 +33,12 @@ def must_run_alone(job: Claimed) -> bool:
 
 
 def probation(job: Claimed) -> float | None:
-    """For how long the job has to run to be cleared, or None if it is not on probation."""
+    """Return how long the job has to run to be cleared, or None if it is not on probation."""
     return None if (lasted := _last_lasted(job)) is None else 2 * lasted + SLACK
 
 
-def turn(job: Claimed) -> tuple[int, str]:
-    """Orders the jobs on probation that one claim brings. A worker starts the first, and a rescuer relies on that."""
+def probation_order(job: Claimed) -> tuple[int, str]:
+    """The sort key for the jobs on probation in a claim. A worker starts the first, and a rescuer relies on that."""
     return -job.crashes, job.id
 
 
@@ -57,11 +57,11 @@ def lasted(job: JobRecord, seen_at: float) -> float:
 
 
 def counters_after_loss(jobs: Sequence[JobRecord], seen_at: float) -> list[tuple[int, int]]:
-    """The interruptions and crashes of each of one lost worker's jobs."""
+    """Return the new counts of interruptions and crashes for each job of a lost worker."""
     periods = {job.id: period for job in jobs if (period := probation(job)) is not None}
     uncleared = [job for job in jobs if job.id in periods and lasted(job, seen_at) <= periods[job.id]]
-    # The worker had claimed any others only to put them back.
-    running = min(uncleared, key=lambda job: (job.started_at or seen_at, turn(job)), default=None)
+    # A worker runs only one job on probation at a time. It had claimed any others only to put them back.
+    running = min(uncleared, key=lambda job: (job.started_at or seen_at, probation_order(job)), default=None)
 
     def counters(job: JobRecord) -> tuple[int, int]:
         if job is running:

@@ -1,1 +1,1 @@
-"""What runs in a child."""
+"""What runs in a child: `runner` takes commands, `slots` runs each `attempt`, and `reporter` sends the results."""

@@ -1,4 +1,4 @@
-"""One attempt inside a child: calling the task, and turning whatever it does into an `Ending`."""
+"""One attempt inside a child: calling the task, and turning whatever it does into an `AttemptResult`."""
 
 import asyncio
 import logging
@@ -41,24 +41,22 @@ _SWALLOWED = "An around_attempt hook failed as it began, and an earlier one swal
 
 
 class Reports(Protocol):
-    @property
-    def send(self) -> Callable[[Report], None]: ...
+    def send(self, report: Report, /) -> None: ...
 
-    @property
-    def send_throttled(self) -> Callable[[Callable[[], Report]], None]: ...
+    def send_throttled(self, latest: Callable[[], Report], /) -> None: ...
 
 
 class Attempt:
-    # Defaults stand on the class, since most attempts change none of them.
+    # These defaults are class attributes to keep `__init__` cheap: most attempts change none of them.
     stopping: Outcome | None = None
     coroutine: "asyncio.Task[None] | None" = None
     is_drained = False
     _progress: tuple[float, float | None, str] | None = None
     _upstream: list[JobInfo] | None = None
     _log = ""
-    _has_news = False
+    _is_progress_queued = False
     _waits = 0
-    _over = False
+    _finished = False
     _lending = threading.RLock()
 
     def __init__(
@@ -74,7 +72,7 @@ class Attempt:
         return self._upstream
 
     def run(self, task: TaskDefinition) -> None:
-        """Call this in a context of its own, as also `arun`."""
+        """Call this, or `arun`, in a new `contextvars` context, because it sets the current job."""
         started = time.monotonic()
         if isinstance(call := self._begin(task), AttemptResult):
             return self._finish(started, call)
@@ -84,7 +82,7 @@ class Attempt:
                 try:
                     value = task.function(*call[0], **call[1])
                 finally:
-                    # This is within the hooks, whose transactions and spans are the parent's to end.
+                    # A fork exits before it leaves the hooks, or it would end its parent's transactions and spans.
                     exit_if_forked(self._pid)
         except BaseException as error:
             return self._finish(started, _raised(task, error))
@@ -113,6 +111,10 @@ class Attempt:
         )
 
     def stop(self, outcome: Outcome) -> None:
+        """Tell the task of a cancel, a timeout or a shutdown. `ChildHandle.stop` in the supervisor sends the first two.
+
+        A coroutine is cancelled. A plain function cannot be, and only sees `current_job().cancelled` become true.
+        """
         # `arun` sets `coroutine` and then reads `stopping`, so one of the two sees the other.
         self.stopping = self.stopping or outcome
         if coroutine := self.coroutine:
@@ -120,11 +122,11 @@ class Attempt:
 
     def report_progress(self, progress: tuple[float, float | None, str]) -> None:
         self._progress = progress
-        self._announce()
+        self._queue_progress()
 
     def append_log(self, line: str) -> None:
         self._log = f"{self._log}{line}\n"[-MAX_LOG:]
-        self._announce()
+        self._queue_progress()
 
     @contextmanager
     def lend_slot(self) -> Iterator[None]:
@@ -138,9 +140,9 @@ class Attempt:
         """A job has one slot to lend, however many results it waits for at once."""
         with self._lending:
             was_lent = self._waits > 0
-            self._waits += 0 if self._over else change
+            self._waits += 0 if self._finished else change
             if was_lent != (self._waits > 0):
-                self._reporter.send(Lent(self.job.ticket, not was_lent))
+                self._reporter.send(Lent(self.job.serial, not was_lent))
                 self._lend(-1 if was_lent else +1)
 
     def _begin(self, task: TaskDefinition) -> tuple[list[Any], dict[str, Any]] | AttemptResult:
@@ -176,35 +178,35 @@ class Attempt:
     def _returned(self, task: TaskDefinition, value: object) -> AttemptResult:
         try:
             limit = self.client.settings.max_payload
-            if len(result := task.signature.encode_result(value, limit)) > limit:
+            if len(encoded := task.signature.encode_result(value, limit)) > limit:
                 raise InvalidJob(
-                    f"{task.name}: the result is {len(result):,} bytes of JSON, and max_payload is {limit:,}. "
+                    f"{task.name}: the result is {len(encoded):,} bytes of JSON, and max_payload is {limit:,}. "
                     "Return a path or an id instead, or raise TREADLE_MAX_PAYLOAD."
                 )
         except BaseException as error:  # The work is done, and another attempt would only do it twice.
             return AttemptResult(Outcome.FAILED, error=describe(error), retryable=False)
-        return AttemptResult(Outcome.COMPLETED, result)
+        return AttemptResult(Outcome.COMPLETED, encoded)
 
-    def _finish(self, started: float, ending: AttemptResult) -> None:
+    def _finish(self, started: float, result: AttemptResult) -> None:
         if self.stopping:
-            ending = AttemptResult(self.stopping, traceback=ending.traceback)
+            result = AttemptResult(self.stopping, traceback=result.traceback)
         if self._progress or self._log:
-            ending.progress, ending.log = self._encoded_progress(), self._log
-        self._over = True
-        if self._waits:  # It has left a thread or coroutine waiting.
+            result.progress, result.log = self._encoded_progress(), self._log
+        self._finished = True
+        if self._waits:  # The task has left a thread or coroutine waiting, so its slot is still lent.
             with self._lending:
                 self._lend(-1 if self._waits else 0)
                 self._waits = 0
-        self._reporter.send(Finished(self.job.ticket, started, time.monotonic(), ending))
+        self._reporter.send(Finished(self.job.serial, started, time.monotonic(), result))
 
-    def _announce(self) -> None:
-        if not self._has_news and not self._over:
-            self._has_news = True
-            self._reporter.send_throttled(self._news)
+    def _queue_progress(self) -> None:
+        if not self._is_progress_queued and not self._finished:
+            self._is_progress_queued = True
+            self._reporter.send_throttled(self._latest_progress)
 
-    def _news(self) -> Progressed:
-        self._has_news = False
-        return Progressed(self.job.ticket, self._encoded_progress(), self._log)
+    def _latest_progress(self) -> Progressed:
+        self._is_progress_queued = False
+        return Progressed(self.job.serial, self._encoded_progress(), self._log)
 
     def _encoded_progress(self) -> bytes | None:
         return msgspec.json.encode(self._progress) if self._progress else None
@@ -220,14 +222,14 @@ def _raised(task: TaskDefinition, error: BaseException) -> AttemptResult:
             return AttemptResult(Outcome.POSTPONED, delay=delay, hold=hold)
     named = decisive(error, task.retry_on)
     text = describe(named) + (f" (one of {len(errors):,} errors in a group)" if len(errors) > 1 else "")
-    ending = AttemptResult(Outcome.FAILED, None, text, trace(error), is_retryable(error, task.retry_on))
-    ending.cause = _cause(task, named, named.__traceback__ or error.__traceback__)
-    ending.blame = Blame.SHARED if lacks_descriptors(error) else Blame.NONE
-    return ending
+    result = AttemptResult(Outcome.FAILED, None, text, trace(error), is_retryable(error, task.retry_on))
+    result.cause = _cause(task, named, named.__traceback__ or error.__traceback__)
+    result.blame = Blame.SHARED if lacks_descriptors(error) else Blame.NONE
+    return result
 
 
 def _cause(task: TaskDefinition, error: BaseException, where: TracebackType | None) -> str:
-    """The place is the deepest in the task's own package: every timeout of a library is raised on the same line."""
+    """Name the error and the deepest line in the task's own package. A library's line would be the same for all."""
     package = str(getattr(task.function, "__module__", "")).partition(".")[0]
     frames = [*traceback.walk_tb(where)]
     own = [each for each in frames if str(each[0].f_globals.get("__name__")).partition(".")[0] == package]
@@ -244,7 +246,7 @@ def describe(error: BaseException) -> str:
 
 
 def trace(error: BaseException) -> str:
-    """The traceback, from below the frame that caught the error."""
+    """Return the traceback, from below the frame that caught the error."""
     frames = error.__traceback__.tb_next if error.__traceback__ else None
     try:
         lines = traceback.format_exception(type(error), error, frames)
@@ -255,9 +257,9 @@ def trace(error: BaseException) -> str:
 
 @cache
 def capture_logs() -> None:
-    """Keep what each task logs with its attempt, and mark its records with the job.
+    """Keep what each task logs with its attempt, and add the job to its records for `_base/logs.py` and the app.
 
-    A handler on the root logger would turn the app's own `basicConfig` into a no-op, and go with its `dictConfig`.
+    A handler on the root logger would turn the app's own `basicConfig` into a no-op, and `dictConfig` would drop it.
     """
     make_record = logging.getLogRecordFactory()
     formatter = logging.Formatter("%(levelname)s %(name)s: %(message)s")
@@ -269,7 +271,7 @@ def capture_logs() -> None:
             vars(record).update(treadle_job=facts.id, treadle_task=facts.task, treadle_attempt=facts.attempt)
             with suppress(Exception):  # The app's own handlers report a record that cannot be formatted.
                 attempt.append_log(storable(formatter.format(record)[-MAX_LOG:]))
-            record.exc_text = None  # Or their formatters would reuse ours.
+            record.exc_text = None  # Otherwise the app's formatters would reuse the traceback that ours has cached.
         return record
 
     logging.setLogRecordFactory(make_and_keep)

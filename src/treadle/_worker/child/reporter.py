@@ -1,4 +1,4 @@
-"""A child's voice. Tasks only ever put things in a queue; a thread sends whatever has gathered as one frame."""
+"""Sending a child's reports. Tasks only put them in a queue, and a thread sends all that are queued as one frame."""
 
 import socket
 import threading
@@ -9,24 +9,24 @@ from queue import SimpleQueue
 
 from treadle._worker.messages import Report, Retiring, frame
 
-NEWS_INTERVAL = 0.1
+PROGRESS_INTERVAL = 0.1
 
 
 class Reporter:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
-        self.check: Callable[[], str | None] = lambda: None  # Says why the process should be replaced.
+        self.check: Callable[[], str | None] = lambda: None  # It returns a reason to replace the process, if any.
         self._reports: SimpleQueue[Report | None] = SimpleQueue()
-        self._news: SimpleQueue[Callable[[], Report] | None] = SimpleQueue()
+        self._updates: SimpleQueue[Callable[[], Report] | None] = SimpleQueue()
         self.send = self._reports.put
-        self.send_throttled = self._news.put  # Takes a function, to be called for the latest when its turn comes.
+        self.send_throttled = self._updates.put  # It takes a function that returns the latest report.
         self._sender = threading.Thread(target=self._send_reports, name="treadle-reporter", daemon=True)
         self._sender.start()
-        threading.Thread(target=self._send_news, name="treadle-news", daemon=True).start()
+        threading.Thread(target=self._send_updates, name="treadle-progress", daemon=True).start()
 
     def close(self) -> None:
         """Return once all that was reported has been sent."""
-        self._news.put(None)
+        self._updates.put(None)
         self._reports.put(None)
         self._sender.join()
 
@@ -35,15 +35,15 @@ class Reporter:
             while True:
                 gathered = [self._reports.get(), *(self._reports.get() for _ in range(self._reports.qsize()))]
                 reports = [report for report in gathered if report is not None]
-                # In the same frame, or the supervisor would answer a job's end with another job.
+                # `Retiring` goes in the same frame, or the supervisor would answer a job's end with another job.
                 self._channel.sendall(frame([*reports, Retiring(reason)] if (reason := self.check()) else reports))
                 if len(reports) < len(gathered):
                     return
 
-    def _send_news(self) -> None:
+    def _send_updates(self) -> None:
         while True:
-            for latest in [self._news.get(), *(self._news.get() for _ in range(self._news.qsize()))]:
+            for latest in [self._updates.get(), *(self._updates.get() for _ in range(self._updates.qsize()))]:
                 if latest is None:
                     return
                 self.send(latest())
-            time.sleep(NEWS_INTERVAL)
+            time.sleep(PROGRESS_INTERVAL)

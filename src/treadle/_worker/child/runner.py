@@ -1,4 +1,4 @@
-"""A child's life: the hooks, the event loop, and obeying the supervisor."""
+"""A child's main loop: it runs the hooks and the event loop, and carries out the supervisor's commands."""
 
 import asyncio
 import inspect
@@ -15,38 +15,39 @@ from treadle._client.client import Client
 from treadle._model.hooks import ProcessHook
 from treadle._worker.child.attempt import Attempt, capture_logs, describe
 from treadle._worker.child.reporter import Reporter
-from treadle._worker.child.self_checks import SelfCheck, refuse_monkey_patch
-from treadle._worker.child.slots import Lanes
-from treadle._worker.messages import Assign, Broken, Deframer, Marks, Order, Quit, Ready, Recall, Stop
+from treadle._worker.child.self_checks import SelfCheck
+from treadle._worker.child.slots import Slots
+from treadle._worker.messages import Assign, Command, Deframer, Quit, Ready, SkipQueued, StartFailed, Stop, TakenJobs
+from treadle._worker.monkey_patches import refuse_monkey_patch
 from treadle.errors import WorkerError
 
 log = logging.getLogger("treadle.worker")
 
-UNWIND_SECONDS = 1.0
+UNWIND_TIMEOUT = 1.0
 _this_thread = threading.local()
 
 
 class Runner:
-    def __init__(self, client: Client, channel: socket.socket, marks: Marks, replaceable: bool) -> None:
-        self._client, self._channel, self._marks = client, channel, marks
+    def __init__(self, client: Client, channel: socket.socket, taken: TakenJobs, replaceable: bool) -> None:
+        self._client, self._channel, self._taken = client, channel, taken
         self._reporter = Reporter(channel)
         self._loop = asyncio.new_event_loop()
         self._replaceable, self._closing = replaceable, False
         self._pid = os.getpid()
 
     def run(self) -> bool:
-        """Serve until told to quit. False if the supervisor vanished instead."""
+        """Serve until told to quit. Return False if the supervisor vanished instead."""
         threading.Thread(target=self._run_loop, name="treadle-loop", daemon=True).start()
         try:
             if not self._start():
                 return True
-            lanes = Lanes(self._client.registry, self._loop, self._marks, self._reporter)
+            slots = Slots(self._client.registry, self._loop, self._taken, self._reporter)
             self._reporter.send(Ready(list(self._client.registry.tasks)))
-            told = self._obey(lanes)
-            lanes.close()
-            if told:
-                self._shut_down(lanes)
-            return told
+            told_to_quit = self._follow_commands(slots)
+            slots.close()
+            if told_to_quit:
+                self._shut_down(slots)
+            return told_to_quit
         finally:
             self._loop.call_soon_threadsafe(self._close_loop)
             self._reporter.close()
@@ -58,51 +59,52 @@ class Runner:
                 task.signature.warm()
         for hook in self._client.registry.on_startup:
             if error := self._call(hook):
-                self._reporter.send(Broken(f"The startup hook {_name(hook)} raised {describe(error)}"))
+                self._reporter.send(StartFailed(f"The startup hook {_name(hook)} raised {describe(error)}"))
                 return False
         try:
             refuse_monkey_patch()
         except WorkerError as refusal:
-            self._reporter.send(Broken(str(refusal)))
+            self._reporter.send(StartFailed(str(refusal)))
             return False
         if self._replaceable:
             self._reporter.check = SelfCheck()
         return True
 
-    def _obey(self, lanes: Lanes) -> bool:
-        for order in self._orders():
-            match order:
+    def _follow_commands(self, slots: Slots) -> bool:
+        client = self._client
+        for command in self._commands():
+            match command:
                 case Assign():
-                    attempts = [Attempt(job, self._client, self._reporter, lanes.lend, self._pid) for job in order.jobs]
-                    is_unfit = self._reporter.check()  # The supervisor learns why with the report of what is skipped.
-                    lanes.assign(0 if is_unfit else order.slots, attempts)
+                    attempts = [Attempt(job, client, self._reporter, slots.lend, self._pid) for job in command.jobs]
+                    is_unfit = self._reporter.check()  # The reporter sends the reason along with the skipped jobs.
+                    slots.assign(0 if is_unfit else command.slots, attempts)
                     if is_unfit:
-                        lanes.recall()
-                case Stop() if attempt := lanes.attempts.get(order.ticket):
-                    attempt.stop(order.outcome)
-                case Recall():
-                    lanes.recall()
+                        slots.skip_queued()
+                case Stop() if attempt := slots.attempts.get(command.serial):
+                    attempt.stop(command.outcome)
+                case SkipQueued():
+                    slots.skip_queued()
                 case Quit():
                     return True
         return False
 
-    def _orders(self) -> Iterator[Order]:
-        deframer = Deframer[Order](Order)
+    def _commands(self) -> Iterator[Command]:
+        deframer = Deframer[Command](Command)
         with suppress(ConnectionError):
             while data := self._channel.recv(2**16):
                 yield from deframer.feed(data)
 
-    def _shut_down(self, lanes: Lanes) -> None:
+    def _shut_down(self, slots: Slots) -> None:
         # Cancelled coroutines get a moment to unwind, before the hooks close what they use.
-        if unwinding := [attempt.coroutine for attempt in list(lanes.attempts.values()) if attempt.coroutine]:
+        if unwinding := [attempt.coroutine for attempt in list(slots.attempts.values()) if attempt.coroutine]:
             waiting = asyncio.run_coroutine_threadsafe(asyncio.wait(unwinding), self._loop)
             with suppress(TimeoutError):
-                waiting.result(UNWIND_SECONDS)
+                waiting.result(UNWIND_TIMEOUT)
         for hook in self._client.registry.on_shutdown:
             self._call(hook)
 
     def _call(self, hook: ProcessHook) -> BaseException | None:
-        """Await an async hook on the tasks' own loop, since what it opens is bound to one."""
+        """Await an async hook on the tasks' own loop, since the connections that it opens are bound to a loop."""
         try:
             try:
                 result = hook()
@@ -132,14 +134,14 @@ class Runner:
         if leftovers := asyncio.all_tasks(self._loop):
             for leftover in leftovers:
                 leftover.cancel()
-            self._loop.run_until_complete(asyncio.wait(leftovers, timeout=UNWIND_SECONDS))
+            self._loop.run_until_complete(asyncio.wait(leftovers, timeout=UNWIND_TIMEOUT))
         self._loop.close()
 
 
 def _disable_inherited_loop() -> None:
     """A fork that a coroutine made has a copy of the loop, with every other job on it, and must never go back to that.
 
-    A coroutine that ends or yields first schedules what follows, so that is where the fork ends.
+    A coroutine that ends or yields goes through the loop's `call_soon`, so the fork is made to exit there.
     """
 
     def end_fork(_callback: object, *arguments: object, **_: object) -> NoReturn:

@@ -2,30 +2,12 @@
 
 import errno
 import os
-import sys
 
 from treadle._base.system import open_files_limit
 from treadle._model.rules.errors import leaves
-from treadle.errors import WorkerError
+from treadle._worker.monkey_patches import monkey_patch
 
-LAST_FEW = 8  # With no more descriptors than these to spare, a failure is put down to the lack of them.
-
-
-def monkey_patch() -> str | None:
-    """The call that has turned this process's threads into greenlets, if one has."""
-    if (gevent := sys.modules.get("gevent.monkey")) and getattr(gevent, "is_module_patched", _no)("threading"):
-        return "gevent.monkey.patch_all()"
-    if (eventlet := sys.modules.get("eventlet.patcher")) and getattr(eventlet, "is_monkey_patched", _no)("thread"):
-        return "eventlet.monkey_patch()"
-    return None
-
-
-def refuse_monkey_patch() -> None:
-    if patch := monkey_patch():
-        raise WorkerError(
-            f"A worker needs real threads, and {patch} has replaced them. "
-            "Move that call to a module that only your web server imports. Enqueueing works with it."
-        )
+SPARE_DESCRIPTORS = 8  # If no more than this many are free, a task's failure is blamed on their lack.
 
 
 def lacks_descriptors(error: BaseException) -> bool:
@@ -33,7 +15,7 @@ def lacks_descriptors(error: BaseException) -> bool:
     chained = (link for each in leaves(error) for link in (each, each.__cause__, each.__context__))
     if any(isinstance(each, OSError) and each.errno == errno.EMFILE for each in chained):
         return True
-    return _are_in_use(open_files_limit() - LAST_FEW)
+    return _are_in_use(open_files_limit() - SPARE_DESCRIPTORS)
 
 
 class SelfCheck:
@@ -48,7 +30,7 @@ class SelfCheck:
             self._too_many = limit - (limit - self._too_many) // 4
 
     def __call__(self) -> str | None:
-        """Why the process should take no more jobs, if there is a reason."""
+        """Return why the process should take no more jobs, if there is a reason."""
         if _are_in_use(self._too_many):
             return f"it has used most of its {self._limit:,} file descriptors. A task may be leaking them"
         return (patch := monkey_patch()) and f"a task has called {patch}"
@@ -61,8 +43,3 @@ def _are_in_use(descriptors: int) -> bool:
     except (OSError, OverflowError):
         return False
     return True
-
-
-def _no(module: str) -> bool:
-    """Stands in while another thread is still importing the library."""
-    return False

@@ -1,8 +1,8 @@
 """Running a child's queue of attempts, at most so many at once.
 
-A lane is a slot in use. When its attempt ends it takes the next, staying on its thread or on the event loop for as long
-as the tasks are of that kind, and it closes when the queue is empty. Taking a job needs no lock: threads that contend
-for one fall into step, and then switch at every job.
+When a slot's attempt ends, the slot takes the next. It stays on its thread or on the event loop for as long as the
+tasks are of that kind, and it is freed when the queue is empty. Taking a job needs no lock, because threads that
+contend for one fall into step, and then switch at every job.
 """
 
 import asyncio
@@ -20,41 +20,43 @@ from treadle._model.registry import Registry, TaskDefinition
 from treadle._model.rules.history import Outcome
 from treadle._worker.child.attempt import Attempt
 from treadle._worker.child.reporter import Reporter
-from treadle._worker.messages import Marks, Skipped
+from treadle._worker.messages import Skipped, TakenJobs
 
 Work = tuple[Attempt, TaskDefinition]
 
 
-class Lanes:
-    def __init__(self, registry: Registry, loop: asyncio.AbstractEventLoop, marks: Marks, reporter: Reporter) -> None:
-        self._registry, self._loop, self._marks, self._reporter = registry, loop, marks, reporter
+class Slots:
+    def __init__(
+        self, registry: Registry, loop: asyncio.AbstractEventLoop, taken: TakenJobs, reporter: Reporter
+    ) -> None:
+        self._registry, self._loop, self._taken, self._reporter = registry, loop, taken, reporter
         self._new_context = context_copier(copy_context())
         self.attempts: dict[int, Attempt] = {}  # Queued and running.
         self._queue: deque[Attempt] = deque()
         self._lock = threading.Lock()
-        self._slots = self._lent = self._open = self._idle_threads = 0
+        self._limit = self._lent = self._in_use = self._idle_threads = 0
         self._handoff: SimpleQueue[Work | None] = SimpleQueue()
         self._closed = False
         self._coroutines: set[asyncio.Task[None]] = set()  # The loop keeps only weak references.
 
     def assign(self, slots: int, attempts: Iterable[Attempt]) -> None:
-        self._slots = slots
+        self._limit = slots
         for attempt in attempts:
-            self.attempts[attempt.job.ticket] = attempt
+            self.attempts[attempt.job.serial] = attempt
             self._queue.append(attempt)
-        self._open_lanes()
+        self._fill_slots()
 
     def lend(self, change: int) -> None:
         with self._lock:
             self._lent += change
-        self._open_lanes()
+        self._fill_slots()
 
-    def recall(self) -> None:
+    def skip_queued(self) -> None:
         while attempt := self._pop():
             self._skip(attempt)
 
     def close(self) -> None:
-        self.recall()
+        self.skip_queued()
         for attempt in list(self.attempts.values()):
             attempt.stop(Outcome.INTERRUPTED)
         with self._lock:
@@ -62,25 +64,25 @@ class Lanes:
             for _ in range(self._idle_threads):
                 self._handoff.put(None)
 
-    def _open_lanes(self) -> None:
+    def _fill_slots(self) -> None:
         with self._lock:
-            more = max(0, min(self._slots + self._lent - self._open, len(self._queue)))
-            self._open += more
+            more = max(0, min(self._limit + self._lent - self._in_use, len(self._queue)))
+            self._in_use += more
         for _ in range(more):
             self._route(self._take())
 
     def _take(self) -> Work | None:
-        """The lane's next attempt, or None if that closed the lane."""
+        """Return the next attempt for a slot that is in use, or free the slot and return None."""
         while True:
-            if self._open <= self._slots + self._lent and (attempt := self._pop()):
-                self._marks.mark(attempt.job.ticket)
+            if self._in_use <= self._limit + self._lent and (attempt := self._pop()):
+                self._taken.mark(attempt.job.serial)
                 if not attempt.stopping and time.monotonic() < attempt.job.start_by:
                     return attempt, self._registry.tasks[attempt.facts.task]
                 self._skip(attempt)
                 continue
-            with self._lock:  # Jobs are queued before `_open_lanes` takes this lock, so none is left without a lane.
-                if self._open > self._slots + self._lent or not self._queue:
-                    self._open -= 1
+            with self._lock:  # Jobs are queued before `_fill_slots` takes this lock, so none is left without a slot.
+                if self._in_use > self._limit + self._lent or not self._queue:
+                    self._in_use -= 1
                     return None
 
     def _pop(self) -> Attempt | None:
@@ -90,8 +92,8 @@ class Lanes:
             return None
 
     def _skip(self, attempt: Attempt) -> None:
-        del self.attempts[attempt.job.ticket]
-        self._reporter.send(Skipped(attempt.job.ticket))
+        del self.attempts[attempt.job.serial]
+        self._reporter.send(Skipped(attempt.job.serial))
 
     def _route(self, work: Work | None) -> None:
         while work:
@@ -99,7 +101,7 @@ class Lanes:
                 return self._hand_over(work)
             except RuntimeError as error:  # The system refuses another thread.
                 work[0].fail_to_start(error)
-                del self.attempts[work[0].job.ticket]
+                del self.attempts[work[0].job.serial]
                 work = self._take()
 
     def _hand_over(self, work: Work) -> None:
@@ -112,14 +114,14 @@ class Lanes:
         if reuse:
             self._handoff.put(work)
         else:
-            threading.Thread(target=self._serve, args=(work,), name="treadle-task", daemon=True).start()
+            threading.Thread(target=self._run_on_thread, args=(work,), name="treadle-task", daemon=True).start()
 
-    def _serve(self, work: Work | None) -> None:
+    def _run_on_thread(self, work: Work | None) -> None:
         while work:
             while work and not work[1].is_async:
                 attempt, task = work
                 self._new_context().run(attempt.run, task)
-                del self.attempts[attempt.job.ticket]
+                del self.attempts[attempt.job.serial]
                 work = self._take()
             self._route(work)
             with self._lock:
@@ -129,35 +131,35 @@ class Lanes:
             work = self._handoff.get()
 
     def _start_coroutine(self, work: Work) -> None:
-        # A coroutine for each attempt, so that a late cancellation cannot reach the next.
-        self._coroutines.add(self._loop.create_task(self._await(*work), context=self._new_context()))
+        # Each attempt gets its own asyncio task, so that a late cancellation cannot reach the next.
+        self._coroutines.add(self._loop.create_task(self._run_on_loop(*work), context=self._new_context()))
 
-    async def _await(self, attempt: Attempt, task: TaskDefinition) -> None:
+    async def _run_on_loop(self, attempt: Attempt, task: TaskDefinition) -> None:
         running = attempt.arun(task)
-        await (self._marking_steps(running, attempt.job.ticket) if attempt.job.was_interrupted else running)
+        await (self._tracking_steps(running, attempt.job.serial) if attempt.job.was_interrupted else running)
         self._coroutines.discard(attempt.coroutine)
-        del self.attempts[attempt.job.ticket]
+        del self.attempts[attempt.job.serial]
         if (work := self._take()) and work[1].is_async:
             self._start_coroutine(work)
         else:
             self._route(work)
 
     @types.coroutine
-    def _marking_steps(self, coroutine: Coroutine[Any, Any, None], ticket: int) -> Generator[Any, Any, None]:
-        """Await it, and mark when it has the loop. After a crash that points at one job among hundreds.
+    def _tracking_steps(self, coroutine: Coroutine[Any, Any, None], serial: int) -> Generator[Any, Any, None]:
+        """Await the coroutine, and record when it has the loop. After a crash, that singles it out among hundreds.
 
         It costs each step a little, so it is only for jobs that were interrupted before.
         """
         resume: Callable[[Any], Any] = coroutine.send
         answer = None
         while True:
-            self._marks.executing = ticket
+            self._taken.executing = serial
             try:
                 awaited = resume(answer)
             except StopIteration:
                 return
             finally:
-                self._marks.executing = 0
+                self._taken.executing = 0
             try:
                 resume, answer = coroutine.send, (yield awaited)
             except BaseException as error:

@@ -1,1 +1,1 @@
-"""What runs in the supervisor."""
+"""What runs in the supervisor. `supervisor.py` puts the parts together, and gives the path of a job through them."""

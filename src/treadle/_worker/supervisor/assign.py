@@ -1,62 +1,60 @@
 """Dividing free slots and new jobs among the shared children."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 J = TypeVar("J")
 
 
 @dataclass
-class Share(Generic[J]):
-    """One child's part."""
+class Allocation(Generic[J]):
+    """One child's slots and jobs. `assign` changes `slots` and fills in `assigned`."""
 
     slots: int
-    jobs: int  # Running and queued, before the deal.
-    room: float
-    tied_up: int = 0  # The slots that are not about to come free.
-    dealt: list[J] = field(default_factory=list)
+    jobs: int  # The jobs that it is running or has queued already.
+    jobs_left: float  # How many more jobs it may be sent before it is replaced.
+    slow_slots: int = 0  # The slots that are not about to come free.
+    assigned: list[J] = field(default_factory=list)
 
     @property
-    def has_room(self) -> bool:
-        return len(self.dealt) < self.room
+    def takes_jobs(self) -> bool:
+        return len(self.assigned) < self.jobs_left
 
     @property
     def has_queue(self) -> bool:
-        return self.jobs + len(self.dealt) > self.slots
+        return self.jobs + len(self.assigned) > self.slots
 
     @property
-    def turning(self) -> int:
-        return max(0, self.slots - self.tied_up)
+    def quick_slots(self) -> int:
+        return max(0, self.slots - self.slow_slots)
 
 
-def deal(jobs: Sequence[J], shares: Sequence[Share[J]], free: int) -> list[J]:
-    """Fill in `shares`, keeping the jobs' order within each, and return the jobs that no child can take.
+def assign(jobs: Sequence[J], children: Sequence[Allocation[J]], free: int) -> list[J]:
+    """Divide `jobs` among `children`, keeping their order within each, and return the jobs that no child can take.
 
     `free` is below zero when jobs have taken back the slots that they lent.
     """
-    waiting = deque(jobs)
+    waiting, by_slots = deque(jobs), attrgetter("slots")
     for _ in range(-free):
-        if shares and (fullest := max(shares, key=_slots)).slots > 1:
+        if children and (fullest := max(children, key=by_slots)).slots > 1:
             fullest.slots -= 1
     for _ in range(free):
-        if not (takers := [share for share in shares if share.has_queue or (waiting and share.has_room)]):
+        if not (takers := [child for child in children if child.has_queue or (waiting and child.takes_jobs)]):
             break
-        taker = min(takers, key=_slots)
+        taker = min(takers, key=by_slots)
         if not taker.has_queue:
-            taker.dealt.append(waiting.popleft())
+            taker.assigned.append(waiting.popleft())
         taker.slots += 1
 
-    # The rest wait for a slot, so each child gets as many as its slots will turn over.
-    turning = sum(share.turning for share in shares)
-    for share in shares:
-        if share.turning:
-            due = -(-len(waiting) * share.turning // turning)
-            turning -= share.turning
-            share.dealt += [waiting.popleft() for _ in range(int(min(due, share.room - len(share.dealt))))]
+    # The remaining jobs must wait for a slot, so each child gets them in proportion to its slots that free up quickly.
+    quick_slots = sum(child.quick_slots for child in children)
+    for child in children:
+        if child.quick_slots:
+            due = math.ceil(len(waiting) * child.quick_slots / quick_slots)
+            quick_slots -= child.quick_slots
+            child.assigned += [waiting.popleft() for _ in range(int(min(due, child.jobs_left - len(child.assigned))))]
     return list(waiting)
-
-
-def _slots(share: Share[J]) -> int:
-    return share.slots

@@ -1,4 +1,7 @@
-"""A worker's children: how many there are, and which runs what."""
+"""A worker's children: how many there are, and which runs what.
+
+A shared child runs many jobs at once. A solo child runs one, or one group of suspects, so that it can be killed.
+"""
 
 import asyncio
 import logging
@@ -10,53 +13,53 @@ from treadle._model.registry import Registry
 from treadle._model.rules.history import Outcome
 from treadle._store.protocol import BATCH
 from treadle._worker.options import WorkerOptions
-from treadle._worker.supervisor.assign import Share, deal
-from treadle._worker.supervisor.child_handle import Child
-from treadle._worker.supervisor.in_flight import Flight
+from treadle._worker.supervisor.assign import Allocation, assign
+from treadle._worker.supervisor.child_handle import ChildHandle
+from treadle._worker.supervisor.in_flight import InFlightJob
 from treadle._worker.supervisor.launchers import Launcher
-from treadle._worker.supervisor.outbox import Ledger
-from treadle._worker.supervisor.prefetch import HOLD_SECONDS, Lookahead
+from treadle._worker.supervisor.outbox import Outbox
+from treadle._worker.supervisor.prefetch import PREFETCH_TIMEOUT, Prefetcher
 from treadle._worker.supervisor.solo import SoloQueue, needs_solo_child
 from treadle.errors import WorkerError
 
 log = logging.getLogger("treadle.worker")
 
-IDLE_SECONDS = 30.0
-START_SECONDS = 1.0  # A job with a slot is handed back if its child has not started it by then.
-RESTART_DELAYS = (1.0, 2.0, 4.0, 8.0)  # After children in a row have failed to start. The next ends the worker.
+IDLE_TIMEOUT = 30.0
+START_TIMEOUT = 1.0  # A job with a slot is handed back if its child has not started it by then.
+RESTART_DELAYS = (1.0, 2.0, 4.0, 8.0)  # The waits after successive failed starts. One more ends the worker.
 
 
-class Crew:
+class ChildPool:
     def __init__(
         self,
         launcher: Launcher,
         options: WorkerOptions,
         registry: Registry,
-        ledger: Ledger,
+        outbox: Outbox,
         changed: Callable[[], None],
         failed: Callable[[BaseException], None],
     ) -> None:
-        self._launcher, self._options, self._registry, self._ledger = launcher, options, registry, ledger
+        self._launcher, self._options, self._registry, self._outbox = launcher, options, registry, outbox
         self._changed, self._failed = changed, failed
-        self.lookahead = Lookahead()
-        self._max_shared = min(options.processes, options.concurrency) if launcher.isolates else 1
-        self._children: dict[Child, asyncio.Task[None]] = {}
-        self._room = options.max_jobs_per_process or math.inf
-        self.solo = SoloQueue(self._children.keys(), self._room)
+        self.prefetcher = Prefetcher()
+        self._max_shared = min(options.processes, options.concurrency) if launcher.uses_processes else 1
+        self._children: dict[ChildHandle, asyncio.Task[None]] = {}
+        self._max_jobs = options.max_jobs_per_process or math.inf
+        self.solo = SoloQueue(self._children.keys(), self._max_jobs)
         self._failed_starts = 0
-        self._able_at = time.monotonic()
+        self._usable_at = time.monotonic()
         self._was_ready = self._closing = self._backing_off = False
 
     @property
     def has_slot(self) -> bool:
-        return self._slots() > 0
+        return self._claimable_slots() > 0
 
     @property
-    def outage(self) -> float:
+    def unusable_for(self) -> float:
         """For how long no child has been able to run anything."""
         if self._closing or self._shared() or not self.idle:
             return 0.0
-        return time.monotonic() - self._able_at
+        return time.monotonic() - self._usable_at
 
     @property
     def booting(self) -> bool:
@@ -72,140 +75,141 @@ class Crew:
             self._spawn(solo=False)
 
     def capacity(self) -> tuple[int, int]:
-        """How many jobs to claim for free slots, and how many more to hold."""
-        slots, shared = self._slots(), self._shared()
-        room = sum(child.room for child in shared)
-        turning = slots + sum(child.busy - child.tied_up for child in shared)
-        prefetch = self.lookahead.depth(turning) - sum(child.queued for child in shared)
-        return slots, int(max(0, min(prefetch, room - slots, BATCH - slots)))
+        """Return how many jobs to claim for free slots, and how many more to prefetch."""
+        slots, shared = self._claimable_slots(), self._shared()
+        jobs_left = sum(child.jobs_left for child in shared)
+        quick_slots = slots + sum(child.busy - child.slow_slots for child in shared)
+        prefetch = self.prefetcher.depth(quick_slots) - sum(child.queued for child in shared)
+        return slots, int(max(0, min(prefetch, jobs_left - slots, BATCH - slots)))
 
-    def dispatch(self, flights: list[Flight], parents: Mapping[str, str | None]) -> None:
-        """Place newly claimed jobs, and give the slots that are still free to jobs that were held.
+    def dispatch(self, jobs: list[InFlightJob], parents: Mapping[str, str | None]) -> None:
+        """Place newly claimed jobs, and give the slots that are still free to jobs that were prefetched earlier.
 
-        `parents` has the job that enqueued each, whenever the solo children are crowded.
+        `parents` maps each job's id to that of the job that enqueued it. It is empty unless `solo.has_many_waiting`.
         """
-        now, together = time.monotonic(), []
-        here = {flight.job.id for flight in self.flights()} if parents else set()
-        for flight in flights:
-            job = flight.job
-            flight.start_by = math.inf if job.expires_at is None else job.expires_at - flight.epoch
-            if not self._launcher.isolates or not needs_solo_child(flight):
-                flight.start_by = min(flight.start_by, now + (HOLD_SECONDS if flight.held else START_SECONDS))
-                together.append(flight)
+        now, shared = time.monotonic(), []
+        running_here = {job.claimed.id for job in self.jobs()} if parents else set()
+        for job in jobs:
+            claimed = job.claimed
+            job.start_by = math.inf if claimed.expires_at is None else claimed.expires_at - job.clock_offset
+            if not self._launcher.uses_processes or not needs_solo_child(job):
+                job.start_by = min(job.start_by, now + (PREFETCH_TIMEOUT if job.prefetched else START_TIMEOUT))
+                shared.append(job)
             elif self._closing:
-                self._ledger.release(flight.claim)
-            elif not self.solo.join_suspects(flight):
-                self._queue_solo(flight, is_awaited=parents.get(job.id) in here)
-        self._share_out(together)
-        self._tend()
+                self._outbox.release(job.claim)
+            elif not self.solo.join_suspects(job):
+                self._queue_solo(job, is_awaited=parents.get(claimed.id) in running_here)
+        self._assign_shared(shared)
+        self._resize()
 
-    def flights(self) -> Iterator[Flight]:
-        yield from self.solo.flights()
+    def jobs(self) -> Iterator[InFlightJob]:
+        yield from self.solo.jobs()
         for child in self._children:
-            yield from child.flights.values()
+            yield from child.jobs.values()
 
-    def revoke(self, lost: Callable[[Flight], bool]) -> None:
-        for flight in [*filter(lost, self.solo.flights())]:
-            self.solo.remove(flight)
-            self._ledger.release(flight.claim)
+    def revoke(self, lost: Callable[[InFlightJob], bool]) -> None:
+        """Stop the jobs whose claims are `lost`, by a cancel or otherwise."""
+        for job in [*filter(lost, self.solo.jobs())]:
+            self.solo.remove(job)
+            self._outbox.release(job.claim)
         for child in self._children:
-            for ticket in [ticket for ticket, flight in child.flights.items() if lost(flight)]:
-                child.stop(ticket, Outcome.CANCELLED)
+            for serial in [serial for serial, job in child.jobs.items() if lost(job)]:
+                child.stop(serial, Outcome.CANCELLED)
 
     def retire_idle(self) -> None:
-        if (keeper := next(iter(self._shared()), None)) or not self.idle:
-            self._able_at = time.monotonic()
+        if (kept := next(iter(self._shared()), None)) or not self.idle:
+            self._usable_at = time.monotonic()
         for child in self._children:
-            idle = not child.flights and not child.booting and time.monotonic() - child.active_at > IDLE_SECONDS
-            if idle and child is not keeper:
+            idle = not child.jobs and not child.booting and time.monotonic() - child.active_at > IDLE_TIMEOUT
+            if idle and child is not kept:
                 child.quit()
 
-    def wind_down(self) -> None:
+    def stop_starting_jobs(self) -> None:
         """Hand back every job that has not started."""
         self._closing = True
-        for flight in self.solo.flights():
-            self._ledger.release(flight.claim)
+        for job in self.solo.jobs():
+            self._outbox.release(job.claim)
         self.solo.groups.clear()
         for child in self._children:
-            child.recall()
+            child.skip_queued()
 
-    async def dismiss(self) -> None:
+    async def quit_children(self) -> None:
         """Interrupt what still runs, and wait until every child has ended."""
         for child in self._children:
             child.quit()
         if self._children:
             await asyncio.wait(self._children.values())
 
-    def _queue_solo(self, flight: Flight, is_awaited: bool) -> None:
-        if self.solo.has_process_for(flight, is_awaited):
-            self.solo.groups.append([flight])
-        elif self.solo.is_crowded:  # What those processes wait for may be behind this job.
-            self._ledger.defer(flight)
+    def _queue_solo(self, job: InFlightJob, is_awaited: bool) -> None:
+        if self.solo.has_process_for(job, is_awaited):
+            self.solo.groups.append([job])
+        elif self.solo.has_many_waiting:  # What those processes wait for may be behind this job.
+            self._outbox.defer(job)
         else:
-            self._ledger.release(flight.claim)
+            self._outbox.release(job.claim)
 
-    def _share_out(self, flights: list[Flight]) -> None:
+    def _assign_shared(self, jobs: list[InFlightJob]) -> None:
         children = self._shared()
-        shares = [Share[Flight](each.busy, each.busy + each.queued, each.room, each.tied_up) for each in children]
-        for flight in deal(flights, shares, self._free()):
-            self._ledger.release(flight.claim)
-        for child, share in zip(children, shares, strict=True):
-            if share.dealt or share.slots != child.busy:
-                child.assign(share.slots, share.dealt)
+        allocations = [Allocation[InFlightJob](c.busy, c.busy + c.queued, c.jobs_left, c.slow_slots) for c in children]
+        for job in assign(jobs, allocations, self._free_slots()):
+            self._outbox.release(job.claim)
+        for child, allocation in zip(children, allocations, strict=True):
+            if allocation.assigned or allocation.slots != child.busy:
+                child.assign(allocation.slots, allocation.assigned)
 
-    def _tend(self) -> None:
-        """Bring the number of children in line with the work."""
+    def _resize(self) -> None:
+        """Give idle solo children their next jobs, quit the children that are used up, and start more if needed."""
         if self._closing:
             return
         for child in self._children:
-            if child.solo and child.available and not child.flights and (groups := self.solo.groups):
-                if child.room >= len(groups[0]):
+            if child.solo and child.available and not child.jobs and (groups := self.solo.groups):
+                if child.jobs_left >= len(groups[0]):
                     child.assign(len(groups[0]), groups.popleft())
                 else:
                     child.quit()
-            elif child.room <= 0 and child.done:
+            elif child.jobs_left <= 0 and child.done:
                 child.quit()
         if not self._backing_off:
             self._grow()
 
     def _grow(self) -> None:
-        staying = [child for child in self._children if not child.leaving and child.room > 0]
+        staying = [child for child in self._children if not child.leaving and child.jobs_left > 0]
         shared = [child for child in staying if not child.solo]
-        crowded = all(child.stalled or child.busy > 1 for child in shared)
-        if crowded and len(shared) < self._max_shared:
+        all_busy = all(child.stalled or child.busy > 1 for child in shared)
+        if all_busy and len(shared) < self._max_shared:
             self._spawn(solo=False)
-        # Starting is CPU-bound, and meanwhile a solo child may come free.
+        # Only `processes` solo children start at once: starting is CPU-bound, and meanwhile another may come free.
         booting = sum(child.solo and child.booting for child in staying)
         for _ in range(min(len(self.solo.groups), self._options.processes) - booting):
             self._spawn(solo=True)
 
     def _spawn(self, solo: bool) -> None:
         try:
-            child = Child(self._launcher, solo, self._room, self._ledger, self.lookahead, self._heard_from)
+            child = ChildHandle(self._launcher, solo, self._max_jobs, self._outbox, self.prefetcher, self._on_change)
         except OSError as error:
             return self._fail(f"No process could be started ({error}). Lower --concurrency, or raise the limits.")
-        self._children[child] = asyncio.create_task(self._mind(child))
+        self._children[child] = asyncio.create_task(self._supervise(child))
 
-    async def _mind(self, child: Child) -> None:
+    async def _supervise(self, child: ChildHandle) -> None:
         try:
-            how = await child.live()
+            how = await child.supervise()
         except Exception as error:
             return self._failed(error)
         finally:
             del self._children[child]
         if child.tasks is None and not self._closing:
             self._back_off(
-                child.broken or f"A process {how} while it was starting. Look at the app's imports and hooks."
+                child.start_error or f"A process {how} while it was starting. Look at the app's imports and hooks."
             )
-        self._tend()
+        self._resize()
         self._changed()
 
     def _back_off(self, why: str) -> None:
-        """An app that has started before may only be missing, for a moment, something that its hooks connect to."""
+        """Try again later if a child has ever started: a service that the app's hooks use may be briefly down."""
 
         def resume() -> None:
             self._backing_off = False
-            self._tend()
+            self._resize()
 
         if not self._backing_off:  # Children that started together fail together, and count as one.
             if not self._was_ready or self._failed_starts == len(RESTART_DELAYS):
@@ -214,27 +218,27 @@ class Crew:
             self._backing_off, self._failed_starts = True, self._failed_starts + 1
         log.error("%s", why)
 
-    def _heard_from(self, child: Child) -> None:
-        if child.tasks is not None and not child.vetted:
-            child.vetted, self._was_ready, self._failed_starts = True, True, 0
-            if self._launcher.isolates and (missing := self._registry.tasks.keys() - child.tasks):
+    def _on_change(self, child: ChildHandle) -> None:
+        if child.tasks is not None and not child.tasks_checked:
+            child.tasks_checked, self._was_ready, self._failed_starts = True, True, 0
+            if self._launcher.uses_processes and (missing := self._registry.tasks.keys() - child.tasks):
                 self._fail(f"A new process lacks the task {min(missing)}, so the code has changed. Restart the worker.")
-        self._tend()
+        self._resize()
         self._changed()
 
     def _fail(self, why: str) -> None:
-        self.wind_down()
+        self.stop_starting_jobs()
         self._failed(WorkerError(why))
 
-    def _shared(self) -> list[Child]:
+    def _shared(self) -> list[ChildHandle]:
         """The shared children that can be sent jobs."""
         return [] if self._closing else [child for child in self._children if child.available and not child.solo]
 
-    def _slots(self) -> int:
-        # What a job needs is known only once it is claimed, so a worker that runs some alone expects more of them.
-        solo_room = BATCH if (spare := self.solo.spare) is None else spare
-        return int(max(0, min(self._free(), sum(child.room for child in self._shared()), solo_room)))
+    def _claimable_slots(self) -> int:
+        # We learn that a job needs a solo child only after claiming it. While some do, assume that the next will too.
+        solo_slots = BATCH if (spare := self.solo.spare) is None else spare
+        return int(max(0, min(self._free_slots(), sum(child.jobs_left for child in self._shared()), solo_slots)))
 
-    def _free(self) -> int:
+    def _free_slots(self) -> int:
         queued = sum(map(len, self.solo.groups))
         return self._options.concurrency - sum(child.busy for child in self._children) - queued

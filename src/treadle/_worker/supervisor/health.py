@@ -7,15 +7,15 @@ from contextlib import closing, suppress
 
 from treadle.errors import WorkerError
 
-REQUEST_SECONDS = 5.0
+REQUEST_TIMEOUT = 5.0
 
 
-async def serve_health(host: str, port: int, trouble: Callable[[], str | None]) -> asyncio.Server:
+async def serve_health(host: str, port: int, find_problem: Callable[[], str | None]) -> asyncio.Server:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, asyncio.LimitOverrunError, asyncio.CancelledError):
-            async with asyncio.timeout(REQUEST_SECONDS):
+            async with asyncio.timeout(REQUEST_TIMEOUT):
                 await reader.readuntil(b"\r\n\r\n")
-            reason = trouble()
+            reason = find_problem()
             body = json.dumps({"status": "unavailable", "detail": reason} if reason else {"status": "ok"})
             writer.write(
                 f"HTTP/1.1 {'503 Service Unavailable' if reason else '200 OK'}\r\n"

@@ -1,4 +1,4 @@
-"""What a worker is and can do, as it tells the store and its log."""
+"""A worker's id, and what it tells the store and the log about its queues, tasks and limits."""
 
 import logging
 import os
@@ -55,7 +55,7 @@ class Identity:
             max_concurrent=self._max_concurrent,
         )
 
-    def introduce(self, location: str) -> None:
+    def log_startup(self, location: str) -> None:
         log.info("Worker %s serves the store at %s", self.id, location)
         log.info("Queues: %s. Jobs at once: %d", ", ".join(self._options.queues or ["all"]), self._options.concurrency)
         if names := sorted({task.name for task in self._registry.tasks.values()}):

@@ -11,32 +11,36 @@ from treadle._model.rules.history import Outcome
 from treadle._worker.messages import Assignment
 
 
-class Flight(Struct, eq=False, gc=False):
-    """Times are by `time.monotonic`. Adding `epoch` gives the store's, so this host's wall clock never counts."""
+class InFlightJob(Struct, eq=False, gc=False):
+    """Times are by `time.monotonic`. Adding `clock_offset` gives the store's time, without our wall clock."""
 
-    job: Claimed
+    claimed: Claimed
     task: TaskDefinition
     attempt: int
     token: str
-    epoch: float
-    held: bool  # Claimed ahead: the store has not heard that it started.
-    start_by: float = 0.0
+    clock_offset: float
+    prefetched: bool  # It was claimed ahead of a free slot, and the store has not heard that it started.
+    start_by: float = 0.0  # If it has not started by then, it goes back to the store.
     started: float | None = None
-    stopping: Outcome | None = None
+    stopping: Outcome | None = None  # It has been told to stop, and will end with this outcome.
     timer: asyncio.TimerHandle | None = None
-    lent: bool = False
+    lent: bool = False  # It is waiting for another job's result, and has lent out its slot meanwhile.
     hung: bool = False  # Its thread was asked to stop and has not. It has no slot, and ends with its process.
     log: str = ""
 
     @property
     def claim(self) -> tuple[str, str]:
-        return self.job.id, self.token
+        return self.claimed.id, self.token
 
     @property
     def timeout(self) -> float | None:
-        return self.job.timeout or self.task.timeout
+        return self.claimed.timeout or self.task.timeout
 
-    def assignment(self, ticket: int) -> Assignment:
-        job = self.job
+    @property
+    def label(self) -> str:
+        return f"job {self.claimed.id} ({self.claimed.task})"
+
+    def assignment(self, serial: int) -> Assignment:
+        job = self.claimed
         facts = JobFacts(job.id, job.task, job.queue, self.attempt, job.tenant, job.meta, job.run_at)
-        return Assignment(ticket, self.start_by, facts, job.format, job.payload, job.interruptions > 0)
+        return Assignment(serial, self.start_by, facts, job.format, job.payload, job.interruptions > 0)

@@ -1,4 +1,4 @@
-"""The lease, and the chores that every worker does for the whole store. There is no leader: each is safe to race."""
+"""The lease, and the maintenance that each worker does for the whole store. It is safe to race, so needs no leader."""
 
 import math
 
@@ -8,45 +8,45 @@ from treadle._model.settings import Settings
 from treadle._store.protocol import Store
 from treadle._worker.supervisor.rescue import Rescuer
 
-MAX_BEAT_INTERVAL = 1.0
-# After a sleep of the whole machine every lease may have ended. The others get this long to renew theirs.
-IN_TOUCH_BEFORE_RESCUE = 1.5
+MAX_HEARTBEAT_INTERVAL = 1.0
+# After the whole machine has slept, every lease may have ended. Other workers get this long to renew theirs.
+RESCUE_DELAY = 1.5
 SWEEP_INTERVAL = 2.0
 BACKLOG_INTERVAL = 10.0
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, store: Store, settings: Settings, rescuer: Rescuer) -> None:
         self._store, self._settings, self._rescuer = store, settings, rescuer
-        self.interval = min(settings.lease_timeout / 4, MAX_BEAT_INTERVAL)
-        self._beat_at = self._in_touch_since = self._swept_at = self._measured_at = -math.inf
+        self.interval = min(settings.lease_timeout / 4, MAX_HEARTBEAT_INTERVAL)
+        self._heartbeat_at = self._connected_since = self._swept_at = self._measured_at = -math.inf
 
-    def beat(self, profile: WorkerProfile) -> bool:
-        """Renew the lease. True if it follows a gap, in which claims may have been refused."""
+    def heartbeat(self, profile: WorkerProfile) -> bool:
+        """Renew the lease. Return whether it may have lapsed, in which case claims may have been refused."""
         now = self._store.heartbeat(profile, self._settings.lease_timeout)
-        self._rescuer.note_heartbeat(now)
-        # By the store's clock, since this host's monotonic one stands still while it sleeps.
-        if gap := not 0 <= now - self._beat_at <= max(2 * self.interval, self._settings.lease_timeout / 2):
-            self._in_touch_since, self._swept_at = now, -math.inf
-        self._beat_at = now
+        self._rescuer.record_heartbeat(now)
+        # The gap is measured by the store's clock, since the monotonic clock stands still while this host sleeps.
+        if gap := not 0 <= now - self._heartbeat_at <= max(2 * self.interval, self._settings.lease_timeout / 2):
+            self._connected_since, self._swept_at = now, -math.inf
+        self._heartbeat_at = now
         return gap
 
-    def pause(self) -> float:
-        """How long to wait before the next beat."""
-        until_rescue = self._in_touch_since + IN_TOUCH_BEFORE_RESCUE - self._beat_at
+    def heartbeat_delay(self) -> float:
+        """Return the seconds until the next heartbeat, which comes early if that lets rescuing begin."""
+        until_rescue = self._connected_since + RESCUE_DELAY - self._heartbeat_at
         return min(self.interval, until_rescue + 0.01) if until_rescue > 0 else self.interval
 
-    def chores(self) -> bool:
-        """Do a batch of each. True if more are waiting."""
-        may_rescue = self._beat_at - self._in_touch_since >= IN_TOUCH_BEFORE_RESCUE
+    def run_batch(self) -> bool:
+        """Do one batch of rescuing, sweeping and measuring, where each is due. Return whether more is waiting."""
+        may_rescue = self._heartbeat_at - self._connected_since >= RESCUE_DELAY
         more = may_rescue and self._rescuer.rescue(within=2 * self.interval)
-        if self._beat_at - self._swept_at >= SWEEP_INTERVAL:
-            self._rescuer.look_for_restart()
+        if self._heartbeat_at - self._swept_at >= SWEEP_INTERVAL:
+            self._rescuer.check_for_restart()
             if self._store.sweep(self._settings.retention):
                 return True
-            self._swept_at = self._beat_at
-        if self._beat_at - self._measured_at >= BACKLOG_INTERVAL:
+            self._swept_at = self._heartbeat_at
+        if self._heartbeat_at - self._measured_at >= BACKLOG_INTERVAL:
             if jobs := sum(each.jobs for each in self._store.backlog()):
                 self._store.add_totals(totals.of_backlog(jobs))
-            self._measured_at = self._beat_at
+            self._measured_at = self._heartbeat_at
         return more

@@ -7,15 +7,15 @@ from treadle._model.records import Claimed, Totals
 from treadle._model.rules import totals
 from treadle._model.rules.history import Entry, Outcome
 from treadle._store.protocol import Store
-from treadle._worker.supervisor.store_caller import Contact
+from treadle._worker.supervisor.store_caller import StoreCaller
 from treadle.errors import StoreUnavailable
 
-INTERVAL = 0.5  # With every exchange, these writes would cost a lone job as much as its own.
+FLUSH_INTERVAL = 0.5  # Written at every exchange, the totals would double the cost of a lone job.
 
 
-class Meter:
-    def __init__(self, worker: str, store: Store, contact: Contact) -> None:
-        self._worker, self._store, self._contact = worker, store, contact
+class Metrics:
+    def __init__(self, worker: str, store: Store, caller: StoreCaller) -> None:
+        self._worker, self._store, self._caller = worker, store, caller
         self._samples = defaultdict[tuple[str, str, Outcome], tuple[list[float], list[float]]](lambda: ([], []))
         self._sampled = asyncio.Event()
         self._unconfirmed: Totals | None = None
@@ -36,10 +36,10 @@ class Meter:
                 await self.flush()
             except StoreUnavailable:
                 self._sampled.set()
-            await asyncio.sleep(INTERVAL)
+            await asyncio.sleep(FLUSH_INTERVAL)
 
     async def flush(self) -> None:
-        """What was sent without a reply is sent again as it was, and the store knows it by its serial."""
+        """Totals that got no reply are sent again unchanged. The store uses their serial to count them only once."""
         await self._send()
         if self._samples:
             self._serial += 1
@@ -49,5 +49,5 @@ class Meter:
 
     async def _send(self) -> None:
         if self._unconfirmed:
-            await self._contact.routine(self._store.add_totals, self._unconfirmed)
+            await self._caller.call_or_warn(self._store.add_totals, self._unconfirmed)
             self._unconfirmed = None

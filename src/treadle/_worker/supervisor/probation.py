@@ -1,67 +1,67 @@
-"""Running the jobs that may take their worker down one at a time. `_rules/suspects.py` has the reasoning."""
+"""Running one at a time the jobs that may take their worker down. `_model/rules/suspects.py` has the reasoning."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterator
 
 from treadle._model.rules import suspects
-from treadle._worker.supervisor.in_flight import Flight
-from treadle._worker.supervisor.maintenance import MAX_BEAT_INTERVAL
-from treadle._worker.supervisor.outbox import Ledger
+from treadle._worker.supervisor.in_flight import InFlightJob
+from treadle._worker.supervisor.maintenance import MAX_HEARTBEAT_INTERVAL
+from treadle._worker.supervisor.outbox import Outbox
 
-# A rescuer knows only the last heartbeat, so one has to follow the end of a probation before the next begins.
-MARGIN = 1.5 * MAX_BEAT_INTERVAL
+# A rescuer knows only the last heartbeat, so there must be one between the end of a probation and the next.
+MARGIN = 1.5 * MAX_HEARTBEAT_INTERVAL
 # Every busy worker that meets a job on its last chance stops claiming to make room for it, so that wait must be short.
-EMPTYING_SECONDS = 10.0
+EMPTYING_TIMEOUT = 10.0
 
 
 class Probation:
     """On its last chance a job has the worker to itself, so that it is not blamed for what a newer job does."""
 
-    def __init__(self, ledger: Ledger, flights: Callable[[], Iterator[Flight]], changed: Callable[[], None]) -> None:
-        self._ledger, self._flights, self._changed = ledger, flights, changed
-        self._running: Flight | None = None
+    def __init__(self, outbox: Outbox, jobs: Callable[[], Iterator[InFlightJob]], changed: Callable[[], None]) -> None:
+        self._outbox, self._jobs, self._changed = outbox, jobs, changed
+        self._running: InFlightJob | None = None
         self._emptied_for: str | None = None  # The job for which this worker last let its other jobs end.
         self._ends_at = 0.0
 
     @property
     def stops_claims(self) -> bool:
-        return self._is_on() and (not self._running or suspects.is_last_chance(self._running.job))
+        return self._is_on() and (not self._running or suspects.is_last_chance(self._running.claimed))
 
-    def admit(self, claimed: list[Flight]) -> list[Flight]:
-        """Those of the jobs that may start now. The others go back to the store."""
-        if not any(flight.job.interruptions for flight in claimed):
-            return claimed
-        free: list[Flight] = []
-        on_probation: list[Flight] = []
-        for flight in claimed:
-            if suspects.takes_workers_down(flight.job):
-                self._ledger.give_up(flight)
+    def admit(self, jobs: list[InFlightJob]) -> list[InFlightJob]:
+        """Return the jobs that may start now. The others go back to the store."""
+        if not any(job.claimed.interruptions for job in jobs):
+            return jobs
+        free: list[InFlightJob] = []
+        on_probation: list[InFlightJob] = []
+        for job in jobs:
+            if suspects.takes_workers_down(job.claimed):
+                self._outbox.give_up(job)
             else:
-                (free if suspects.probation(flight.job) is None else on_probation).append(flight)
-        on_probation.sort(key=lambda flight: suspects.turn(flight.job))
+                (free if suspects.probation(job.claimed) is None else on_probation).append(job)
+        on_probation.sort(key=lambda job: suspects.probation_order(job.claimed))
         if on_probation and not self._is_on():
             free = self._begin(on_probation.pop(0), free)
-        for flight in on_probation:
-            # Each claim counts against a rate, so a job that has one does not come back until its turn may have come.
-            has_rate = flight.task.limit and flight.task.limit.rate
-            self._ledger.defer(flight, self._ends_at - time.monotonic() if has_rate else 0.0)
+        for job in on_probation:
+            # Each claim counts against a rate, so a job with a rate limit stays away until this probation ends.
+            has_rate = job.task.limit and job.task.limit.rate
+            self._outbox.defer(job, self._ends_at - time.monotonic() if has_rate else 0.0)
         return free
 
-    def _begin(self, flight: Flight, others: list[Flight]) -> list[Flight]:
-        seconds = (suspects.probation(flight.job) or 0) + MARGIN
-        self._running = flight
+    def _begin(self, job: InFlightJob, others: list[InFlightJob]) -> list[InFlightJob]:
+        seconds = (suspects.probation(job.claimed) or 0) + MARGIN
+        self._running = job
         self._end_in(seconds)
-        if not suspects.is_last_chance(flight.job):
-            return [*others, flight]
+        if not suspects.is_last_chance(job.claimed):
+            return [*others, job]
         for other in others:
-            self._ledger.release(other.claim)
-        if self._emptied_for == flight.job.id or not any(self._flights()):
-            return [flight]
-        # The job keeps its place in the queue, while those that run here have some time to end.
-        self._running, self._emptied_for = None, flight.job.id
-        self._end_in(min(seconds, EMPTYING_SECONDS))
-        self._ledger.release(flight.claim)
+            self._outbox.release(other.claim)
+        if self._emptied_for == job.claimed.id or not any(self._jobs()):
+            return [job]
+        # Release the job, which keeps its place in the queue, and stop claiming so that the jobs here can end.
+        self._running, self._emptied_for = None, job.claimed.id
+        self._end_in(min(seconds, EMPTYING_TIMEOUT))
+        self._outbox.release(job.claim)
         return []
 
     def _end_in(self, seconds: float) -> None:
@@ -71,8 +71,8 @@ class Probation:
     def _is_on(self) -> bool:
         if time.monotonic() >= self._ends_at:
             return False
-        if self._running and self._running.claim in self._ledger.claims():
+        if self._running and self._running.claim in self._outbox.claims():
             return True  # Until the store hears that this job has ended, a rescuer would blame it for the next.
-        if not any(self._running in (None, flight) for flight in self._flights()):
+        if not any(self._running in (None, job) for job in self._jobs()):
             self._running, self._ends_at = None, 0.0
         return self._ends_at > 0

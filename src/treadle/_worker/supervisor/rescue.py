@@ -15,8 +15,8 @@ log = logging.getLogger("treadle.worker")
 # A server comes back to its clients at different times: PgBouncer waits 15 s between tries, and DNS is cached. Workers
 # are promised 30 s, and the rest is for the heartbeat that follows their return.
 OUTAGE_GRACE = 32.0
-LONG_SILENCE = 5.0  # So long between heartbeats counts as an outage, even if no call has failed.
-LONGEST_START = 300.0  # A server may recover for so long, after the start that it reports, before it takes calls.
+MAX_HEARTBEAT_GAP = 5.0  # A longer gap between heartbeats counts as an outage, even if no call has failed.
+LONGEST_START = 300.0  # A server may spend this long in recovery, after the start time that it reports.
 
 
 class Outage(NamedTuple):
@@ -31,38 +31,38 @@ class Rescuer:
     def __init__(self, store: Store, lease: float) -> None:
         self._store, self._lease = store, lease
         self._outages: list[Outage] = []
-        self._serving_since: float | None = None  # None also for a store without a server, which all reach alike.
-        self._asked_at = self._beat_at = -math.inf
-        self._silent_since = math.inf  # By `time.monotonic`. The other times are the store's.
+        self._serving_since: float | None = None  # It stays None for a store without a server.
+        self._checked_at = self._heartbeat_at = -math.inf
+        self._heartbeat_monotonic = math.inf  # The other times are by the store's clock.
         self._has_failed = False
 
-    def note_failure(self) -> None:
-        """Any call counts. An outage that falls between two heartbeats here may keep another worker away for long."""
+    def record_failure(self) -> None:
+        """Any failed call counts: an outage too short to fail our heartbeat may keep another worker away for long."""
         self._has_failed = True
 
-    def note_heartbeat(self, now: float) -> None:
-        if self._has_failed or time.monotonic() - self._silent_since > LONG_SILENCE:
+    def record_heartbeat(self, now: float) -> None:
+        if self._has_failed or time.monotonic() - self._heartbeat_monotonic > MAX_HEARTBEAT_GAP:
             self._has_failed = False
             if self._serving_since is not None:
-                self._add_outage(self._beat_at, now, now)
-        self._beat_at, self._silent_since = now, time.monotonic()
-        if self._asked_at == -math.inf:  # Now, so that an outage straight after the worker's start counts as one.
-            self.look_for_restart()
+                self._add_outage(self._heartbeat_at, now, now)
+        self._heartbeat_at, self._heartbeat_monotonic = now, time.monotonic()
+        if self._checked_at == -math.inf:  # Check at once, or an outage just after our start would not count.
+            self.check_for_restart()
 
-    def look_for_restart(self) -> None:
-        """A restart or a failover may be over between two heartbeats, or before this worker began."""
-        since, now = self._store.serving_since(), self._beat_at
+    def check_for_restart(self) -> None:
+        """Detect a restart or a failover that ended between two heartbeats, or before this worker began."""
+        since, now = self._store.serving_since(), self._heartbeat_at
         if since is not None and self._serving_since is None:
             self._add_outage(-math.inf, since, min(now, since + LONGEST_START))
         elif since is not None and since != self._serving_since:
             # A replica that has taken over may have been running all along.
-            self._add_outage(self._asked_at, since if since > self._asked_at else now, now)
-        self._serving_since, self._asked_at = since, now
+            self._add_outage(self._checked_at, since if since > self._checked_at else now, now)
+        self._serving_since, self._checked_at = since, now
 
     def rescue(self, within: float) -> bool:
         """Rescue a batch, unless the last heartbeat is older than `within`. True if more may be waiting."""
         by_worker, seen = self._find_lost()
-        abandoned, now = [job for jobs in by_worker.values() for job in jobs], self._beat_at
+        abandoned, now = [job for jobs in by_worker.values() for job in jobs], self._heartbeat_at
         settlements = []
         for worker, jobs in by_worker.items():
             settlements += attempts.rescue(jobs, seen.get(worker, 0.0), now)
@@ -77,14 +77,14 @@ class Rescuer:
         return len(abandoned) == BATCH
 
     def _find_lost(self) -> tuple[dict[str, list[JobRecord]], dict[str, float]]:
-        """A batch of jobs by their lost worker, and when each worker was last seen."""
+        """Return a batch of jobs by their lost worker, and when each worker was last seen."""
         late: list[str] = []
         # The jobs of workers that are only late may fill a batch, so the store is asked again without them.
         while abandoned := self._store.abandoned(except_of=late):
             by_worker: defaultdict[str, list[JobRecord]] = defaultdict(list)
             for job in abandoned:
                 by_worker[job.worker or ""].append(job)
-            self.look_for_restart()
+            self.check_for_restart()
             seen = self._store.last_seen(list(by_worker))
             if not (also_late := [worker for worker in by_worker if self._may_return(seen.get(worker, 0.0))]):
                 return by_worker, seen
@@ -95,7 +95,9 @@ class Rescuer:
         # A worker may still have been on its way back from an earlier outage. One that fell silent before that is lost,
         # so a store that keeps failing cannot put off a rescue for ever.
         outage = Outage(began - self._lease - OUTAGE_GRACE, seen_to, ended + OUTAGE_GRACE)
-        self._outages = [each for each in (*self._outages, outage) if each.until > self._beat_at]
+        self._outages = [each for each in (*self._outages, outage) if each.until > self._heartbeat_at]
 
     def _may_return(self, seen_at: float) -> bool:
-        return any(each.seen_from <= seen_at <= each.seen_to and self._beat_at < each.until for each in self._outages)
+        return any(
+            each.seen_from <= seen_at <= each.seen_to and self._heartbeat_at < each.until for each in self._outages
+        )

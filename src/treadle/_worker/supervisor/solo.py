@@ -4,54 +4,57 @@ from collections import deque
 from collections.abc import Collection, Iterator
 
 from treadle._model.rules import suspects
-from treadle._worker.supervisor.child_handle import Child
-from treadle._worker.supervisor.in_flight import Flight
+from treadle._worker.supervisor.child_handle import ChildHandle
+from treadle._worker.supervisor.in_flight import InFlightJob
 
 MAX_SOLO = 64
-GROUPS = 4  # Each crash splits its suspects into so many processes. With two, 500 jobs would take nine crashes.
+SUSPECT_GROUPS = 4  # Each crash splits its suspects over this many processes. With two, 500 jobs need nine crashes.
 
 
-def needs_solo_child(flight: Flight) -> bool:
-    return flight.task.runs_alone(flight.job.timeout) or suspects.is_suspect(flight.job)
+def needs_solo_child(job: InFlightJob) -> bool:
+    return job.task.runs_alone(job.claimed.timeout) or suspects.is_suspect(job.claimed)
 
 
 class SoloQueue:
     """Claimed jobs that wait for a solo child, as a list for each child. Only suspects share one."""
 
-    def __init__(self, children: Collection[Child], room: float) -> None:
-        self._children, self._room = children, room
-        self.groups: deque[list[Flight]] = deque()
+    def __init__(self, children: Collection[ChildHandle], jobs_left: float) -> None:
+        self._children, self._max_jobs = children, jobs_left
+        self.groups: deque[list[InFlightJob]] = deque()
 
-    def flights(self) -> Iterator[Flight]:
-        return (flight for group in self.groups for flight in group)
+    def jobs(self) -> Iterator[InFlightJob]:
+        return (job for group in self.groups for job in group)
 
-    def remove(self, flight: Flight) -> None:
+    def remove(self, job: InFlightJob) -> None:
         for group in self.groups:
-            if flight in group:
-                return group.remove(flight) if len(group) > 1 else self.groups.remove(group)
+            if job in group:
+                return group.remove(job) if len(group) > 1 else self.groups.remove(group)
 
-    def join_suspects(self, flight: Flight) -> bool:
-        """Add a suspect to the smallest group of those interrupted as often. False if it is to begin a group."""
-        if (level := _level(flight)) is None:
+    def join_suspects(self, job: InFlightJob) -> bool:
+        """Add a suspect to the smallest group of those interrupted as often. Return False if it needs a new one."""
+        if (level := _suspect_level(job)) is None:
             return False
-        queued = [group for group in self.groups if _level(group[0]) == level and len(group) < self._room]
+        queued = [group for group in self.groups if _suspect_level(group[0]) == level and len(group) < self._max_jobs]
         running = [
-            child for child in self._in_use() if child.available and _level(next(iter(child.flights.values()))) == level
+            child
+            for child in self._in_use()
+            if child.available and _suspect_level(next(iter(child.jobs.values()))) == level
         ]
-        if len(queued) + len(running) < GROUPS:
+        if len(queued) + len(running) < SUSPECT_GROUPS:
             return False
         group, child = min(queued, key=len, default=None), min(running, key=lambda each: each.busy, default=None)
         if child and (not group or child.busy < len(group)):
-            child.assign(child.busy + 1, [flight])
+            child.assign(child.busy + 1, [job])
         elif group:
-            group.append(flight)
+            group.append(job)
         return True
 
     @property
     def spare(self) -> int | None:
-        """How many more jobs to claim, in case each needs a process. None while no such job is running or about to.
+        """How many more jobs may be claimed, if each turns out to need a solo child. None means no bound.
 
-        When all of them wait for other jobs, the worker has to go on claiming to reach those.
+        There is none while no solo job is running or queued. That includes the case where all of them are waiting for
+        other jobs, since the worker has to go on claiming to reach those.
         """
         in_use = self._in_use()
         if not self.groups and not any(child.busy for child in in_use):
@@ -59,24 +62,24 @@ class SoloQueue:
         return MAX_SOLO - len(self.groups) - len(in_use)
 
     @property
-    def is_crowded(self) -> bool:
-        """Whether so many solo children wait for other jobs that the rest are kept for those jobs."""
+    def has_many_waiting(self) -> bool:
+        """Whether so many solo children wait for other jobs that the remaining ones are reserved for those jobs."""
         return sum(not child.busy for child in self._in_use()) >= MAX_SOLO // 2
 
-    def has_process_for(self, flight: Flight, is_awaited: bool) -> bool:
+    def has_process_for(self, job: InFlightJob, is_awaited: bool) -> bool:
         in_use = self._in_use()
-        if self.is_crowded and not is_awaited:
-            waiting = {each.job.task for child in in_use if not child.busy for each in child.flights.values()}
-            if flight.job.task in waiting:  # It would most likely wait too.
+        if self.has_many_waiting and not is_awaited:
+            waiting = {each.claimed.task for child in in_use if not child.busy for each in child.jobs.values()}
+            if job.claimed.task in waiting:  # Other jobs of its task are waiting, so it probably would too.
                 return False
-        # If every process waits, only one more can keep them all from waiting for ever.
+        # If every solo child is waiting for another job, exceeding the bound is the only way to avoid a deadlock.
         return len(self.groups) + len(in_use) < MAX_SOLO or self.spare is None
 
-    def _in_use(self) -> list[Child]:
-        return [child for child in self._children if child.solo and child.flights]
+    def _in_use(self) -> list[ChildHandle]:
+        return [child for child in self._children if child.solo and child.jobs]
 
 
-def _level(flight: Flight) -> int | None:
-    """How often a job that may share its process with other suspects was interrupted."""
-    job = flight.job
-    return None if flight.task.runs_alone(job.timeout) or suspects.must_run_alone(job) else job.interruptions
+def _suspect_level(job: InFlightJob) -> int | None:
+    """Return how often a suspect was interrupted, or None if the job may not share a process with other suspects."""
+    claimed = job.claimed
+    return None if job.task.runs_alone(claimed.timeout) or suspects.must_run_alone(claimed) else claimed.interruptions

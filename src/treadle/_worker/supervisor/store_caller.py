@@ -14,11 +14,11 @@ log = logging.getLogger("treadle.worker")
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
 
-RETRY_SECONDS = 0.25
-REMIND_SECONDS = 60.0
+RETRY_INTERVAL = 0.25
+WARNING_INTERVAL = 60.0
 
 
-class Contact:
+class StoreCaller:
     """An outage lasts until every kind of call that failed has worked again.
 
     A locked store can still be read, and a full one may take a heartbeat while it refuses every outcome.
@@ -37,8 +37,8 @@ class Contact:
         return self._calls > 0
 
     @property
-    def silence(self) -> float:
-        """For how long some call has been waiting or failing."""
+    def unanswered_for(self) -> float:
+        """The seconds for which the oldest unanswered call has been waiting or failing."""
         now = time.monotonic()
         return now - min(self._unanswered_since.values(), default=now)
 
@@ -50,20 +50,20 @@ class Contact:
         finally:
             self._calls -= 1
         if self._failing == {function}:
-            log.warning("The store at %s is back after %.0f s", self._location, self.silence)
+            log.warning("The store at %s is back after %.0f s", self._location, self.unanswered_for)
             self._warned_at = -math.inf
         self._failing.discard(function)
         self._unanswered_since.pop(function, None)
         return answer
 
-    async def routine(self, function: Callable[[*Args], R], *args: *Args) -> R:
-        """A call that will be made again if the store is away."""
+    async def call_or_warn(self, function: Callable[[*Args], R], *args: *Args) -> R:
+        """Like `call`, and it also logs an outage. It is for calls that their loops repeat until the store is back."""
         try:
             return await self.call(function, *args)
         except StoreUnavailable as error:
             self._failing.add(function)
             self._on_failure()
-            if time.monotonic() - self._warned_at >= REMIND_SECONDS:
+            if time.monotonic() - self._warned_at >= WARNING_INTERVAL:
                 self._warned_at = time.monotonic()
                 log.warning("%s Jobs keep running, and their outcomes are kept until it is back.", error)
             raise

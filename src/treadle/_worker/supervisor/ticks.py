@@ -1,4 +1,4 @@
-"""Which ticks are due, and the jobs that they make."""
+"""Which ticks of the schedules are due, and the jobs that they make."""
 
 import logging
 import math
@@ -15,18 +15,18 @@ from treadle._store.protocol import Store
 
 log = logging.getLogger("treadle.worker")
 
-AT_ONCE = 100  # Each holds its job's arguments.
-UNREADABLE_RETRY = 60.0
+FIRE_BATCH = 100  # It is small because each schedule's document contains its job's arguments.
+UNREADABLE_DELAY = 60.0
 
 
 class Scheduler:
-    """One worker's part: it fires the stored schedules, and those that its own code declares."""
+    """Fires the stored schedules, and those that this worker's code declares."""
 
     def __init__(self, store: Store, lateness: float) -> None:
         self._store, self._lateness = store, lateness
         self._since: float | None = None
         self._announced: dict[str, Schedule] = {}
-        self._skipping: dict[str, str] = {}  # The job that each schedule was last said to wait for.
+        self._skipping: dict[str, str] = {}  # The job that each schedule was last logged as waiting for.
 
     def catch_up(self, declared: Mapping[str, Schedule]) -> bool:
         """Enqueue a batch of what was due at the first call. True if more may be."""
@@ -34,7 +34,7 @@ class Scheduler:
 
     def fire(self, declared: Mapping[str, Schedule], now: float | None = None) -> float:
         """Enqueue a batch of what is due. Return the seconds until more will be."""
-        stored = self._store.soonest(Kind.SCHEDULE, AT_ONCE)
+        stored = self._store.soonest(Kind.SCHEDULE, FIRE_BATCH)
         if not stored and not declared and self._since is not None:
             return math.inf
         now = now or self._store.now()
@@ -50,43 +50,44 @@ class Scheduler:
         documents = {document.name: document for chunk in chunks for document in chunk}
         for name, schedule in declared.items():
             document = documents.get(name)
-            standing = schedule_state.read(document)
-            news = self._announced.get(name) != schedule
-            # Only news is written, or in a rolling deploy the old code and the new would overwrite each other for ever.
-            is_changed = standing and standing.declared and (standing.removed or standing.schedule != schedule)
-            if not document or not standing or (news and is_changed):
-                yield schedule_state.swap(name, document, schedule_state.renewed(standing, schedule, True, now))
+            state = schedule_state.read(document)
+            is_new = self._announced.get(name) != schedule
+            # Each declaration is written once, or in a rolling deploy old and new code would overwrite each other.
+            is_changed = state and state.declared and (state.removed or state.schedule != schedule)
+            if not document or not state or (is_new and is_changed):
+                yield schedule_state.swap(name, document, schedule_state.renewed(state, schedule, True, now))
                 continue
             self._announced[name] = schedule
-            if standing.removed:  # This worker was out of touch, and another took that for a removal.
-                yield schedule_state.swap(name, document, replace(standing, removed=False))
-            elif standing.declared:
-                yield self._step(document, standing, schedule, now)
-            elif news:
+            if state.removed:  # This worker was out of touch, and another took that for a removal.
+                yield schedule_state.swap(name, document, replace(state, removed=False))
+            elif state.declared:
+                yield self._step(document, state, schedule, now)
+            elif is_new:
                 log.warning("Schedule %r is stored, so its declaration in code is ignored until it is removed", name)
 
     def _stored(self, document: Document, now: float) -> Swap | float:
         if document.due_at is not None and document.due_at > now:
             return document.due_at
-        if standing := schedule_state.read(document):
-            step = self._step(document, standing, standing.schedule, now)
+        if state := schedule_state.read(document):
+            step = self._step(document, state, state.schedule, now)
             # A due document with no due tick means that its zone's rules have changed.
-            return step if isinstance(step, Swap) else schedule_state.swap(document.name, document, standing)
-        return Swap(document.name, document.value, document.value, now + UNREADABLE_RETRY)  # Out of the others' way.
+            return step if isinstance(step, Swap) else schedule_state.swap(document.name, document, state)
+        # An unreadable schedule is put off, or it would stay among the soonest and keep the others from firing.
+        return Swap(document.name, document.value, document.value, now + UNREADABLE_DELAY)
 
-    def _step(self, document: Document, standing: ScheduleState, schedule: Schedule, now: float) -> Swap | float:
-        """The change that is due, or else the time of the next tick."""
-        if (due := schedule.timing.next(standing.cursor)) > now:
+    def _step(self, document: Document, state: ScheduleState, schedule: Schedule, now: float) -> Swap | float:
+        """Return the change that is due, or else the time of the next tick."""
+        if (due := schedule.timing.next(state.cursor)) > now:
             return due
-        tick = schedule.timing.latest(standing.cursor, now)
-        standing = replace(standing, cursor=tick)
+        tick = schedule.timing.latest(state.cursor, now)
+        state = replace(state, cursor=tick)
         missed = tick < max(self._since or now, now - self._lateness)
-        if (missed and not schedule.catch_up) or (not schedule.overlap and self._is_busy(document.name, standing)):
-            return schedule_state.swap(document.name, document, standing)
-        return schedule_state.run(self._store, document, replace(standing, earlier_jobs=()), schedule, tick)
+        if (missed and not schedule.catch_up) or (not schedule.overlap and self._is_busy(document.name, state)):
+            return schedule_state.swap(document.name, document, state)
+        return schedule_state.run(self._store, document, replace(state, earlier_jobs=()), schedule, tick)
 
-    def _is_busy(self, name: str, standing: ScheduleState) -> bool:
-        for job in schedule_state.unfinished(self._store, standing):
+    def _is_busy(self, name: str, state: ScheduleState) -> bool:
+        for job in schedule_state.unfinished(self._store, state):
             if self._skipping.get(name) != job.id:
                 log.warning("Schedule %r skips its ticks until job %s, which is %s, ends", name, job.id, job.state)
             self._skipping[name] = job.id

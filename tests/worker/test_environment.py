@@ -100,7 +100,7 @@ EMBEDDED = """
 
 
 @pytest.mark.parametrize("setup", ["default", "own handler", "embedded"])
-def test_a_log_that_nobody_reads_holds_up_neither_the_lease_nor_a_signal(rig, unread, setup):
+def test_a_log_that_nobody_reads_delays_neither_the_lease_nor_a_signal(rig, unread, setup):
     long = rig.enqueue_many("thread", [["long", "go"]] * 4)
     rig.enqueue_many("tick", ([number] for number in range(1_500)))
     rig.project.write("main.py", f"from sample import app; {OWN_HANDLER if setup == 'own handler' else ''}")

@@ -1,4 +1,8 @@
-"""A worker's log on stderr: a readable line or a JSON object for each record."""
+"""The log of a worker or a server on stderr: a readable line or a JSON object for each record.
+
+A record that was made inside a task names its job in `treadle_job`, `treadle_task` and `treadle_attempt`. The worker's
+`capture_logs` adds those.
+"""
 
 import json
 import logging
@@ -6,13 +10,19 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec import Struct
+
 from treadle._base.text import printable
-from treadle._model.context import running
+
+
+class LogOptions(Struct):
+    level: int
+    as_json: bool
 
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        inside = f"{attempt.facts.task} {attempt.facts.id} | " if (attempt := running.get()) else ""
+        inside = "{treadle_task} {treadle_job} | ".format_map(vars(record)) if is_from_task(record) else ""
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
         lines = [f"{time} {record.levelname:<7} {inside}{record.getMessage()}"]
         if record.exc_info:
@@ -28,32 +38,36 @@ class JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
         }
-        if attempt := running.get():
-            entry |= {"job": attempt.facts.id, "task": attempt.facts.task, "attempt": attempt.facts.attempt}
+        if is_from_task(record):
+            entry |= {name: getattr(record, f"treadle_{name}") for name in ("job", "task", "attempt")}
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
         entry |= getattr(record, "treadle", {})
         return json.dumps({key: value for key, value in entry.items() if value is not None}, default=str)
 
 
-def configure_logs(level: int, as_json: bool) -> None:
-    """Call this after importing the app: its own logging, if it has set any up, goes on as it is."""
+def is_from_task(record: logging.LogRecord) -> bool:
+    return vars(record).keys() >= {"treadle_job", "treadle_task", "treadle_attempt"}
+
+
+def configure_logs(options: LogOptions) -> None:
+    """Call this after importing the app. Any logging that the app has set up goes on as it is."""
     handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter() if as_json else TextFormatter())
-    handler.setLevel(level)
+    handler.setFormatter(JsonFormatter() if options.as_json else TextFormatter())
+    handler.setLevel(options.level)
     ours, root = logging.getLogger("treadle"), logging.getLogger()
-    ours.setLevel(level)
+    ours.setLevel(options.level)
     # Where the app logs to the terminal too, each of our lines would show twice.
     if not any(map(_is_terminal, ours.handlers)):
         ours.addHandler(handler)
     ours.propagate = bool(root.handlers) and not any(map(_is_terminal, root.handlers))
-    # `dictConfig` disables the loggers that exist. It is uvicorn's that says why a request got a 500.
+    # `dictConfig` disables every existing logger. uvicorn's is needed because it says why a request got a 500.
     for name in [*root.manager.loggerDict]:
         if name.partition(".")[0] == "treadle" or name == "uvicorn.error":
             logging.getLogger(name).disabled = False
     if not root.handlers:
         root.addHandler(handler)
-        root.setLevel(min(level, logging.INFO))  # An attempt's log keeps INFO, however quiet the terminal is.
+        root.setLevel(min(options.level, logging.INFO))  # An attempt's stored log keeps INFO even on a quiet terminal.
 
 
 def _is_terminal(handler: logging.Handler) -> bool:

@@ -1,4 +1,4 @@
-"""Writing the log on a thread of its own, so that a pipe which nobody reads holds up neither a lease nor a signal."""
+"""Writing the log on a thread of its own, so that a pipe which nobody reads delays neither a lease nor a signal."""
 
 import asyncio
 import logging
@@ -8,20 +8,20 @@ import time
 from queue import SimpleQueue
 from typing import Self
 
-from treadle._model.context import running
+from treadle._base.logs import is_from_task
 
 LOGGERS = ("treadle.worker", "treadle.job", "treadle.store")
 MAX_QUEUED = 5_000
-BEHIND = 1_000
-CATCH_UP_SECONDS = 0.25
-CLOSE_SECONDS = 2.0
+CATCH_UP_THRESHOLD = 1_000
+CATCH_UP_TIMEOUT = 0.25
+CLOSE_TIMEOUT = 2.0
 _WRITER = "treadle-log"
 
 
 class LogQueue(logging.Filter):
-    """It filters the loggers and replaces no handler, so it also covers the handlers that the app has set up.
+    """Diverts records to the writer thread. It is a filter and not a handler, so it also covers the app's handlers.
 
-    With `owns_process`, leaving it ends the process if the log is stalled, since Python's own exit would wait for that.
+    With `owns_process`, leaving the block ends the process if the log is stalled, or Python's exit would wait for it.
     """
 
     def __init__(self, *more_loggers: str, owns_process: bool = False) -> None:
@@ -45,13 +45,13 @@ class LogQueue(logging.Filter):
         for logger in self._loggers:
             logger.removeFilter(self)
         self._records.put(None)
-        self._writer.join(CLOSE_SECONDS)
+        self._writer.join(CLOSE_TIMEOUT)
         if self._owns_process and self._writer.is_alive():
             os._exit(1 if error_type else 0)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        # A task's line is formatted with its job, which only its own thread knows. A fork has no writer.
-        if threading.current_thread().name == _WRITER or running.get() or os.getpid() != self._pid:
+        # A task's record stays on its thread, where the app's formatters see its context. A fork has no writer.
+        if threading.current_thread().name == _WRITER or is_from_task(record) or os.getpid() != self._pid:
             return True
         if self._records.qsize() < MAX_QUEUED:
             self._records.put(record)
@@ -61,9 +61,12 @@ class LogQueue(logging.Filter):
         return False
 
     async def catch_up(self) -> None:
-        """Give a log that is behind a moment, so that a drain does not outrun one that is being read."""
+        """Wait briefly if the writer is behind but making progress, so that a fast worker loses no lines."""
         began = time.monotonic()
-        while self._records.qsize() > BEHIND and time.monotonic() < min(began, self._wrote_at) + CATCH_UP_SECONDS:
+        while (
+            self._records.qsize() > CATCH_UP_THRESHOLD
+            and time.monotonic() < min(began, self._wrote_at) + CATCH_UP_TIMEOUT
+        ):
             await asyncio.sleep(0.002)
 
     def _write(self) -> None:
