@@ -21,7 +21,7 @@ _WITNESSES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37)  # Enough to make Mill
 
 
 def _unless_set(variable: str, value: int) -> int | None:
-    """An argument of `App` would win over the environment."""
+    """Return the demo's default, or None if the variable is set, since an argument of `App` would override it."""
     return None if os.environ.get(variable, "").strip() else value
 
 
@@ -109,7 +109,7 @@ def always_fail(**payload: Any) -> None:
 
 
 def enqueue_samples() -> None:
-    """A few jobs to look at, in a store that has none."""
+    """Enqueue a few jobs to look at, unless the store has jobs already."""
     if app.admin.stats().total:
         return
     app.enqueue_many(
@@ -132,7 +132,7 @@ def _whole_number(text: str, most: int, what: str) -> int:
 
 
 def _factorial(number: int) -> str:
-    """In decimal throughout: Python refuses to print an `int` of over 4,300 digits, and would take quadratic time."""
+    """This uses Decimal, because Python refuses to print an `int` of over 4,300 digits, and takes quadratic time."""
 
     def product(factors: range) -> decimal.Decimal:
         if len(factors) <= 32:

@@ -22,7 +22,7 @@ def qt():
 
 @pytest.fixture
 def shows(qt):
-    """`until`, while the window lives."""
+    """An `until` that also processes Qt's events."""
     return lambda condition: until(lambda: qt.processEvents() or condition())
 
 

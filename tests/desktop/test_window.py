@@ -257,7 +257,7 @@ def test_a_table_that_leaves_jobs_out_says_so(open_window, line_server, key, wir
     window = open_window(line_server.port, key)
 
     shows(lambda: column(window, "Payload") == ["2", "1"])
-    assert (counts(window)["total"], window.extent.text()) == ("3", "The newest 2 jobs")
+    assert (counts(window)["total"], window.row_limit.text()) == ("3", "The newest 2 jobs")
 
 
 def test_markup_is_shown_as_text(window, wire, shows):
@@ -329,11 +329,11 @@ def test_shutting_down_asks_first(open_window, serve, shows):
     shows(lambda: "Connected" in window.indicator.text())
 
     click(window.shut_down)
-    answer(window.question, "Keep it running")
+    answer(window.shutdown_question, "Keep it running")
     server.connect().submit("ECHO")
     shows(lambda: counts(window)["total"] == "1")
     click(window.shut_down)
-    answer(window.question, "Shut down")
+    answer(window.shutdown_question, "Shut down")
 
     shows(lambda: "Disconnected" in window.indicator.text())
     assert server.process.wait() == 0

@@ -9,7 +9,7 @@ from treadle import Backoff, Outcome, State
 from treadle._model.records import JobRecord, WorkerProfile
 from treadle._model.rules import history, suspects
 from treadle._model.rules.attempts import AttemptResult, Blame, expire, rescue, settle
-from treadle._model.rules.waiting import Surroundings, wait_reason
+from treadle._model.rules.waiting import WaitContext, wait_reason
 
 JOB = JobRecord(
     **dict.fromkeys(JobRecord.__struct_fields__)
@@ -45,7 +45,7 @@ def test_jobs_at_the_maximum_still_spread_out():
 
 
 @pytest.mark.parametrize(
-    ("before", "ending", "after"),
+    ("before", "result", "after"),
     [
         ({}, AttemptResult(Outcome.COMPLETED, b"1"), {"state": "completed", "result": b"1", "failures": 0}),
         ({"failures": 1}, AttemptResult(Outcome.FAILED), {"state": "retry", "failures": 2, "delay": 4}),
@@ -65,8 +65,8 @@ def test_jobs_at_the_maximum_still_spread_out():
         ({"crashes": 2}, AttemptResult(Outcome.INTERRUPTED, blame=Blame.SOLE), {"state": "dead", "failures": 0}),
     ],
 )
-def test_what_an_attempt_leads_to(before, ending, after):
-    settlement = settle(replace(JOB, **before), "t", entry(), ending, retries=2, backoff=Backoff(jitter=0))
+def test_what_an_attempt_leads_to(before, result, after):
+    settlement = settle(replace(JOB, **before), "t", entry(), result, retries=2, backoff=Backoff(jitter=0))
     assert {field: asdict(settlement)[field] for field in after} == after
     assert history.read(settlement.history) == [entry()]
 
@@ -179,4 +179,4 @@ def test_a_damaged_history_starts_again(damaged):
     ],
 )
 def test_why_a_job_waits(job, paused, workers, reason):
-    assert wait_reason(replace(JOB, **job), Surroundings("here", 10.0, paused, workers)) == reason
+    assert wait_reason(replace(JOB, **job), WaitContext("here", 10.0, paused, workers)) == reason

@@ -37,8 +37,8 @@ def test_a_daily_time_runs_once_a_day_through_both_clock_changes(line, zone):
 
 
 def test_from_within_a_repeated_hour_the_next_daily_tick_is_the_next_days():
-    second_passing = at("2030-10-27 01:10")  # 02:10 in Berlin, after the clocks went back.
-    assert cron("30 2 * * *", "Europe/Berlin").next(second_passing) == at("2030-10-28 02:30", "Europe/Berlin")
+    repeated_hour = at("2030-10-27 01:10")  # 02:10 in Berlin, after the clocks went back.
+    assert cron("30 2 * * *", "Europe/Berlin").next(repeated_hour) == at("2030-10-28 02:30", "Europe/Berlin")
 
 
 def test_a_skipped_time_runs_just_after_the_change():

@@ -277,7 +277,7 @@ def retyped(to: int, body): ...
         (retyped, "argument 'to' does not fit int"),
     ],
 )
-def test_a_changed_signature_makes_a_job_dead_until_it_is_mended(app, changed, reason):
+def test_a_changed_signature_makes_a_job_dead_until_it_is_repaired(app, changed, reason):
     job = app.task(lambda to, body: 0, name="mail").enqueue("ann", "hi")
     app.task(changed, name="mail", replace=True)
     with app.worker():

@@ -79,12 +79,12 @@ def checked(signature: Signature, positional: tuple[Word, ...], named: Mapping[s
 
 def _read(signature: Signature, name: str, given: Any) -> Any:
     """The JSON value to pass. It is refused, as it is in Python, if it would have to become one of another type."""
-    codec, value = signature._codec(name), given.value if isinstance(given, Word) else given
+    codec, value = signature.codec_of(name), given.value if isinstance(given, Word) else given
     try:
         codec.decode_strictly(_json(value))
         return value
     except Unfit as unfit:
-        refusal = InvalidJob(f"{signature._task}: argument {name!r} {unfit}.")
+        refusal = InvalidJob(f"{signature.task}: argument {name!r} {unfit}.")
     if not isinstance(given, Word):
         raise refusal
     try:

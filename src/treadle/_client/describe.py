@@ -11,7 +11,7 @@ from treadle._model.records import JobRecord, State, WorkerRecord
 from treadle._model.rules import history
 from treadle._model.rules.history import Outcome
 from treadle._model.rules.moments import is_moment, moment
-from treadle._model.rules.waiting import Surroundings, is_waiting, wait_reason
+from treadle._model.rules.waiting import WaitContext, is_waiting, wait_reason
 from treadle._model.values import meta
 from treadle._store.protocol import BATCH, Store
 
@@ -25,12 +25,12 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
-def surroundings(store: Store) -> Surroundings:
-    return Surroundings(store.location, store.now(), store.paused(), [worker.profile for worker in store.workers()])
+def surroundings(store: Store) -> WaitContext:
+    return WaitContext(store.location, store.now(), store.paused(), [worker.profile for worker in store.workers()])
 
 
 def describe_jobs(
-    store: Store, jobs: Sequence[JobRecord], reason: Callable[[JobRecord, Surroundings], str] = wait_reason
+    store: Store, jobs: Sequence[JobRecord], reason: Callable[[JobRecord, WaitContext], str] = wait_reason
 ) -> list[JobInfo]:
     waiting = [*filter(is_waiting, jobs)]
     around = _surroundings_of(store, waiting) if waiting else None
@@ -57,7 +57,7 @@ def describe_worker(worker: WorkerRecord) -> WorkerInfo:
     )
 
 
-def _surroundings_of(store: Store, jobs: Sequence[JobRecord]) -> Surroundings:
+def _surroundings_of(store: Store, jobs: Sequence[JobRecord]) -> WaitContext:
     around = surroundings(store)
     blocked = [job.id for job in jobs if job.state is State.BLOCKED]
     due = [job for job in jobs if job.state is not State.BLOCKED and job.run_at <= around.now] if around.workers else []

@@ -10,7 +10,7 @@ from treadle.server.line.client import LineClient
 
 
 def show(client: LineClient) -> None:
-    """Until the window is closed."""
+    """Show the window, and return when it is closed."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would swallow a KeyboardInterrupt.
     application = QApplication(["treadle"])
     apply_theme(application)

@@ -20,7 +20,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from treadle._desktop.link import Link, refusal
+from treadle._desktop.client_thread import ClientThread, refusal
 from treadle._desktop.theme import RED, button, plain_label
 from treadle.errors import InvalidJob
 
@@ -36,10 +36,10 @@ class _Choice(QComboBox):
 class SubmitDialog(QDialog):
     submitted = Signal(str)
 
-    def __init__(self, window: QWidget, link: Link) -> None:
+    def __init__(self, window: QWidget, client: ClientThread) -> None:
         super().__init__(window, modal=True)
-        self._link = link
-        # The same fields get the same key until a job is taken, so a press after a lost answer adds no second job.
+        self._client = client
+        # The same fields get the same key until a submit succeeds, so a press after a lost reply adds no second job.
         self._idempotency_keys: dict[bytes, str] = {}
         self.setWindowTitle("Submit a job")
         self.setMinimumWidth(480)
@@ -70,8 +70,8 @@ class SubmitDialog(QDialog):
         form.addRow(self.problem)
         form.addRow(buttons)
 
-    def offer(self, types: Iterable[str]) -> None:
-        """Open it, with the last job's fields."""
+    def open_with(self, types: Iterable[str]) -> None:
+        """Open the dialog with these task names to choose from. Its fields keep what was last typed."""
         typed = self.type.currentText()
         self.type.clear()
         self.type.addItems(sorted(set(types), key=str.lower))
@@ -91,7 +91,7 @@ class SubmitDialog(QDialog):
         request["idempotencyKey"] = self._idempotency_keys.setdefault(fields, f"desktop-{uuid.uuid4().hex}")
         request["scheduledAt"] = round((time.time() + delay) * 1000) if delay else 0
         self.send.setEnabled(False)
-        self._link.ask(f"SUBMIT {msgspec.json.encode(request).decode()}", self._answered)
+        self._client.ask(f"SUBMIT {msgspec.json.encode(request).decode()}", self._answered)
 
     def _type(self) -> str:
         if not self.type.currentText().strip():

@@ -26,7 +26,7 @@ def _outcome(job: Job) -> str:
     return str(job["result"] or job["errorMessage"] or waiting)
 
 
-# Each with its width in characters. A UUIDv7 starts with the time, so it is the end that tells two jobs apart.
+# Title, width in characters, and text. A UUIDv7 starts with the time, so it is the end that tells two jobs apart.
 COLUMNS: list[tuple[str, int, Callable[[Job], str]]] = [
     ("ID", 13, lambda job: job["taskId"] if len(job["taskId"]) <= 10 else f"…{job['taskId'][-8:]}"),
     ("Type", 16, lambda job: job["type"]),
@@ -64,7 +64,7 @@ class _Model(QAbstractTableModel):
 
 
 class JobTable(QTableView):
-    changed = Signal()  # The jobs, or which of them are selected.
+    changed = Signal()  # Emitted when the jobs or the selection change.
 
     def __init__(self) -> None:
         super().__init__(showGrid=False, wordWrap=False)
@@ -106,7 +106,7 @@ class JobTable(QTableView):
         model.jobs = jobs
         model.endResetModel()
 
-        self.setAutoScroll(False)  # Or setting the cursor would scroll to it.
+        self.setAutoScroll(False)  # Otherwise setting the cursor would scroll to it.
         selection.setCurrentIndex(
             model.index(moved.get(cursor, -1), column), QItemSelectionModel.SelectionFlag.NoUpdate
         )

@@ -52,14 +52,14 @@ def apply_theme(application: QApplication) -> None:
 
 
 def plain_label(text: str = "", colour: str = TEXT, style: str = "") -> QLabel:
-    """Left to itself, a label renders any text that looks like markup."""
+    """Return a label that shows its text as it is. By default Qt renders any text that looks like markup."""
     label = QLabel(text, textFormat=Qt.TextFormat.PlainText)
     label.setStyleSheet(f"color: {colour}; {style}")
     return label
 
 
 class _Button(QPushButton):
-    """It acts once for a double click, even if the server has answered in between."""
+    """A button that acts once for a double click, even if the server has answered in between."""
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         event.accept()

@@ -10,7 +10,7 @@ from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QMessageBox, QPlainTextEdit, QVBoxLayout, QWidget
 
 from treadle._base.text import shorten
-from treadle._desktop.link import Link, refusal
+from treadle._desktop.client_thread import ClientThread, refusal
 from treadle._desktop.submit import SubmitDialog
 from treadle._desktop.table import Job, JobTable, moment
 from treadle._desktop.theme import ACCENT, GREEN, MUTED, RED, STATUS_COLOURS, YELLOW, button, plain_label
@@ -18,16 +18,16 @@ from treadle.server.line.client import LineClient
 
 REFRESH_MS = 2000
 ROWS = 500
-MAX_DETAIL = 4000  # Characters of one field. Wrapping a result of a megabyte would hold the window for seconds.
+MAX_DETAIL = 4000  # Characters of one field. Wrapping a result of a megabyte would freeze the window for seconds.
 COUNTERS = {"total": ACCENT} | {status.lower(): colour for status, colour in STATUS_COLOURS.items()}
 
 
 class Window(QWidget):
     def __init__(self, client: LineClient) -> None:
         super().__init__()
-        self._address, self._link = client.address, Link(client)
-        self._refreshing = self._outdated = False
-        self._rows, self._described = ROWS, ""
+        self._address, self._client = client.address, ClientThread(client)
+        self._refreshing = self._refresh_again = False
+        self._rows, self._detail_text = ROWS, ""
         self._cancelling: list[Job] = []
         self.setWindowTitle(f"Treadle at {client.address}")
         self.resize(1180, 720)
@@ -35,41 +35,41 @@ class Window(QWidget):
         self.indicator = plain_label()
         self.problem = plain_label(colour=RED)
         self.notice = plain_label(colour=MUTED)
-        self.extent = plain_label(colour=MUTED)
+        self.row_limit = plain_label(colour=MUTED)
         self.counters = {name: plain_label("-", colour, "font-size: 24px;") for name, colour in COUNTERS.items()}
         self.table = JobTable()
         self.detail = QPlainTextEdit(readOnly=True, placeholderText="Select a job to see all of it.")
-        self.dialog = SubmitDialog(self, self._link)
-        self.question = self._question("Shut down", "Keep it running", self._shut_down)
-        self.question.setText(f"Shut down the server at {self._address}?")
-        self.question.setInformativeText("Its jobs are kept. This window cannot start it again.")
+        self.dialog = SubmitDialog(self, self._client)
+        self.shutdown_question = self._question("Shut down", "Keep it running", self._shut_down)
+        self.shutdown_question.setText(f"Shut down the server at {self._address}?")
+        self.shutdown_question.setInformativeText("Its jobs are kept. This window cannot start it again.")
         self.cancel_question = self._question("Cancel them", "Keep them", self._cancel)
-        self.submit = button("&Submit a job…", self._offer, "primary")
+        self.submit = button("&Submit a job…", self._open_dialog, "primary")
         self.cancel = button("&Cancel", self._count_dependents)
         self.replay = button("Re&play", self._replay)
         self.reconnect = button("&Reconnect", self._reconnect)
-        self.shut_down = button("Shut &down server…", self.question.open, "danger")
+        self.shut_down = button("Shut &down server…", self.shutdown_question.open, "danger")
         self._lay_out()
 
-        self._link.reachable.connect(self._show_reach)
+        self._client.reachable.connect(self._show_connection)
         self.table.changed.connect(self._show_selection)
         self.dialog.submitted.connect(lambda job: self._report(f"Submitted {job}."))
         self._timer = QTimer(self, interval=REFRESH_MS)
-        self._timer.timeout.connect(self._tick)
+        self._timer.timeout.connect(self._on_timer)
         self._timer.start()
         self._show_selection()
         self._reconnect()
 
     def refresh(self) -> None:
-        """One at a time, so that a slow server gets no backlog of them."""
-        self._outdated = self._refreshing
+        """Reload the counters and the jobs. One refresh runs at a time, so a slow server gets no backlog of them."""
+        self._refresh_again = self._refreshing
         if not self._refreshing:
             self._refreshing = True
-            self._link.ask("STATS", self._counted)
+            self._client.ask("STATS", self._show_counts)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self._timer.stop()
-        self._link.close()
+        self._client.close()
 
     def _question(self, yes: str, no: str, confirmed: Callable[[], None]) -> QMessageBox:
         question = QMessageBox(self, textFormat=Qt.TextFormat.PlainText)
@@ -98,55 +98,55 @@ class Window(QWidget):
         page.addLayout(_row(title, self.indicator, self.reconnect, self.shut_down, wide=self.indicator))
         page.addWidget(self.problem)
         page.addLayout(_row(*cards))
-        page.addLayout(_row(self.submit, self.cancel, self.replay, self.notice, self.extent, wide=self.notice))
+        page.addLayout(_row(self.submit, self.cancel, self.replay, self.notice, self.row_limit, wide=self.notice))
         page.addWidget(self.table, 1)
         page.addWidget(self.detail)
         self.table.setFocus()
 
-    def _tick(self) -> None:
+    def _on_timer(self) -> None:
         if self._refreshing:
-            self._indicate("Waiting for", YELLOW)
+            self._set_indicator("Waiting for", YELLOW)
         else:
             self.refresh()
 
-    def _counted(self, reply: Any) -> None:
+    def _show_counts(self, reply: Any) -> None:
         if reason := refusal(reply):
-            return self._refreshed(reason.replace("Send AUTH KEY first", "Start this window with --key KEY"))
+            return self._finish_refresh(reason.replace("Send AUTH KEY first", "Start this window with --key KEY"))
         for name, counter in self.counters.items():
             counter.setText(f"{reply[name]:,}")
-        self._link.ask(f"LIST {self._rows}", self._listed)
+        self._client.ask(f"LIST {self._rows}", self._show_jobs)
 
-    def _listed(self, reply: Any) -> None:
+    def _show_jobs(self, reply: Any) -> None:
         if (reason := refusal(reply)) and "Ask for fewer" in reason and self._rows > 1:  # Their payloads are large.
             self._rows = max(1, self._rows // 5)
-            return self._link.ask(f"LIST {self._rows}", self._listed)
+            return self._client.ask(f"LIST {self._rows}", self._show_jobs)
         if not reason:
             self.table.show_jobs(reply[::-1])
-            self.extent.setText(f"The newest {self._rows} jobs" if len(reply) == self._rows else "")
-        self._refreshed(reason)
+            self.row_limit.setText(f"The newest {self._rows} jobs" if len(reply) == self._rows else "")
+        self._finish_refresh(reason)
 
-    def _refreshed(self, problem: str | None) -> None:
+    def _finish_refresh(self, problem: str | None) -> None:
         self._refreshing = False
         self.problem.setText(problem or "")
         self.problem.setVisible(bool(problem))
         self.table.placeholder = "No jobs to show." if problem else "There are no jobs yet. Submit one."
         self.table.viewport().update()
-        if self._outdated:
+        if self._refresh_again:
             self.refresh()
 
     def _reconnect(self) -> None:
-        self._indicate("Connecting to", YELLOW)
+        self._set_indicator("Connecting to", YELLOW)
         self.problem.hide()
         self._rows = ROWS
-        self._link.hang_up()
+        self._client.abort()
         self.refresh()
 
-    def _show_reach(self, reachable: bool) -> None:
-        self._indicate(*("Connected to", GREEN) if reachable else ("Disconnected from", RED))
+    def _show_connection(self, reachable: bool) -> None:
+        self._set_indicator(*("Connected to", GREEN) if reachable else ("Disconnected from", RED))
         self.submit.setEnabled(reachable)
         self.shut_down.setEnabled(reachable)
 
-    def _indicate(self, words: str, colour: str) -> None:
+    def _set_indicator(self, words: str, colour: str) -> None:
         self.indicator.setText(f"● {words} {self._address}")
         self.indicator.setStyleSheet(f"color: {colour};")
 
@@ -154,32 +154,34 @@ class Window(QWidget):
         self.cancel.setEnabled(bool(self.table.selected("PENDING")))
         self.replay.setEnabled(bool(self.table.selected("FAILED")))
         jobs = self.table.selected()
-        text = _described(jobs[0]) if len(jobs) == 1 else f"{len(jobs)} jobs are selected." if jobs else ""
-        if text != self._described:  # Setting it again would undo the reader's scrolling and selection.
-            self._described = text
+        text = _describe(jobs[0]) if len(jobs) == 1 else f"{len(jobs)} jobs are selected." if jobs else ""
+        if text != self._detail_text:  # Setting it again would undo the reader's scrolling and selection.
+            self._detail_text = text
             self.detail.setPlainText(text)
 
-    def _offer(self) -> None:
-        self.dialog.offer(job["type"] for job in self.table.jobs)
+    def _open_dialog(self) -> None:
+        self.dialog.open_with(job["type"] for job in self.table.jobs)
 
     def _take_selected(self, status: str) -> list[Job]:
-        """The selection ends, or a second press would replay a job that has failed again since the first."""
+        """Return and clear the selection. Otherwise a second press would replay a job that has failed again."""
         jobs = self.table.selected(status)
         self.table.clearSelection()
         return jobs
 
     def _replay(self) -> None:
-        self._act("REPLAY", self._take_selected("FAILED"), "Replayed")
+        self._send_for_each("REPLAY", self._take_selected("FAILED"), "Replayed")
 
     def _count_dependents(self) -> None:
         jobs = self._take_selected("PENDING")
-        self._link.ask(f"DEPENDENTS {json.dumps([job['taskId'] for job in jobs])}", partial(self._confirm_cancel, jobs))
+        self._client.ask(
+            f"DEPENDENTS {json.dumps([job['taskId'] for job in jobs])}", partial(self._confirm_cancel, jobs)
+        )
 
     def _confirm_cancel(self, jobs: list[Job], reply: Any) -> None:
         if reason := refusal(reply):
             return self._report(f"Cancelled 0 of {len(jobs)}. {reason}")
         if reply["allCounted"] and not reply["dependents"]:
-            return self._act("CANCEL", jobs, "Cancelled")
+            return self._send_for_each("CANCEL", jobs, "Cancelled")
         self._cancelling = jobs
         dependents = ("" if reply["allCounted"] else "at least ") + _plural(reply["dependents"], "dependent job")
         self.cancel_question.setText(f"Cancel {_plural(len(jobs), 'job')}?")
@@ -189,9 +191,9 @@ class Window(QWidget):
         self.cancel_question.open()
 
     def _cancel(self) -> None:
-        self._act("CANCEL", self._cancelling, "Cancelled")
+        self._send_for_each("CANCEL", self._cancelling, "Cancelled")
 
-    def _act(self, verb: str, jobs: list[Job], done: str) -> None:
+    def _send_for_each(self, verb: str, jobs: list[Job], done: str) -> None:
         reasons = []
 
         def answered(reply: Any) -> None:
@@ -200,20 +202,17 @@ class Window(QWidget):
                 self._report(f"{done} {reasons.count(None)} of {len(jobs)}. {next(filter(None, reasons), '')}".strip())
 
         for job in jobs:
-            self._link.ask(f"{verb} {job['taskId']}", answered)
+            self._client.ask(f"{verb} {job['taskId']}", answered)
 
     def _shut_down(self) -> None:
-        self._link.ask("SHUTDOWN", self._stopped)
-
-    def _stopped(self, reply: Any) -> None:
-        self._report(refusal(reply) or reply["message"])
+        self._client.ask("SHUTDOWN", lambda reply: self._report(refusal(reply) or reply["message"]))
 
     def _report(self, outcome: str) -> None:
         self.notice.setText(outcome)
         self.refresh()
 
 
-def _described(job: Job) -> str:
+def _describe(job: Job) -> str:
     fields = {
         "ID": job["taskId"],
         "Payload": job["payload"],

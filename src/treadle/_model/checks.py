@@ -21,15 +21,15 @@ _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`. Empty if none is near."""
-    # A task is often called by its function's name alone.
+    """Return a sentence that suggests the nearest of `known`, or "" if none is near."""
+    # The part after the last dot matches too, since people often name a task without its module.
     folded = {form.lower(): choice for choice in sorted(known) for form in (choice.rpartition(".")[2], choice)}
     near = get_close_matches(word[:MAX_NAME].lower(), folded, n=1)
     return f"Did you mean {folded[near[0]]!r}?" if near else ""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or lists them."""
+    """Return a sentence that suggests the nearest of `known`, or else lists them."""
     choices = sorted(known)
     return nearest(word, choices) or (f"Use one of: {', '.join(choices)}." if choices else "There are none.")
 

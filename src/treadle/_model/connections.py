@@ -20,7 +20,7 @@ _BLOCKING = (
 _ASYNC = (
     ("aiosqlite", "Connection"),
     ("psycopg", "AsyncConnection"),
-    ("asyncpg", "Connection"),  # What its pool lends counts as one.
+    ("asyncpg", "Connection"),  # The proxies that its pool hands out pass this check too.
     (ASYNC_ALCHEMY, "AsyncConnection"),
     (ASYNC_ALCHEMY, "AsyncSession"),
     (ASYNC_ALCHEMY, "async_scoped_session"),
@@ -30,7 +30,7 @@ _ASYNC = (
 def check(option: str, value: object) -> object:
     if any(is_instance(value, *kind) for kind in _BLOCKING) or is_async(value) or is_django(value):
         return value
-    # Its type alone, since a URL or an engine shows a password.
+    # The message names only the type, since a URL or an engine would show a password.
     raise InvalidOption(
         f"{option} must be a sqlite3, psycopg, asyncpg or Django connection, or a SQLAlchemy session or connection, "
         f"not {type(value).__name__}. From a pool or an engine, pass the connection that has your transaction."
@@ -42,9 +42,8 @@ def is_async(connection: object) -> bool:
 
 
 def is_django(connection: object) -> bool:
-    return any(is_instance(connection, *kind) for kind in _DJANGO) and hasattr(
-        connection, "vendor"
-    )  # Caches have proxies.
+    # Django's caches use ConnectionProxy too, but only a database has a vendor.
+    return any(is_instance(connection, *kind) for kind in _DJANGO) and hasattr(connection, "vendor")
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

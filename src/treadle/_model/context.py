@@ -30,7 +30,7 @@ class Running(Protocol):
 
     @property
     def is_drained(self) -> bool:
-        """Whether a test runs it, and not a worker."""
+        """Whether a test runs the attempt in its own process, with no worker."""
 
     @property
     def upstream(self) -> list[JobInfo]: ...
@@ -42,6 +42,8 @@ class Running(Protocol):
 
 
 class JobFacts(msgspec.Struct, array_like=True, gc=False):
+    """The fields of a job that its task can read. The supervisor sends them to the child with each attempt."""
+
     id: str
     task: str
     queue: str

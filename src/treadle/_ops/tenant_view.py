@@ -12,7 +12,7 @@ from treadle._model.records import EXPIRED, UPSTREAM_LOST, JobRecord, State
 from treadle._model.rules import waiting
 from treadle._model.rules.attempts import CRASHES, EXPIRED_POSTPONED, LOSES_WORKERS
 from treadle._model.rules.history import Outcome
-from treadle._model.rules.waiting import Surroundings
+from treadle._model.rules.waiting import WaitContext
 
 SUBMITTED_META = "line_protocol"  # This key of `meta` holds only what the job's submitter said.
 
@@ -54,7 +54,7 @@ def job_for_tenant(job: JobInfo) -> JobInfo:
     )
 
 
-def wait_reason_for_tenant(job: JobRecord, around: Surroundings) -> str:
+def wait_reason_for_tenant(job: JobRecord, around: WaitContext) -> str:
     """It names no worker and no other job, and has no figure that other jobs add to."""
     obstacle = obstacle_for_tenant(around, job.queue, job.task)
     if first := "waiting for upstream jobs" if job.state is State.BLOCKED else waiting.time_reason(job, around):
@@ -72,7 +72,7 @@ def wait_reason_for_tenant(job: JobRecord, around: Surroundings) -> str:
     return "waiting for a free slot on a worker"
 
 
-def obstacle_for_tenant(around: Surroundings, queue: str, task: str) -> str | None:
+def obstacle_for_tenant(around: WaitContext, queue: str, task: str) -> str | None:
     if queue in around.paused:
         return f"queue {queue!r} is paused"
     if not around.serving(queue):

@@ -39,7 +39,7 @@ def instrument(app: App, *, tracer_provider: trace.TracerProvider | None = None)
     def process(job: CurrentJob) -> Iterator[None]:
         origin = propagate.extract(_carrier(job))
         creation = trace.get_current_span(origin).get_span_context()
-        token = context.attach(origin)  # For its baggage.
+        token = context.attach(origin)  # This makes the producer's baggage current too.
         try:
             with tracer.start_as_current_span(
                 f"process {job.queue}",
@@ -72,7 +72,7 @@ def _attributes(operation: str, job: OutgoingJob | CurrentJob) -> dict[str, str 
 
 
 def _carrier(job: CurrentJob) -> dict[str, str]:
-    """Any producer may write `meta`, and what it wrote must not fail the attempt."""
+    """Return the job's trace headers. Any producer may write `meta`, so malformed ones are ignored."""
     stored = job.meta.get(CARRIER)
     return {key: value for key, value in stored.items() if isinstance(value, str)} if isinstance(stored, dict) else {}
 

@@ -17,12 +17,12 @@ def banner(app: App, options: ServerOptions, http: socket.socket, line: socket.s
     site = f"http://{_bracketed(host)}:{port}"
     rows = {"Store": store.location(app._client), "Dashboard": f"{site}/", "API docs": f"{site}/docs"}
     if line:
-        rows["Line protocol"] = _line(host, line.getsockname()[1], options.auth)
+        rows["Line protocol"] = _shell_hint(host, line.getsockname()[1], options.auth)
     if key:
         rows["Sign in"] = f"{site}/#key={key}"
     elif options.auth:
         rows["Sign in"] = "Make a KEY with `treadle keys create --admin`, on this store. No key is printed to a log."
-    rows["Try"] = _curl(site, (key or "KEY") if options.auth else None, options.example)
+    rows["Try"] = _curl_example(site, (key or "KEY") if options.auth else None, options.example)
     table = [f"  {label:<14} {printable(text)}" for label, text in rows.items()]
     return "\n".join([f"Treadle {__version__} is listening. Ctrl-C stops it.", *table, ""])
 
@@ -31,16 +31,14 @@ def _bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def _line(host: str, port: int, auth: bool) -> str:
+def _shell_hint(host: str, port: int, auth: bool) -> str:
     flags = {f"--host {host}": host != "127.0.0.1", f"--port {port}": port != DEFAULT_PORT, "--key KEY": auth}
     command = " ".join(["treadle shell", *(flag for flag, needed in flags.items() if needed)])
     return f"{_bracketed(host)}:{port} ({command})"
 
 
-def _curl(site: str, key: str | None, example: str | None) -> str:
-    signed = f" -H 'Authorization: Bearer {key}'" if key else ""
+def _curl_example(site: str, key: str | None, example: str | None) -> str:
+    auth = f" -H 'Authorization: Bearer {key}'" if key else ""
     if not example:
-        return f"curl {site}/api/queue/stats{signed} -H 'X-Tenant-ID: default'"
-    return (
-        f"curl {site}/api/jobs{signed} -H 'Content-Type: application/json' -H 'X-Tenant-ID: my-tenant' -d '{example}'"
-    )
+        return f"curl {site}/api/queue/stats{auth} -H 'X-Tenant-ID: default'"
+    return f"curl {site}/api/jobs{auth} -H 'Content-Type: application/json' -H 'X-Tenant-ID: my-tenant' -d '{example}'"

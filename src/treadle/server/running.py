@@ -1,4 +1,4 @@
-"""The life of `treadle serve` and `treadle run`: ports, signals, and the worker beside the servers."""
+"""Running `treadle serve` and `treadle run`: ports, signals, and the worker beside the servers."""
 
 import asyncio
 import errno
@@ -34,7 +34,7 @@ OPEN_FILES = 10_240  # The most that macOS allows. The usual 1,024 would let idl
 
 class Worker(Protocol):
     def stop(self) -> None:
-        """Start its grace. A second call ends the grace."""
+        """Start the worker's grace period. A second call ends it."""
 
     def wait(self) -> int: ...
 
@@ -50,22 +50,22 @@ def run_servers(app: App, options: ServerOptions, start_worker: Callable[[], Wor
         if not options.auth and not ip_address(http.getsockname()[0]).is_loopback:
             log.warning("With --no-auth on %s, everyone who can reach this machine is an admin.", options.host)
         with LogQueue("treadle.server", "uvicorn.error", "asyncio", owns_process=True):
-            run(_Life(app, options).live(http, line, start_worker))
+            run(_Runner(app, options).run(http, line, start_worker))
 
 
-class _Life:
+class _Runner:
     def __init__(self, app: App, options: ServerOptions) -> None:
         self._app, self._options = app, options
         self._service = Service(app, auth=options.auth)
         self._stopping = asyncio.Event()
         self._worker: Worker | None = None
 
-    async def live(
+    async def run(
         self, http: socket.socket, line: socket.socket | None, start_worker: Callable[[], Worker] | None
     ) -> None:
-        on_stop_signal(self._signalled)
+        on_stop_signal(self._on_signal)
         self._worker = start_worker() if start_worker else None
-        working = asyncio.create_task(self._follow_worker())
+        working = asyncio.create_task(self._wait_for_worker())
         try:
             await self._serve(http, line)
         finally:
@@ -73,32 +73,34 @@ class _Life:
             await working
 
     async def _serve(self, http: socket.socket, line: socket.socket | None) -> None:
-        room = min(MAX_CONNECTIONS, allow_open_files(OPEN_FILES) // 4)
+        line_limit = min(MAX_CONNECTIONS, allow_open_files(OPEN_FILES) // 4)
         async with AsyncExitStack() as servers:
             await servers.enter_async_context(serving(self._service, http, allow_hosts=self._options.allow_hosts))
             if line:
-                await servers.enter_async_context(LineServer(self._service, self._stop, room).serving(line))
+                await servers.enter_async_context(LineServer(self._service, self._stop, line_limit).serving(line))
             # Output that is not a terminal is a log, which more people may read than may be admins.
             key = self._service.create_run_key() if self._options.auth and sys.stdout.isatty() else None
             print(banner(self._app, self._options, http, line, key), flush=True)
             await self._stopping.wait()
         log.info("The server has stopped")
 
-    async def _follow_worker(self) -> None:
+    async def _wait_for_worker(self) -> None:
         """Servers without their worker would look alive and run nothing, so they end with it."""
         if not self._worker:
             return
         code = await asyncio.to_thread(self._worker.wait)
-        unready = self._stopping.is_set() and code == -signal.SIGTERM  # It had no handler yet, and so no jobs.
+        # A worker that our own SIGTERM killed had not installed its handler yet, and so had no jobs.
+        was_starting = self._stopping.is_set() and code == -signal.SIGTERM
         self._stop()
-        if code and not unready:
+        if code and not was_starting:
             raise WorkerError(f"The worker {describe_exit(code)}. Its log is above.")
 
     def _stop(self) -> None:
+        """Start stopping. Unlike a second signal, a second call does not end the worker's grace period."""
         if not self._stopping.is_set():
-            self._signalled()
+            self._on_signal()
 
-    def _signalled(self) -> None:
+    def _on_signal(self) -> None:
         self._stopping.set()
         if self._worker:
             self._worker.stop()

@@ -190,7 +190,7 @@ def test_one_tenants_uploads_are_bounded_and_leave_room_for_others_and_for_small
     assert (status, "bytes of large requests" in body["detail"]) == (429, True)
     submit(server.http, **LATER)
     with server.client("other") as other:
-        for _ in range(5):  # More than its room, which each gives back.
+        for _ in range(5):  # Together they are over its budget, but each gives its share back.
             submit(other, **large)
     for connection in unfinished:
         connection.close()

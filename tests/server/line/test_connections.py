@@ -35,10 +35,10 @@ def test_replies_come_in_the_order_of_their_commands(tenant):
 
 
 def test_a_client_that_leaves_without_its_replies_has_its_jobs_stored(tenant, line_server):
-    hasty = line_server.connect(tenant.key)
+    leaving = line_server.connect(tenant.key)
 
-    hasty.socket.sendall(b'SUBMIT {"type":"ECHO"}\nLIST\n' * 20)
-    hasty.close()
+    leaving.socket.sendall(b'SUBMIT {"type":"ECHO"}\nLIST\n' * 20)
+    leaving.close()
 
     until(lambda: tenant.ask("STATS")["total"] == 20)
 
@@ -111,9 +111,9 @@ def test_a_client_that_never_reads_delays_nobody(tenant, stranger):
 
 def test_idle_connections_make_room_for_new_ones(serve, project):
     few_files = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))\nfrom treadle.demo import app"
-    server = serve("serve", str(project.write("cramped.py", few_files)), "--no-auth", *ANY_PORTS)
-    regular = server.connect()
-    assert regular.ask("LIST") == []
+    server = serve("serve", str(project.write("few_files.py", few_files)), "--no-auth", *ANY_PORTS)
+    signed_in = server.connect()
+    assert signed_in.ask("LIST") == []
 
     idle = []
     for _ in range(30):
@@ -123,7 +123,7 @@ def test_idle_connections_make_room_for_new_ones(serve, project):
         assert newcomer.ask("LIST") == []
         newcomer.close()
 
-    assert regular.ask("LIST") == []
+    assert signed_in.ask("LIST") == []
     assert "too many connections" in idle[0].read()["error"]
     assert httpx.get(f"{server.site}/health", trust_env=False).status_code == 200
 

@@ -36,7 +36,7 @@ class Limit:
             raise InvalidOption('A Limit needs a concurrency or a rate, as in Limit(concurrency=2, rate="10/s").')
         if not isinstance(self.by, str | None):
             raise checks.refuse("Limit's by", 'the name of one parameter of the task, as in by="account_id"', self.by)
-        self._rule("")
+        self._rule("")  # This checks the other fields.
 
     def _rule(self, task: str) -> LimitRule:
         rate, window = (None, 0.0) if self.rate is None else parse_rate(self.rate)
@@ -50,7 +50,7 @@ class Limit:
 
 
 def parse_rate(text: object) -> tuple[int, float]:
-    """The number of jobs, and the window in seconds."""
+    """Return the number of jobs, and the window in seconds."""
     pattern = r"([0-9]{1,12})\s*/\s*([0-9]{1,5})?\s*([a-z]+?)s?"
     match = re.fullmatch(pattern, text.strip().lower()) if isinstance(text, str) and len(text) < 100 else None
     # "ms" would otherwise read as the plural of "m".
@@ -74,7 +74,7 @@ def agree(one: LimitRule, other: LimitRule) -> bool:
 
 
 def key(rule: LimitRule, tenant: str, value: Any) -> str:
-    """The key for a JSON value of the argument `by`. The tenant may be empty until `with_tenant`."""
+    """Return the key for a JSON value of the argument `by`. An empty tenant is filled in later by `with_tenant`."""
     text = msgspec.json.encode(value, order="sorted").decode()
     if len(text) > MAX_VALUE:
         text = f"{text[: MAX_VALUE // 2]}...{hashlib.sha256(text.encode()).hexdigest()[:32]}"
@@ -86,7 +86,7 @@ def with_tenant(key: str, tenant: str) -> str:
 
 
 def key_under(rule: LimitRule, stored: str | None) -> str | None:
-    """The key that a job counts under, unless a worker has yet to work it out."""
+    """Return the key that a job counts under, or None if a worker has yet to compute it from the job's argument."""
     if rule.by is None:
         return rule.name
     return stored if stored and stored.startswith(rule.name + KEY_SEPARATOR) else None

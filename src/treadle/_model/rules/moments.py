@@ -10,5 +10,5 @@ def is_moment(seconds: float) -> bool:
 
 
 def moment(seconds: float) -> datetime:
-    """A row that was edited by hand may hold milliseconds or infinity, and must not spoil a listing."""
+    """Return the time, clamped: a row edited by hand may hold milliseconds or infinity, and must not fail a listing."""
     return datetime.fromtimestamp(min(seconds, LAST) if seconds > 0 else 0, UTC)

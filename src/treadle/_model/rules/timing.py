@@ -15,7 +15,7 @@ from treadle._base.text import shown
 from treadle._model import checks
 from treadle.errors import InvalidOption
 
-SHORTEST = 0.01
+MIN_INTERVAL = 0.01
 MAX_CRON = 500
 NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -27,8 +27,8 @@ NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 _FIELDS = "minute, hour, day of the month, month and day of the week"
-_SPANS = (60, 24, 31, 12, 7)
-_HOSTS_ZONE = "localtime"
+_FIELD_SIZES = (60, 24, 31, 12, 7)
+_STEP = re.compile("/([0-9]+)")
 
 
 class Interval(Struct, frozen=True, tag=True):
@@ -38,7 +38,7 @@ class Interval(Struct, frozen=True, tag=True):
         return after + self.seconds
 
     def latest(self, after: float, now: float) -> float:
-        """The last tick by `now`, given that there is one. Counting from a tick keeps the ticks from drifting."""
+        """Return the last tick by `now`, which must exist. It is counted from `after`, so that ticks do not drift."""
         return after + max(1, (now - after) // self.seconds) * self.seconds
 
 
@@ -50,7 +50,7 @@ class Cron(Struct, frozen=True, tag=True):
         return next(self._ticks(after), math.inf)
 
     def latest(self, after: float, now: float) -> float:
-        """The last tick by `now`, given that there is one. After a long outage, most ticks need not be counted."""
+        """Return the last tick by `now`, which must exist. Recent spans are tried first, to skip an outage's ticks."""
         for span in (3600, 86_400, 32 * 86_400, math.inf):
             if ticks := [*takewhile(lambda tick: tick <= now, self._ticks(max(after, now - span)))]:
                 break
@@ -58,7 +58,7 @@ class Cron(Struct, frozen=True, tag=True):
 
     def _ticks(self, after: float) -> Iterator[float]:
         moments = CronSim(NICKNAMES.get(self.line, self.line), datetime.fromtimestamp(after, ZoneInfo(self.zone)))
-        # From within an hour that a clock change repeats, cronsim offers times of its first passing.
+        # When a clock change repeats an hour and `after` is in the repeat, cronsim also yields earlier times.
         return (tick for tick in map(datetime.timestamp, moments) if tick > after)
 
 
@@ -72,8 +72,8 @@ def checked(cron: object, every: object, tz: object) -> Timing:
         return _cron(cron, _zone(tz))
     if tz is not None:
         raise InvalidOption("tz is only for a schedule with cron: an interval is the same in every zone. Leave it out.")
-    if (seconds := checks.duration("every", every)) < SHORTEST:
-        raise checks.refuse("every", f"at least {SHORTEST} seconds", every)
+    if (seconds := checks.duration("every", every)) < MIN_INTERVAL:
+        raise checks.refuse("every", f"at least {MIN_INTERVAL} seconds", every)
     return Interval(seconds)
 
 
@@ -89,7 +89,9 @@ def _cron(text: object, zone: str) -> Cron:
         # With a field for seconds, cronsim drops its rules for clock changes.
         hint = "A list has no spaces. For seconds, use every=, and for a zone, tz=." if len(fields) > 5 else ""
         raise checks.refuse("cron", f"five fields: {_FIELDS}", text, hint)
-    elif any(int(step) > span for field, span in zip(fields, _SPANS, strict=True) for step in _steps(field)):
+    elif any(
+        int(step) > span for field, span in zip(fields, _FIELD_SIZES, strict=True) for step in _STEP.findall(field)
+    ):
         raise InvalidOption(
             f"cron {shown(text)} has a step that is longer than its field. A step starts anew in each hour, "
             "day or month, so */90 would mean every 60 minutes. For such an interval, use every=."
@@ -104,10 +106,6 @@ def _cron(text: object, zone: str) -> Cron:
     return cron
 
 
-def _steps(field: str) -> list[str]:
-    return re.findall("/([0-9]+)", field)
-
-
 def _zone(tz: object) -> str:
     if tz is None or tz is UTC:
         return "UTC"
@@ -115,7 +113,7 @@ def _zone(tz: object) -> str:
     wanted = 'the name of a time zone, such as "Europe/Berlin"'
     if not isinstance(name, str):
         raise checks.refuse("tz", wanted, tz)
-    if (folded := name.strip().lower().replace(" ", "_")) == _HOSTS_ZONE:
+    if (folded := name.strip().lower().replace(" ", "_")) == "localtime":
         raise checks.refuse("tz", wanted, name, "Workers on different hosts must agree on it.")
     try:
         return ZoneInfo(name).key
@@ -127,7 +125,7 @@ def _zone(tz: object) -> str:
 
 
 def _zone_hint(typed: str, zones: Iterable[str]) -> str:
-    """Only places are offered. By spelling, PST is nearest to MST, and GMT+2 to Etc/GMT+2, which is four hours off."""
+    """Suggest only a city. By spelling, PST is nearest to MST, and GMT+2 to Etc/GMT+2, which is four hours off."""
     cities = {zone.rpartition("/")[2].lower(): zone for zone in sorted(zones) if "/" in zone and "Etc/" not in zone}
     if near := get_close_matches(typed[: checks.MAX_NAME].rpartition("/")[2], cities, n=1, cutoff=0.8):
         return f"Did you mean {cities[near[0]]!r}?"

@@ -1,6 +1,6 @@
 """The figures behind charts and metrics: the names that they are stored under, and reading them back.
 
-Only lasting totals are split by task and queue, so a minute has a few dozen figures however large the app is.
+Only the all-time (`lasting`) totals are split by task and queue. So a minute has a few dozen figures in any app.
 """
 
 import math
@@ -13,7 +13,7 @@ from itertools import accumulate
 from treadle._model.records import KEY_SEPARATOR, JobRecord, Totals
 from treadle._model.rules.history import Outcome
 
-# Stored by value, so a later release may add to them.
+# The buckets' upper bounds, in seconds. A bucket is stored under its bound, so a later release may add bounds.
 BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 21_600, math.inf)
 _ATTEMPTS, _RUN, _WAIT, _SUM, _BACKLOG = "attempts", "run", "wait", "sum", "backlog"
 
@@ -35,7 +35,7 @@ class Histogram:
         return list(zip(bounds, accumulate(map(self.counts.__getitem__, bounds)), strict=True))
 
     def quantile(self, fraction: float) -> float | None:
-        """An estimate that takes the durations as evenly spread within a bucket."""
+        """Estimate it, assuming that the durations are evenly spread within each bucket."""
         wanted, lower, below = fraction * self.total, 0.0, 0.0
         for bound, within in self.cumulative():
             if within >= wanted > 0:
@@ -61,7 +61,7 @@ class Figures:
 
 
 def read(*stored: Mapping[str, float]) -> Figures:
-    """The lasting totals, or several minutes as one."""
+    """Read the all-time totals, or add up those of several minutes."""
     figures = Figures()
     for name, amount in (item for each in stored for item in each.items()):
         kind, label, part = name.split(KEY_SEPARATOR)
@@ -87,7 +87,7 @@ def of_attempts(samples: Samples, worker: str | None = None, serial: int = 0) ->
 
 
 def of_rescues(jobs: Iterable[JobRecord], now: float) -> Totals:
-    """The attempts that a lost worker could not count."""
+    """Count the attempts that were interrupted by the loss of their worker, which cannot count them itself."""
     samples: dict[tuple[str, str, Outcome], tuple[list[float], list[float]]] = {}
     for job in jobs:
         if job.started_at is not None:
@@ -111,5 +111,5 @@ def _buckets(durations: list[float]) -> Iterator[tuple[str, float]]:
         if (within := bisect_right(durations, bound)) > below:
             yield str(bound), within - below
             below = within
-    # Two clocks meet in a wait, so a short one can read as less than nothing.
+    # A wait is the difference between two clocks, so a short one can be negative. Those are left out of the sum.
     yield _SUM, sum(durations[bisect_right(durations, 0) :])

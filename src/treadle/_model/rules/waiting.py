@@ -19,8 +19,8 @@ from treadle._model.rules.moments import moment
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What a job's wait depends on, apart from the job."""
+class WaitContext:
+    """The state of the store that explains why jobs wait: its queues, workers, limits and tenants."""
 
     location: str
     now: float
@@ -31,7 +31,7 @@ class Surroundings:
     tenants: Mapping[str, TenantRecord] = field(default_factory=dict)
 
     def obstacle(self, queue: str, task: str) -> str | None:
-        """What keeps every due job of this queue and task from running, if anything."""
+        """Return what keeps every due job of this queue and task from running, if anything does."""
         if queue in self.paused:
             return f"queue {queue!r} is paused"
         if not self.workers:
@@ -41,18 +41,19 @@ class Surroundings:
         if not any(task in worker.tasks for worker in serving):
             # The usual cause is one module that was imported under two names.
             function = task.rpartition(".")[2]
-            namesakes = sorted(name for each in serving for name in each.tasks if name.rpartition(".")[2] == function)
-            hint = f", though one knows {namesakes[0]!r}" if namesakes else ""
+            same_named = sorted(name for each in serving for name in each.tasks if name.rpartition(".")[2] == function)
+            hint = f", though one knows {same_named[0]!r}" if same_named else ""
             return f"no worker of queue {queue!r} knows task {task!r}{hint}"
         return None
 
     def limit_of(self, job: JobRecord) -> tuple[str, LimitRule] | None:
-        """The job's limit key and its rule, as the newest worker that could run it has them."""
-        knowing = [worker for worker in self.serving(job.queue) if job.task in worker.tasks]
-        rule = knowing[-1].limits.get(job.task) if knowing else None
+        """Return the job's limit key and rule, according to the newest worker that could run it."""
+        able = [worker for worker in self.serving(job.queue) if job.task in worker.tasks]
+        rule = able[-1].limits.get(job.task) if able else None
         return (key, rule) if rule and (key := limits.key_under(rule, job.limit_key)) else None
 
     def max_concurrent(self, tenant: TenantRecord, queue: str) -> int | None:
+        """Return the tenant's own limit, or else the highest default among the queue's workers. None is no limit."""
         if tenant.max_concurrent or tenant.name == DEFAULT:
             return tenant.max_concurrent
         defaults = [worker.max_concurrent or 0 for worker in self.serving(queue)]
@@ -66,54 +67,55 @@ def is_waiting(job: JobRecord) -> bool:
     return job.state not in FINAL and job.state is not State.RUNNING
 
 
-def wait_reason(job: JobRecord, around: Surroundings) -> str:
-    obstacle = around.obstacle(job.queue, job.task)
-    if first := _upstream(job, around) or time_reason(job, around):
+def wait_reason(job: JobRecord, context: WaitContext) -> str:
+    obstacle = context.obstacle(job.queue, job.task)
+    if first := _upstream_reason(job, context) or time_reason(job, context):
         return f"{first}, and {obstacle}" if obstacle else first
     if job.revoked:
         return f"its cancelled attempt has not stopped yet on worker {job.worker}"
     if job.worker is not None:
         return f"next in line on worker {job.worker}"
-    return obstacle or limit_reason(job, around) or tenant_reason(job, around) or "waiting for a free slot on a worker"
+    return (
+        obstacle or limit_reason(job, context) or tenant_reason(job, context) or "waiting for a free slot on a worker"
+    )
 
 
-def _upstream(job: JobRecord, around: Surroundings) -> str | None:
+def _upstream_reason(job: JobRecord, context: WaitContext) -> str | None:
     if job.state is not State.BLOCKED:
         return None
-    if not (blocker := around.blockers.get(job.id)):
+    if not (blocker := context.blockers.get(job.id)):
         return "a worker has yet to see that its upstream jobs have ended"
     others = f" and {blocker.remaining - 1:,} more" if blocker.remaining > 1 else ""
     state = "dead until it is retried" if blocker.state is State.DEAD else blocker.state
     return f"waiting for upstream job {blocker.id} ({state}){others}"
 
 
-def time_reason(job: JobRecord, around: Surroundings) -> str | None:
-    if job.state is State.PENDING or job.run_at <= around.now:
+def time_reason(job: JobRecord, context: WaitContext) -> str | None:
+    if job.state is State.PENDING or job.run_at <= context.now:
         return None
-    return f"{'will retry at' if job.state is State.RETRY else 'scheduled for'} {_when(job.run_at)}"
+    return f"{'will retry at' if job.state is State.RETRY else 'scheduled for'} {_time_text(job.run_at)}"
 
 
-def limit_reason(job: JobRecord, around: Surroundings) -> str | None:
-    if not (limit := around.limit_of(job)) or not (use := around.limit_use.get(limit[0])):
+def limit_reason(job: JobRecord, context: WaitContext) -> str | None:
+    if not (limit := context.limit_of(job)) or not (use := context.limit_use.get(limit[0])):
         return None
     key, rule = limit
+    title = limits.title(rule, key)
     if use.held_until:
-        return f"{limits.title(rule, key)} is on hold until {_when(use.held_until)}"
+        return f"{title} is on hold until {_time_text(use.held_until)}"
     if rule.concurrency and use.running >= rule.concurrency:
-        return f"{limits.title(rule, key)} is full: {use.running:,} of {rule.concurrency:,} running"
+        return f"{title} is full: {use.running:,} of {rule.concurrency:,} running"
     if use.rate_opens_at:
-        return (
-            f"{limits.title(rule, key)} has used its rate of {limits.rate_text(rule)} until {_when(use.rate_opens_at)}"
-        )
+        return f"{title} has used its rate of {limits.rate_text(rule)} until {_time_text(use.rate_opens_at)}"
     return None
 
 
-def tenant_reason(job: JobRecord, around: Surroundings) -> str | None:
-    tenant = around.tenants.get(job.tenant)
-    if tenant and (most := around.max_concurrent(tenant, job.queue)) and tenant.running >= most:
-        return f"tenant {job.tenant!r} is at its max_concurrent limit: {tenant.running:,} of {most:,} running"
+def tenant_reason(job: JobRecord, context: WaitContext) -> str | None:
+    tenant = context.tenants.get(job.tenant)
+    if tenant and (maximum := context.max_concurrent(tenant, job.queue)) and tenant.running >= maximum:
+        return f"tenant {job.tenant!r} is at its max_concurrent limit: {tenant.running:,} of {maximum:,} running"
     return None
 
 
-def _when(seconds: float) -> str:
+def _time_text(seconds: float) -> str:
     return moment(seconds).isoformat(sep=" ", timespec="seconds")

@@ -12,7 +12,7 @@ import msgspec
 from treadle._base.imports import lazy_property
 from treadle._model import checks
 from treadle._model.values.codec import Unfit, encode_unchecked, normalised
-from treadle._model.values.signature import Signature
+from treadle._model.values.signature import Signature, split_arguments
 from treadle.errors import InvalidOption
 
 if sys.version_info >= (3, 14):
@@ -22,10 +22,9 @@ if sys.version_info >= (3, 14):
 else:
     _UNEVALUATED: dict[str, Any] = {}
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
 
 def unevaluated_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Return the signature without evaluating its annotations, which may name types that are not defined yet."""
     return inspect.signature(function, **_UNEVALUATED)
 
 
@@ -40,16 +39,16 @@ class Argument:
         self._keys = (name, str(list(named).index(name))) if by_position else (name,)
 
     def read(self, payload: bytes, signature: Callable[[], Signature]) -> Any:
-        """The value that the task will get, so that "42" from `app.ref` is 42 for an `int`.
+        """Return the value that the task will get, so that "42" from `app.ref` is 42 for an `int`.
 
-        A job whose argument does not fit goes dead, with the reason, when its turn comes. Until then the value is as
-        it was written, or None if it cannot be read at all.
+        An argument that does not fit its annotation is returned as it was written, or as None if it cannot be read at
+        all. Nothing is raised here, because such a job goes dead with the reason when a worker starts it.
         """
         with suppress(ValueError, RecursionError, Unfit):
-            texts = _split(payload)
+            texts = split_arguments(payload)
             text = next((texts[key] for key in self._keys if key in texts), None) or self._default
             with suppress(Exception):  # Users' validators and serializers may raise anything.
-                return normalised(signature()._rebuild(self._parameter.name, text))
+                return normalised(signature().decode_argument(self._parameter.name, text))
             return msgspec.json.decode(text)
         return None
 

@@ -1,6 +1,6 @@
-"""One value, by one annotation.
+"""Converting one value to JSON and back, according to its annotation.
 
-pydantic is imported only for the values that need it: it adds half again to a process's memory and to its start.
+pydantic is imported only for the values that need it, since it adds half to a process's memory and start-up time.
 """
 
 import math
@@ -24,96 +24,93 @@ _checked_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class Unfit(Exception):
-    """Says what is wrong with a value, in words that follow its name."""
+    """A value cannot be stored or read. The message continues a sentence that starts with the value's name."""
 
 
 class Codec:
     def __init__(self, annotation: Any) -> None:
         self._annotation = type(None) if annotation is None else annotation
         self._scalars = _SCALARS if annotation is Any else tuple(kind for kind in _SCALARS if kind is self._annotation)
-        self._quick = msgspec.json.Decoder(self._annotation).decode if self._scalars else None
+        self._decode_scalar = msgspec.json.Decoder(self._annotation).decode if self._scalars else None
 
     def warm(self) -> None:
-        """Build now what would delay the first value."""
+        """Build the pydantic adapter now, so that the first value does not wait for it."""
         if not self._scalars:
-            _ = self._adapter
+            _ = self.adapter
 
     def check(self) -> None:
         """Raise `Unfit` if the annotation alone shows that no value can be stored under it."""
         kind = get_origin(self._annotation) or self._annotation
         if kind in (NoReturn, Never) or _is_built_in(self._annotation):
             return
-        # pydantic takes these annotations, and then can write none of their values.
+        # pydantic accepts these annotations, but cannot serialise any of their values.
         if kind in (Callable, type) or (
             isinstance(kind, type) and issubclass(kind, Iterator | AsyncIterable | Awaitable)
         ):
             raise self._no_json_form("Use a list, a dataclass or an id instead")
         if isinstance(kind, type) and hasattr(kind, "get_secret_value"):
             raise self._no_json_form("A secret would be stored as asterisks. Use an id instead")
-        adapter = self._adapter
+        adapter = self.adapter
         try:
             adapter.validate_json(b"[]")
         except Exception:  # pydantic puts off the error of a name that is not defined until the first use.
             raise self._no_json_form("Define the types of its fields at the top level of their module") from None
 
-    def encode(self, value: object, most: float = math.inf) -> object:
-        """What `msgspec.json.encode` turns into the value's JSON.
+    def encode(self, value: object, max_bytes: float = math.inf) -> object:
+        """Return an object that `msgspec.json.encode` turns into the value's JSON, having checked that it reads back.
 
-        JSON of over `most` bytes is for the caller to refuse, and is not read back: that can take 50 times its size.
+        JSON longer than `max_bytes` is returned unchecked for the caller to refuse, since reading it back can take 50
+        times its size in memory.
         """
-        if type(value) in self._scalars and _is_plain(value):
+        if type(value) in self._scalars and _is_json_safe(value):
             return value
-        _refuse_lazy(value)
-        adapter = self._adapter
+        _refuse_iterator_or_coroutine(value)
+        adapter = self.adapter
         with suppress(Exception):  # Users' validators and comparisons may raise anything.
             text = adapter.dump_json([value], by_alias=True, round_trip=True, warnings="error")
-            if len(text) - len("[]") > most:
+            if len(text) - len("[]") > max_bytes:
                 return msgspec.Raw(text[1:-1])
             if adapter.validate_json(text) == [value]:
                 # A model can be set to write Infinity, which only pydantic reads.
                 return _checked_json(text[1:-1]) if b"Infinity" in text else msgspec.Raw(text[1:-1])
-        from treadle._model.values.misfit import misfit
+        from treadle._model.values.reasons import why_changed
 
-        raise Unfit(misfit(value, adapter, self._name))
+        raise Unfit(why_changed(value, adapter, self._name))
 
     def decode(self, text: bytes | msgspec.Raw) -> Any:
-        if self._quick:
+        if self._decode_scalar:
             try:
-                return self._quick(text)
+                return self._decode_scalar(text)
             except (ValueError, RecursionError):
                 pass  # pydantic also takes "5" for 5, and gives the better message.
-        adapter = self._adapter
+        adapter = self.adapter
         try:
             return adapter.validate_json(b"[%b]" % text)[0]
         except Exception as error:
-            from treadle._model.values.misfit import first_problem
-
-            raise Unfit(f"does not fit {self._name}: {first_problem(error, adapter)}") from None
+            raise self._does_not_fit(error) from None
 
     def decode_strictly(self, text: bytes) -> Any:
         """As `decode`, but a number or a bool must be written as one: "5" and true are not taken for an int."""
         from pydantic import ValidationError
 
-        from treadle._model.values.misfit import first_problem
-
         value = self.decode(text)
         try:
-            self._adapter.validate_json(b"[%b]" % text, strict=True)
+            self.adapter.validate_json(b"[%b]" % text, strict=True)
         except ValidationError as error:
-            # Strict mode also refuses what is in order, such as a datetime in a model that has a "before" validator.
+            # Strict mode also refuses valid input, such as a datetime in a model that has a "before" validator.
             if error.errors()[0]["type"] in ("int_type", "float_type", "bool_type"):
-                raise Unfit(f"does not fit {self._name}: {first_problem(error, self._adapter)}") from None
+                raise self._does_not_fit(error) from None
         return value
 
     @lazy_property
-    def _adapter(self) -> "TypeAdapter[list[Any]]":
+    def adapter(self) -> "TypeAdapter[list[Any]]":
         from pydantic import ConfigDict, TypeAdapter
 
-        # In a list, because a model or a dataclass at the top level cannot be given a configuration.
+        # The value is wrapped in a list, because a model or a dataclass at the top level cannot be configured.
         config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
         annotation = self._annotation
         if (get_origin(annotation) or annotation) in (Iterable, Collection):
-            # pydantic would make an iterator of the one, which equals nothing, and does not know the other.
+            # pydantic would read an Iterable as an iterator, which equals nothing, and does not know Collection.
             annotation = GenericAlias(list, get_args(annotation) or Any)
         try:
             return TypeAdapter(list[annotation], config=config)  # type: ignore[valid-type]
@@ -122,6 +119,11 @@ class Codec:
             if getattr(error, "code", None) == "typed-dict-version":
                 advice = "Before Python 3.12, import TypedDict from typing_extensions"
             raise self._no_json_form(advice) from None
+
+    def _does_not_fit(self, error: Exception) -> Unfit:
+        from treadle._model.values.reasons import first_problem
+
+        return Unfit(f"does not fit {self._name}: {first_problem(error, self.adapter)}")
 
     def _no_json_form(self, advice: str) -> Unfit:
         return Unfit(f"is annotated {self._name}, which has no JSON form. {advice}")
@@ -133,25 +135,25 @@ class Codec:
         return self._annotation.__name__ if isinstance(self._annotation, type) else str(self._annotation)
 
 
-def encode_unchecked(value: object, most: float = math.inf) -> object:
+def encode_unchecked(value: object, max_bytes: float = math.inf) -> object:
     """As `Codec.encode`, for a value whose annotation only the worker knows."""
-    if type(value) in _SCALARS and _is_plain(value):
+    if type(value) in _SCALARS and _is_json_safe(value):
         return value
-    _refuse_lazy(value)
+    _refuse_iterator_or_coroutine(value)
     with late_imports:
         from pydantic_core import from_json, to_json
 
     try:
         text = to_json([value], bytes_mode="base64", inf_nan_mode="constants", round_trip=True)
-        if len(text) - len("[]") > most:
+        if len(text) - len("[]") > max_bytes:
             return msgspec.Raw(text[1:-1])
         from_json(text, allow_inf_nan=False)
     except ValueError:
         text = b""
-    if not text or b"**********" in text:  # As pydantic writes a secret.
-        from treadle._model.values.misfit import obstacle
+    if not text or b"**********" in text:  # pydantic writes a secret as ten asterisks.
+        from treadle._model.values.reasons import why_not_json
 
-        if (found := obstacle(value)) or not text:
+        if (found := why_not_json(value)) or not text:
             raise Unfit(found or f"({type(value).__name__}) has no JSON form. Pass an id or plain values instead")
     return msgspec.Raw(text[1:-1])
 
@@ -160,7 +162,7 @@ decode_unchecked = Codec(Any).decode
 
 
 def canonical(value: object) -> str:
-    """The same text for equal values, whatever the order of their dicts and sets."""
+    """Return the same text for equal values, whatever the order of their dicts and sets."""
     if value is None or isinstance(value, str):
         return msgspec.json.encode(value).decode()
     if isinstance(value, int | float):
@@ -178,12 +180,12 @@ def canonical(value: object) -> str:
     with late_imports:
         from pydantic_core import SchemaSerializer, to_jsonable_python
 
-    parts = SchemaSerializer({"type": "any"}).to_python(value)  # Opens models and dataclasses, and keeps their sets.
-    return canonical(parts if isinstance(parts, dict) else to_jsonable_python(value, bytes_mode="base64"))
+    fields = SchemaSerializer({"type": "any"}).to_python(value)  # A model or a dataclass becomes a dict. Sets stay.
+    return canonical(fields if isinstance(fields, dict) else to_jsonable_python(value, bytes_mode="base64"))
 
 
 def normalised(value: object) -> Any:
-    """A plain JSON value that is the same for equal values. Unlike `canonical`, it is fit to show to people."""
+    """Return a plain JSON value that is the same for equal values. Unlike `canonical`, it can be shown to people."""
     if type(value) in _SCALARS:
         return int(value) if isinstance(value, float) and value.is_integer() else value
     if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 1_000:
@@ -200,8 +202,8 @@ def normalised(value: object) -> Any:
     with late_imports:
         from pydantic_core import SchemaSerializer, to_jsonable_python
 
-    parts = SchemaSerializer({"type": "any"}).to_python(value, by_alias=True)  # Opens models and dataclasses.
-    return normalised(parts) if isinstance(parts, dict) else to_jsonable_python(value, bytes_mode="base64")
+    fields = SchemaSerializer({"type": "any"}).to_python(value, by_alias=True)  # A model or a dataclass becomes a dict.
+    return normalised(fields) if isinstance(fields, dict) else to_jsonable_python(value, bytes_mode="base64")
 
 
 def _is_built_in(annotation: Any) -> bool:
@@ -211,7 +213,7 @@ def _is_built_in(annotation: Any) -> bool:
     return annotation in (*_SCALARS, None, Any, ...)
 
 
-def _is_plain(scalar: object) -> bool:
+def _is_json_safe(scalar: object) -> bool:
     if isinstance(scalar, str):
         return scalar.isascii() or scalar.isprintable()
     if isinstance(scalar, float):
@@ -219,8 +221,8 @@ def _is_plain(scalar: object) -> bool:
     return not isinstance(scalar, int) or -(2**63) <= scalar < 2**63
 
 
-def _refuse_lazy(value: object) -> None:
-    """Before pydantic sees it: it would use up an iterator, and one may have no end."""
+def _refuse_iterator_or_coroutine(value: object) -> None:
+    """Call this before pydantic sees the value. pydantic would consume an iterator, which may have no end."""
     if isinstance(value, Iterator):
         raise Unfit(f"({type(value).__name__}) can be read only once. Make a list of it")
     if isinstance(value, Coroutine):

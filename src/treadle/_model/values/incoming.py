@@ -1,7 +1,7 @@
 """Arguments that were written as JSON outside Python. Each reaches its task as it was written, or is refused.
 
 pydantic reads every fraction through a float, takes any number for a Unix time, and drops the keys that a class does
-not have. So what it made of each argument is compared here with what was written.
+not have. So each decoded argument (`value`) is compared here with the JSON that it came from (`given`).
 """
 
 import math
@@ -22,7 +22,7 @@ from treadle._model.values.codec import Codec, Unfit
 from treadle._model.values.signature import Signature
 from treadle.errors import InvalidJob
 
-Place = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 
 MAX_DEPTH = 200
 _NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -48,19 +48,19 @@ encode = msgspec.json.Encoder(enc_hook=_as_written).encode
 
 
 def rebuild(signature: Signature, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """The positional and keyword arguments of a call, from values by name as `parse` gives them."""
+    """Return the positional and keyword arguments of a call, from values by name as `parse` gives them."""
     args, kwargs = signature.decode(encode(given))
     rebuilt, exact = signature.name_arguments(tuple(args), kwargs) if args else kwargs, dict(given)
     for name in filter(rebuilt.__contains__, given):
         try:
-            exact[name] = _exact(given[name], rebuilt[name], signature._codec(name), ())
+            exact[name] = _exact(given[name], rebuilt[name], signature.codec_of(name), ())
         except Unfit as unfit:
-            raise InvalidJob(f"{signature._task}: argument {name!r} {unfit}.") from None
+            raise InvalidJob(f"{signature.task}: argument {name!r} {unfit}.") from None
     return (args, kwargs) if exact == given else signature.decode(encode(exact))
 
 
 def plain(given: Any) -> Any:
-    """A value from `parse` with ordinary floats, for where no annotation says what a number is to become."""
+    """Turn each `Number` in a value from `parse` into a float. This is for values that have no annotation."""
     if isinstance(given, dict):
         return {key: plain(item) for key, item in given.items()}
     if isinstance(given, list):
@@ -70,44 +70,44 @@ def plain(given: Any) -> Any:
     return float(given) if isinstance(given, Number) else given
 
 
-def _exact(given: Any, value: Any, codec: Codec, place: Place) -> Any:
-    """`given`, with numbers respelt where pydantic needs that to keep their digits. `value` is what it made of it."""
+def _exact(given: Any, value: Any, codec: Codec, path: JsonPath) -> Any:
+    """Return `given`, with numbers rewritten so that pydantic keeps their digits. Raise `Unfit` for any other loss."""
     if type(given) is type(value) and not isinstance(given, dict | list | Number):
         return given
-    if len(place) > MAX_DEPTH:
+    if len(path) > MAX_DEPTH:
         raise Unfit("is nested more than about 200 deep. Flatten it")
     if is_dataclass(value) or hasattr(value, "model_fields_set"):
-        return _exact_instance(given, value, codec, place)
+        return _exact_instance(given, value, codec, path)
     if isinstance(given, dict):
-        return _exact_dict(given, value, codec, place) if isinstance(value, Mapping) else given
+        return _exact_dict(given, value, codec, path) if isinstance(value, Mapping) else given
     if isinstance(given, list):
         if isinstance(value, set | frozenset) and value:
             # A set has lost the order, but the checks need only the type of a member.
             value = [next(iter(value))] * len(given)
         if not isinstance(value, list | tuple | deque) or len(value) != len(given):
             return given
-        return [_exact(*pair, codec, (*place, index)) for index, pair in enumerate(zip(given, value, strict=True))]
-    return _exact_scalar(given, value, place)
+        return [_exact(*pair, codec, (*path, index)) for index, pair in enumerate(zip(given, value, strict=True))]
+    return _exact_scalar(given, value, path)
 
 
-def _exact_scalar(given: Any, value: Any, place: Place) -> Any:
+def _exact_scalar(given: Any, value: Any, path: JsonPath) -> Any:
     if isinstance(given, bool):
         if type(value) in (int, float):
-            raise _unfit(place, "is true or false, and must be a number")
+            raise _unfit_at(path, "is true or false, and must be a number")
         return given
     text = given.text if isinstance(given, Number) else str(given)
     if not _NUMERAL.fullmatch(text):
         return given
     if isinstance(value, date | time) and _is_mistaken_for_unix_time(given, value, float(text)):
         example = "2027-03-01T09:00:00Z" if isinstance(value, datetime) else "2027-03-01"
-        raise _unfit(place, f"is a bare number. Write it as text, like {'09:00' if type(value) is time else example}")
+        raise _unfit_at(path, f"is a bare number. Write it as text, like {'09:00' if type(value) is time else example}")
     if type(value) is float and math.isinf(float(text)):
-        raise _unfit(place, "is out of range for a float")
+        raise _unfit_at(path, "is out of range for a float")
     if type(value) is float and not _fits_float(text):
-        raise _unfit(place, "has more digits than a float can hold. Round it, or have the task take a Decimal")
+        raise _unfit_at(path, "has more digits than a float can hold. Round it, or have the task take a Decimal")
     if isinstance(given, Number) and type(value) is int:
         if (number := _decimal(text)) != number.to_integral_value():
-            raise _unfit(place, "is not a whole number")
+            raise _unfit_at(path, "is not a whole number")
         return int(number) if number != value and math.isfinite(given) else given
     return text if isinstance(given, Number) and isinstance(value, Decimal) else given
 
@@ -118,7 +118,8 @@ def _is_mistaken_for_unix_time(given: Any, value: date | time, number: float) ->
 
     if not isinstance(given, str) and not isinstance(value, time) and (1e9 <= number < 1e10 or 1e12 <= number < 1e13):
         return False
-    # These tell pydantic's own reading from that of a validator which knows the format.
+    # A user's validator that knows the format is left alone. pydantic's own reading as a Unix time can be recognised:
+    # it gives a time pydantic's TzInfo, and makes a date only from a whole number of days.
     return isinstance(value.tzinfo, TzInfo) if isinstance(value, datetime | time) else number % 86_400 == 0
 
 
@@ -139,33 +140,33 @@ def _decimal(text: str) -> Decimal:
         raise Unfit("has a number whose exponent is out of range") from None
 
 
-def _exact_dict(given: dict[str, Any], value: Mapping[Any, Any], codec: Codec, place: Place) -> dict[str, Any]:
+def _exact_dict(given: dict[str, Any], value: Mapping[Any, Any], codec: Codec, path: JsonPath) -> dict[str, Any]:
     if len(value) < len(given):
-        if all(isinstance(key, str) for key in value) and (lost := next((k for k in given if k not in value), None)):
-            raise _unfit(place, f"has no key {shown(lost)}. Check its spelling")
-        raise _unfit(place, "has two keys that mean the same. Keep one")
+        if all(isinstance(key, str) for key in value) and (dropped := next((k for k in given if k not in value), None)):
+            raise _unfit_at(path, f"has no key {shown(dropped)}. Check its spelling")
+        raise _unfit_at(path, "has two keys that mean the same. Keep one")
     if len(value) == len(given) and not given.keys() & value.keys():
         value = dict(zip(given, value.values(), strict=True))  # The keys were converted, as for dict[int, str].
-    # A key may be a secret, so the place does not name it.
-    return {key: _exact(item, value.get(key, item), codec, (*place, "*")) for key, item in given.items()}
+    # A key may be a secret, so the path does not name it.
+    return {key: _exact(item, value.get(key, item), codec, (*path, "*")) for key, item in given.items()}
 
 
-def _exact_instance(given: Any, value: Any, codec: Codec, place: Place) -> Any:
+def _exact_instance(given: Any, value: Any, codec: Codec, path: JsonPath) -> Any:
     cls: type = type(value)
     if not (fields := _fields(codec).get(cls)):
         return given
     if fields.is_root:
-        return _exact(given, value.root, codec, place)
+        return _exact(given, value.root, codec, path)
     if not isinstance(given, dict):
         return given
     exact = dict(given)
     for key, item in given.items():
         name = fields.by_key.get(key)
         if name is not None and name in getattr(value, "model_fields_set", [name]):
-            exact[key] = _exact(item, getattr(value, name, item), codec, (*place, key))
+            exact[key] = _exact(item, getattr(value, name, item), codec, (*path, key))
         elif not fields.takes_other_keys:
             hint = f"{checks.nearest(key, fields.by_key.keys() - {key})} Correct it or leave it out".lstrip()
-            raise _unfit(place, f"has no field {shown(key)}. {hint}")
+            raise _unfit_at(path, f"has no field {shown(key)}. {hint}")
     return exact
 
 
@@ -177,20 +178,20 @@ class _Fields(NamedTuple):
 
 @lru_cache(1_024)
 def _fields(codec: Codec) -> dict[type, _Fields]:
-    """The fields of each model and dataclass in an annotation, from its core schema, which has their aliases."""
+    """Return the fields of each model and dataclass in an annotation. Its core schema has their aliases."""
     found = {}
-    for node in _nodes(codec._adapter.core_schema):
+    for node in _nodes(codec.adapter.core_schema):
         if node.get("type") in ("model", "dataclass"):
             inner = node["schema"]
             # A class that sets `extra`, or has a validator see its input first, decides about other keys itself.
-            decides = "fields" not in inner or "extra_fields_behavior" in node.get("config", {})
-            decides = decides or bool(node.get("custom_init"))
+            takes_other_keys = "fields" not in inner or "extra_fields_behavior" in node.get("config", {})
+            takes_other_keys = takes_other_keys or bool(node.get("custom_init"))
             while "fields" not in inner and "schema" in inner:
                 inner = inner["schema"]
             fields = inner.get("fields", [])
             named = fields.items() if isinstance(fields, dict) else [(each["name"], each) for each in fields]
             by_key = {key: name for name, field in named for key in (name, *_aliases(field))}
-            found[node["cls"]] = _Fields(by_key, decides, node.get("root_model", False))
+            found[node["cls"]] = _Fields(by_key, takes_other_keys, node.get("root_model", False))
     return found
 
 
@@ -211,6 +212,6 @@ def _nodes(schema: object) -> Iterator[dict[str, Any]]:
             yield from _nodes(part)
 
 
-def _unfit(place: Place, problem: str) -> Unfit:
-    path = ".".join(map(str, place))
-    return Unfit(f"(at {path}) {problem}" if path.strip("*.") else problem)
+def _unfit_at(path: JsonPath, problem: str) -> Unfit:
+    dotted = ".".join(map(str, path))
+    return Unfit(f"(at {dotted}) {problem}" if dotted.strip("*.") else problem)

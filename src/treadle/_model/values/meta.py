@@ -9,7 +9,7 @@ from treadle._model.values.codec import Codec, Unfit
 from treadle.errors import InvalidOption
 
 MAX_META = 16 * 2**10
-TICK = "treadle.tick"  # The job's own due time will not do: a retry moves it.
+TICK = "treadle.tick"  # The tick is stored apart from the job's due time, because a retry moves that.
 
 _PLAIN = Codec(Any)
 _decode = msgspec.json.Decoder(dict[str, Any]).decode

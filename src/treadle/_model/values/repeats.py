@@ -1,4 +1,4 @@
-"""A key that occurs twice in one JSON object. msgspec keeps the last value, and the other would be lost in silence."""
+"""Refusing a key that occurs twice in one JSON object. msgspec would keep the last value and drop the other."""
 
 import json
 from collections import Counter
@@ -10,7 +10,7 @@ from treadle.errors import InvalidOption
 
 def refuse_repeated_keys(text: str) -> None:
     """The text must be valid JSON."""
-    with suppress(RecursionError):  # Such a depth is refused in its own words.
+    with suppress(RecursionError):  # Deep nesting is refused elsewhere, with a message of its own.
         _decoder.decode(text)
 
 

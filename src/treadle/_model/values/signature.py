@@ -21,26 +21,26 @@ from treadle._model.values.codec import Codec, Unfit, canonical, encode_unchecke
 from treadle.errors import InvalidJob
 
 _encode = msgspec.json.Encoder().encode
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # A payload as each argument's JSON, by name.
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_NAME_TYPES = "Import or define its types at the top level of the module, outside TYPE_CHECKING."
+_TYPES_HINT = "Import or define its types at the top level of the module, outside TYPE_CHECKING."
 
 
 class Signature:
     def __init__(self, task: str, function: Callable[..., Any]) -> None:
-        self._task = task
+        self.task = task
         try:
             self._signature = inspect.signature(function)
         except (NameError, ValueError) as error:  # Since Python 3.14, this evaluates the annotations.
-            raise InvalidJob(f"{task}: its signature cannot be read ({error}). {_NAME_TYPES}") from None
-        parameters = self._signature.parameters.values()
-        scope = _scope(function)
+            raise InvalidJob(f"{task}: its signature cannot be read ({error}). {_TYPES_HINT}") from None
+        self.parameters = parameters = list(self._signature.parameters.values())
+        scope = _annotation_globals(function)
         self._codecs = {each.name: Codec(self._annotation(each.name, each.annotation, scope)) for each in parameters}
         self._result = Codec(self._annotation("return", self._signature.return_annotation, scope))
         self._result_checked = False
-        self._rest = next((each.name for each in parameters if each.kind is Parameter.VAR_POSITIONAL), None)
-        self._extra = next((each.name for each in parameters if each.kind is Parameter.VAR_KEYWORD), None)
-        self._positional = [each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+        self.var_positional = next((each.name for each in parameters if each.kind is Parameter.VAR_POSITIONAL), None)
+        self._var_keyword = next((each.name for each in parameters if each.kind is Parameter.VAR_KEYWORD), None)
+        self.positional = [each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
         self._required = {each.name for each in parameters if each.default is each.empty and each.kind not in _VARIADIC}
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         # Nearly every function can be called by keyword alone, which spares `Signature.bind` and its 2 µs.
@@ -55,98 +55,101 @@ class Signature:
     def name_arguments(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], options: Container[str] = ()
     ) -> dict[str, Any]:
-        """`options` are those of `using`, which are easily given here by mistake."""
-        named = dict(zip(self._positional, args, strict=False), **kwargs)
+        """Return the arguments by parameter name. `options` are the names that `using` takes, for a better error."""
+        named = dict(zip(self.positional, args, strict=False), **kwargs)
         if self._by_keyword and len(named) == len(args) + len(kwargs) and self._is_complete(named):
             return named
-        if not self._extra:
+        if not self._var_keyword:
             for name in kwargs.keys() - self._codecs.keys():
                 advice = f"Write .using({name}=...) first." if name in options else checks.suggest(name, self._codecs)
-                raise InvalidJob(f"{self._task} has no parameter {name!r}. {advice}")
+                raise InvalidJob(f"{self.task} has no parameter {name!r}. {advice}")
         try:
             named = self._signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             takes = ", ".join(self._codecs) or "nothing"
-            raise InvalidJob(f"{self._task}: {error}. It takes {takes}.") from None
-        extra = named.pop(self._extra, {}) if self._extra else {}
+            raise InvalidJob(f"{self.task}: {error}. It takes {takes}.") from None
+        extra = named.pop(self._var_keyword, {}) if self._var_keyword else {}
         for name in extra:
-            if name.isdigit() or name in (*self._positional, self._rest):
-                raise InvalidJob(f"{self._task}: {name!r} cannot be stored as a keyword argument. Rename it.")
+            if name.isdigit() or name in (*self.positional, self.var_positional):
+                raise InvalidJob(f"{self.task}: {name!r} cannot be stored as a keyword argument. Rename it.")
         return named | extra
 
-    def encode(self, named: Mapping[str, Any], most: float = math.inf) -> bytes:
+    def encode(self, named: Mapping[str, Any], max_bytes: float = math.inf) -> bytes:
         if not self._result_checked:
             self._check_result()
-        encoded = {}
+        encoded: dict[str, object] = {}
         for name, value in named.items():
             try:
-                encode = self._codec(name).encode
-                encoded[name] = [encode(each, most) for each in value] if name == self._rest else encode(value, most)
+                encode = self.codec_of(name).encode
+                if name == self.var_positional:
+                    encoded[name] = [encode(each, max_bytes) for each in value]
+                else:
+                    encoded[name] = encode(value, max_bytes)
             except Unfit as unfit:
-                raise InvalidJob(f"{self._task}: argument {name!r} {unfit}.") from None
-        return _dumps(self._task, encoded)
+                raise InvalidJob(f"{self.task}: argument {name!r} {unfit}.") from None
+        return _dumps(self.task, encoded)
 
     def fingerprint(self, named: Mapping[str, Any]) -> str:
-        """Equal for calls with equal arguments. Passing a default is the same as leaving it out."""
+        """Return a hash that is equal for equal arguments. Passing a default is the same as leaving it out."""
         given = {name: value for name, value in named.items() if self._defaults.get(name, Parameter.empty) != value}
         return hashlib.sha256(canonical(given).encode()).hexdigest()[:32]
 
     def decode(self, payload: bytes) -> tuple[list[Any], dict[str, Any]]:
-        """The positional and keyword arguments to call the function with."""
+        """Return the positional and keyword arguments to call the function with."""
         if not self._result_checked:
             self._check_result()
         try:
-            texts: dict[str, Any] = _split(payload)
-            if self._rest in texts:
-                texts[self._rest] = msgspec.json.decode(texts[self._rest], type=list[msgspec.Raw])
+            texts: dict[str, Any] = split_arguments(payload)
+            if self.var_positional in texts:
+                texts[self.var_positional] = msgspec.json.decode(texts[self.var_positional], type=list[msgspec.Raw])
         except (ValueError, RecursionError):
-            raise InvalidJob(f"{self._task}: the stored arguments are damaged. Enqueue the job again.") from None
+            raise InvalidJob(f"{self.task}: the stored arguments are damaged. Enqueue the job again.") from None
         if self._by_keyword and self._is_complete(texts):
-            return [], {name: self._rebuild(name, text) for name, text in texts.items()}
+            return [], {name: self.decode_argument(name, text) for name, text in texts.items()}
 
         if "0" in texts:
             args = [texts.pop(name) for name in list(texts) if name.isdigit()]
             texts = self.name_arguments(tuple(args), texts)
         for name in sorted(self._required - texts.keys()):
-            raise InvalidJob(f"{self._task} needs the argument {name!r}, which this job lacks. Give it a default.")
-        named = {name: self._rebuild(name, text) for name, text in texts.items()}
-        args = [named.pop(name, self._defaults.get(name)) for name in self._positional]
-        return [*args, *(named.pop(self._rest, ()) if self._rest else ())], named
+            raise InvalidJob(f"{self.task} needs the argument {name!r}, which this job lacks. Give it a default.")
+        named = {name: self.decode_argument(name, text) for name, text in texts.items()}
+        args = [named.pop(name, self._defaults.get(name)) for name in self.positional]
+        return [*args, *(named.pop(self.var_positional, ()) if self.var_positional else ())], named
 
-    def encode_result(self, value: object, most: float = math.inf) -> bytes:
+    def encode_result(self, value: object, max_bytes: float = math.inf) -> bytes:
         try:
-            return _encode(self._result.encode(value, most))
+            return _encode(self._result.encode(value, max_bytes))
         except Unfit as unfit:
-            raise InvalidJob(f"{self._task}: the result {unfit}.") from None
+            raise InvalidJob(f"{self.task}: the result {unfit}.") from None
 
     def decode_result(self, text: bytes) -> Any:
         try:
             return self._result.decode(text)
         except Unfit as unfit:
-            raise InvalidJob(f"{self._task}: the stored result {unfit}. `job.info().result` has it as JSON.") from None
+            raise InvalidJob(f"{self.task}: the stored result {unfit}. `job.info().result` has it as JSON.") from None
 
     def _check_result(self) -> None:
-        """Otherwise the task would do its work, and only then be dead."""
+        """Refuse a return annotation that cannot be stored. Otherwise the job would do its work and then go dead."""
         try:
             self._result.check()
         except Unfit as unfit:
-            raise InvalidJob(f"{self._task}: the result {unfit}.") from None
+            raise InvalidJob(f"{self.task}: the result {unfit}.") from None
         self._result_checked = True
 
     def _is_complete(self, named: dict[str, Any]) -> bool:
         return self._required <= named.keys() <= self._codecs.keys()
 
-    def _codec(self, name: str) -> Codec:
-        if codec := self._codecs.get(name) or self._codecs.get(self._extra or ""):
+    def codec_of(self, name: str) -> Codec:
+        if codec := self._codecs.get(name) or self._codecs.get(self._var_keyword or ""):
             return codec
-        raise InvalidJob(f"{self._task} has no parameter {name!r}, which this job has. Add it back with a default.")
+        raise InvalidJob(f"{self.task} has no parameter {name!r}, which this job has. Add it back with a default.")
 
-    def _rebuild(self, name: str, text: Any) -> Any:
+    def decode_argument(self, name: str, text: Any) -> Any:
         try:
-            codec = self._codec(name)
-            return [*map(codec.decode, text)] if name == self._rest else codec.decode(text)
+            codec = self.codec_of(name)
+            return [*map(codec.decode, text)] if name == self.var_positional else codec.decode(text)
         except Unfit as unfit:
-            raise InvalidJob(f"{self._task}: argument {name!r} {unfit}.") from None
+            raise InvalidJob(f"{self.task}: argument {name!r} {unfit}.") from None
 
     def _annotation(self, name: str, written: Any, scope: dict[str, Any]) -> Any:
         if written is Parameter.empty:
@@ -155,25 +158,25 @@ class Signature:
             return get_type_hints(SimpleNamespace(__annotations__={name: written}), scope, include_extras=True)[name]
         except Exception as error:
             problem = f"the annotation of {name!r} cannot be evaluated ({error})"
-            raise InvalidJob(f"{self._task}: {problem}. {_NAME_TYPES}") from None
+            raise InvalidJob(f"{self.task}: {problem}. {_TYPES_HINT}") from None
 
 
-def _scope(function: Callable[..., Any]) -> dict[str, Any]:
-    """The names that annotations in quotes can use."""
+def _annotation_globals(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the names that annotations in quotes can use."""
     function = inspect.unwrap(function)
     if isinstance(function, partial):
-        return _scope(function.func)
+        return _annotation_globals(function.func)
     return getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
 
 
-def encode_unknown(task: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], most: int) -> bytes:
-    """The payload for a task whose function is not at hand."""
+def encode_unknown(task: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], max_bytes: int) -> bytes:
+    """Return the payload for a task that is known only by name."""
     encoded = {}
     for name, value in (*enumerate(args), *kwargs.items()):
         if isinstance(name, str) and name.isdigit():
             raise InvalidJob(f"{task}: {name!r} cannot be stored as a keyword argument. Rename it.")
         try:
-            encoded[str(name)] = encode_unchecked(value, most)
+            encoded[str(name)] = encode_unchecked(value, max_bytes)
         except Unfit as unfit:
             raise InvalidJob(f"{task}: argument {name!r} {unfit}.") from None
     return _dumps(task, encoded)
@@ -182,7 +185,7 @@ def encode_unknown(task: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], 
 def too_large(task: str, payload: bytes, limit: int) -> InvalidJob:
     largest = ""
     with suppress(ValueError, RecursionError):  # JSON of this size has not been checked, and may hold a NaN.
-        sizes = {name: len(text) for name, text in _split(payload).items()}
+        sizes = {name: len(text) for name, text in split_arguments(payload).items()}
         largest = f"the largest being {shown(max(sizes, key=sizes.__getitem__))}, "
     return InvalidJob(
         f"{task}: the arguments are {len(payload):,} bytes of JSON, {largest}"

@@ -74,7 +74,7 @@ def _arguments(task: TaskDefinition, payload: Any, max_payload: int) -> tuple[li
     signature = task.signature
     if payload is None or isinstance(payload, dict):
         named = signature.name_arguments((), payload or {})
-    elif signature._positional or signature._rest:
+    elif signature.positional or signature.var_positional:
         named = signature.name_arguments((payload,), {})
     else:
         raise InvalidJob(f"{task.name} has no first argument to take this payload. Send a JSON object, or no payload.")

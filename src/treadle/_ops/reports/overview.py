@@ -13,7 +13,7 @@ from treadle._client.connection import store_of
 from treadle._client.describe import surroundings
 from treadle._model.records import Backlog, Count, State
 from treadle._model.rules.moments import moment
-from treadle._model.rules.waiting import Surroundings
+from treadle._model.rules.waiting import WaitContext
 from treadle._ops.callers import Caller
 from treadle._ops.queues import summarize
 from treadle._ops.tenant_view import obstacle_for_tenant
@@ -83,7 +83,7 @@ def overview(client: Client, caller: Caller) -> Overview:
 
 
 def _obstacles(
-    client: Client, caller: Caller, around: Surroundings, queues: list[Queue], counts: list[Count]
+    client: Client, caller: Caller, around: WaitContext, queues: list[Queue], counts: list[Count]
 ) -> Iterator[Obstacle]:
     def worded(fact: str, remedy: str) -> str:
         return f"{fact}. {remedy}." if caller.admin else f"{fact}."

@@ -36,10 +36,10 @@ def tasks(client: Client, caller: Caller) -> list[Task]:
 def _schema(signature: Signature) -> dict[str, Any]:
     from pydantic import TypeAdapter
 
-    parameters = signature._signature.parameters.values()
+    parameters = signature.parameters
     named = [each for each in parameters if each.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)]
     lists, definitions = TypeAdapter.json_schemas(
-        [(each.name, "validation", signature._codecs[each.name]._adapter) for each in named]
+        [(each.name, "validation", signature.codec_of(each.name).adapter) for each in named]
     )
     return {
         "type": "object",

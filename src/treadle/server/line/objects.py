@@ -92,7 +92,7 @@ def _payload(args: Raw, task: TaskDefinition | None) -> str:
     by_name = msgspec.json.decode(args, type=dict[str, Raw])
     if len(by_name) == 1:
         [(name, value)] = by_name.items()
-        if name in ("0", *(task.signature._positional[:1] if task else ())) and not bytes(value).startswith(b"{"):
+        if name in ("0", *(task.signature.positional[:1] if task else ())) and not bytes(value).startswith(b"{"):
             return _as_text(value)
     return _as_text(args) if by_name else ""
 

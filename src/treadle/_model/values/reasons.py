@@ -1,4 +1,4 @@
-"""Why a value was refused. The words name types and places but never values, which may be secrets."""
+"""Explaining why a value was refused. The messages name types and places but never values, which may be secrets."""
 
 import dataclasses
 import math
@@ -14,8 +14,8 @@ MAX_DIGITS = 4_300
 _QUOTING = ("value_error", "assertion_error", "union_tag_invalid")  # Their messages can repeat the value.
 
 
-def obstacle(value: object) -> str | None:
-    """A part of the value that JSON cannot hold under any annotation."""
+def why_not_json(value: object) -> str | None:
+    """Describe a part of the value that JSON cannot hold under any annotation, if it has one."""
     for part, depth in _parts(value):
         if depth > MAX_DEPTH:
             return "contains itself, or is nested more than about 200 deep. Flatten it"
@@ -30,16 +30,16 @@ def obstacle(value: object) -> str | None:
     return None
 
 
-def misfit(value: object, adapter: TypeAdapter[list[Any]], annotation: str) -> str:
-    """Why the value did not come back equal through the adapter."""
+def why_changed(value: object, adapter: TypeAdapter[list[Any]], annotation: str) -> str:
+    """Say why the value did not come back equal through the adapter."""
     kind = type(value).__name__
-    if found := obstacle(value):
+    if found := why_not_json(value):
         return found
     if annotation == "Any":
         return f"({kind}) would not come back equal from JSON. Annotate it with its type, or use plain JSON values"
     try:
         [checked] = adapter.validate_python([value], strict=True)
-        # That takes an instance's fields on trust.
+        # `validate_python` does not check an instance's fields, and reading its JSON does.
         adapter.validate_json(adapter.dump_json([value], by_alias=True, round_trip=True, warnings=False))
     except Exception as error:
         if isinstance(error, PydanticSerializationError) and "utf-8" in str(error):
@@ -58,14 +58,14 @@ def first_problem(error: Exception, adapter: TypeAdapter[list[Any]]) -> str:
         return f"checking it raised {type(error).__name__}"
     problem = error.errors(include_input=False)[0]
     message = "a validator refused it" if problem["type"] in _QUOTING else problem["msg"]
-    # A step that the schema does not name is a key of the user's dict.
+    # A step of the path that the schema does not name is a key of the user's dict, and may be a secret.
     schema = repr(adapter.core_schema)
     place = ".".join(str(step) if isinstance(step, int) or repr(step) in schema else "*" for step in problem["loc"][1:])
     return f"{message} (at {place})" if place.strip("*.") else message
 
 
 def _parts(value: object) -> Iterator[tuple[object, int]]:
-    """Depth first, so that a caller who stops at some depth also stops on a cycle."""
+    """Yield each part with its depth. The order is depth first, so a caller's limit on depth also ends a cycle."""
     stack = [(value, 0)]
     while stack:
         part, depth = stack.pop()
