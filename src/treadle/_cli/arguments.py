@@ -67,7 +67,7 @@ def plain(what: str, value: Any) -> Any:
 
 
 def checked(signature: Signature, positional: tuple[Word, ...], named: Mapping[str, Any]) -> Call:
-    """As `unchecked`, but rebuilt by the annotations, which also decide whether the word 123 is a number or text."""
+    """Convert the words by the task's annotations, which also decide whether the word 123 is a number or text."""
     values = {
         name: [_read(signature, name, word) for word in given]
         if isinstance(given, tuple)

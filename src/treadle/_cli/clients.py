@@ -36,9 +36,9 @@ def shell(client: LineClient) -> None:
 
     with closing(client):
         if sys.stdin.isatty():
-            from treadle._cli.shell.prompt import converse  # Nothing else needs prompt_toolkit.
+            from treadle._cli.shell.prompt import run_prompt  # No other command needs prompt_toolkit.
 
-            converse(client)
+            run_prompt(client)
         else:
             piped(client)
 

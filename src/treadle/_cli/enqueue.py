@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 from treadle import App, InvalidOption, Job, StoreError
 from treadle._cli import arguments, flags, target
 from treadle._cli.failures import named_as_flags
-from treadle._cli.output import aside, print_json
+from treadle._cli.output import print_json, remark
 from treadle._model import checks
 from treadle._model.options import JobOptions
 
@@ -86,7 +86,7 @@ def enqueue(
         meta=arguments.plain("--meta", flags.json_object("--meta", meta)),
     )
     positional, named = arguments.split(words or [], flags.json_object("--args", args) or {})
-    with target.opened_or_created(spec, url, namespace) as app:
+    with target.opened_or_created(url, namespace, spec) as app:
         ref = app.ref(task) if spec is None else app._task(task)
         with named_as_flags():
             ref = ref.using(**options)
@@ -120,12 +120,12 @@ def _warn_if_unknown(app: App, task: str) -> None:
     with suppress(StoreError):  # The job is stored, and an error now would have it enqueued again.
         known = {name for worker in app.admin.workers() for name in worker.tasks}
         if known and task not in known:
-            aside(f"No worker knows this task, so the job waits. {checks.nearest(task, known)}".strip())
+            remark(f"No worker knows this task, so the job waits. {checks.nearest(task, known)}".strip())
 
 
 def _await(job: Job[Any]) -> None:
     try:
         job.result(QUIET_SECONDS)
     except TimeoutError as why:
-        aside(f"{why} Waiting; Ctrl-C leaves the job as it is.")
+        remark(f"{why} Waiting; Ctrl-C leaves the job as it is.")
         job.result()

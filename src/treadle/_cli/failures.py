@@ -16,7 +16,7 @@ FAILED, MISUSED = 1, 2
 
 # A URL that was typed in the wrong place comes back in the message, whole or with its middle left out.
 _SECRETS = (
-    (r"(://(?!user:password@host\b)[^\s:/@]*:)\S*@", r"\1***@"),  # Our own example stays readable.
+    (r"(://(?!user:password@host\b)[^\s:/@]*:)\S*@", r"\1***@"),  # The example in our own messages stays readable.
     (r"password=[^\s&'\")]*", "password=***"),
     (r"('[a-z]+(?::/|\+)[^']*\.\.\.)[^']*'", r"\1'"),
 )
@@ -34,15 +34,15 @@ def guarded(command: Callable[[], int | None]) -> int:
         print(file=sys.stderr)  # Ctrl-C or Ctrl-D left the cursor after a question.
         return FAILED
     except typer.TyperException as error:
-        complain(_usage(error))
+        print_error(_usage(error))
         return MISUSED
     except TreadleError as error:
-        complain(str(error))
+        print_error(str(error))
         return MISUSED if isinstance(error, InvalidOption | InvalidJob) else FAILED
     return code
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     for secret, mask in _SECRETS:
         message = re.sub(secret, mask, message)
     print(f"Error: {printable(' '.join(map(str.strip, message.splitlines())))}", file=sys.stderr)

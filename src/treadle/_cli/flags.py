@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from typer import Option
@@ -14,6 +15,7 @@ from treadle._model.values.incoming import Number
 from treadle._model.values.repeats import refuse_repeated_keys
 from treadle.errors import InvalidOption
 
+R = TypeVar("R")
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -33,19 +35,25 @@ class ListsByDefault(TyperGroup):
             if word in self.commands:
                 return [word, *args[:position], *args[position + 1 :]]
             if word.startswith("-") and "=" not in word and word not in switches:
-                next(words, None)  # Its value, which may spell a command, as in `--state retry`.
+                next(words, None)  # The flag's value is skipped, since it may spell a command, as in `--state retry`.
         return ["list", *args]
 
 
-def from_groups(**groups: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Let commands share flags. A group's parameters become the command's, and what it returns is the argument."""
+def from_groups(**groups: Callable[..., object]) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    """Let commands share flags. A group is a function whose parameters become flags of the command.
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    The command gets what the group returns. If that is a context manager, the command runs inside it.
+    """
+
+    def decorate(command: Callable[..., R]) -> Callable[..., R]:
         borrowed = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-        def run(**given: Any) -> None:
-            built = {name: groups[name](**{flag: given.pop(flag) for flag in borrowed[name]}) for name in groups}
-            command(**built, **given)
+        def run(**given: Any) -> R:
+            with ExitStack() as stack:
+                for name, group in groups.items():
+                    value = group(**{flag: given.pop(flag) for flag in borrowed[name]})
+                    given[name] = stack.enter_context(value) if isinstance(value, AbstractContextManager) else value
+                return command(**given)
 
         own = inspect.signature(command).parameters
         parameters = [each for name in own for each in (borrowed[name].values() if name in groups else [own[name]])]
@@ -103,7 +111,7 @@ def priority(text: str | None) -> int | str | None:
 
 
 def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
-    """Its numbers keep their digits, as those of `incoming.parse` do."""
+    """Parse a JSON object. Its numbers keep their digits, as those of `incoming.parse` do."""
     if text is None:
         return None
     try:

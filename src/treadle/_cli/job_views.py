@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from treadle import Attempt, JobInfo, Progress, State
 from treadle._base.text import shorten
-from treadle._cli.output import GAP, Cell, Styled, age, column_widths, fit, say, screen_width, span, table
+from treadle._cli.output import GAP, Cell, Styled, age, column_widths, fit, print_line, screen_width, span, table
 
 LEAST_NOTE, MAX_NOTE = 30, 200
 _COLOURS = {State.RUNNING: "cyan", State.RETRY: "yellow", State.COMPLETED: "green", State.DEAD: "red"}
@@ -21,9 +21,9 @@ def print_jobs(jobs: Sequence[JobInfo]) -> None:
         table((*header, "note"), [(*row, fit(_note(job), room)) for row, job in zip(rows, jobs, strict=True)])
         return
     for job in jobs:
-        say(job.id, GAP, _state(job), " " * (widths[1] - len(job.state)), GAP, job.task)
+        print_line(job.id, GAP, _state(job), " " * (widths[1] - len(job.state)), GAP, job.task)
         details = ": ".join(filter(None, (f"queue {job.queue}, {age(job.created_at)} old", _note(job))))
-        say(Styled(fit(GAP + details, screen_width()), "dim"))
+        print_line(Styled(fit(GAP + details, screen_width()), "dim"))
 
 
 def print_job(job: JobInfo) -> None:
@@ -51,7 +51,7 @@ def print_job(job: JobInfo) -> None:
     }
     for label, value in fields.items():
         if value is not None:
-            say(Styled(f"{label:<11}", "dim"), value)
+            print_line(Styled(f"{label:<11}", "dim"), value)
     for attempt in job.attempts:
         _print_attempt(attempt)
 
@@ -61,12 +61,12 @@ def _print_attempt(attempt: Attempt) -> None:
     if attempt.finished_at:
         seconds = (attempt.finished_at - attempt.started_at).total_seconds()
         took = f" after {seconds * 1000:.0f}ms" if seconds < 1 else f" after {span(seconds)}"
-    say()
-    say(Styled(f"Attempt {attempt.number}: {attempt.outcome or 'running'}{took}", "bold"))
-    say(GAP, Styled(f"started {_time(attempt.started_at)} on {attempt.worker}", "dim"))
+    print_line()
+    print_line(Styled(f"Attempt {attempt.number}: {attempt.outcome or 'running'}{took}", "bold"))
+    print_line(GAP, Styled(f"started {_time(attempt.started_at)} on {attempt.worker}", "dim"))
     for text in (attempt.log, attempt.traceback or attempt.error):
         for line in text.rstrip().split("\n") if text else ():
-            say(GAP, line.expandtabs())
+            print_line(GAP, line.expandtabs())
 
 
 def _state(job: JobInfo) -> Styled:

@@ -1,6 +1,7 @@
 """`treadle jobs`."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from treadle._base.text import printable
 from treadle._cli import flags, target
 from treadle._cli.failures import FAILED, named_as_flags
 from treadle._cli.job_views import print_job, print_jobs
-from treadle._cli.output import aside, counted, print_json, say
+from treadle._cli.output import counted, print_json, print_line, remark
 from treadle._model.filters import Filters
 from treadle._ops.callers import ADMIN
 from treadle._ops.jobs import change, read
@@ -21,34 +22,33 @@ from treadle.errors import InvalidOption
 
 MOST_COUNTED = 1000
 
-States = Annotated[
-    list[str] | None, Option("--state", metavar="STATES", help=f"Any of {', '.join(State)}. Use commas, or repeat.")
-]
-Queue = Annotated[str | None, Option("--queue", metavar="NAME", help="Only this queue's jobs.")]
-Tenant = Annotated[str | None, Option("--tenant", metavar="NAME", help="Only this tenant's jobs.")]
-TaskName = Annotated[str | None, Option("--task", metavar="NAME", help="Only this task's jobs.")]
-Group = Annotated[str | None, Option("--group", metavar="NAME", help="Only this group's jobs.")]
-
 cli = typer.Typer(cls=flags.ListsByDefault, help="List, show, retry, cancel and delete jobs.")
 
 
+def filter_flags(
+    state: Annotated[
+        list[str] | None, Option("--state", metavar="STATES", help=f"Any of {', '.join(State)}. Use commas, or repeat.")
+    ] = None,
+    queue: Annotated[str | None, Option("--queue", metavar="NAME", help="Only this queue's jobs.")] = None,
+    tenant: Annotated[str | None, Option("--tenant", metavar="NAME", help="Only this tenant's jobs.")] = None,
+    task: Annotated[str | None, Option("--task", metavar="NAME", help="Only this task's jobs.")] = None,
+    group: Annotated[str | None, Option("--group", metavar="NAME", help="Only this group's jobs.")] = None,
+) -> Filters:
+    return Filters(state=flags.separated(state), queue=queue, tenant=tenant, task=task, group=group)
+
+
 @cli.command("list")
+@flags.from_groups(filters=filter_flags, app=target.opened)
 def list_jobs(
-    state: States = None,
-    queue: Queue = None,
-    tenant: Tenant = None,
-    task: TaskName = None,
-    group: Group = None,
+    filters: Filters,
     limit: Annotated[int, Option(metavar="N", help="The most jobs to list.")] = 20,
     cursor: Annotated[str | None, Option("--cursor", metavar="CURSOR", help="Go on after an earlier page.")] = None,
     as_json: flags.Json = False,
-    url: target.Url = None,
-    namespace: target.Namespace = None,
-    spec: target.AppSpec = None,
+    *,
+    app: App,
 ) -> None:
     """List jobs, newest first. This is the default."""
-    filters = Filters(state=flags.separated(state), queue=queue, tenant=tenant, task=task, group=group)
-    with target.opened(spec, url, namespace) as app, named_as_flags():
+    with named_as_flags():
         page = app.admin.jobs(limit=limit, cursor=cursor, **filters)
         if as_json:
             print_json({"jobs": list(page), "next_cursor": page.next_cursor})
@@ -56,22 +56,18 @@ def list_jobs(
         if page:
             print_jobs(page)
         if page.next_cursor:
-            aside(f"There are more. Raise --limit, or add --cursor {page.next_cursor}")
+            remark(f"There are more. Raise --limit, or add --cursor {page.next_cursor}")
         elif not page:
-            aside(f"No {'matching ' if _any(filters) else ''}jobs in {target.location(app)}")
+            remark(f"No {'matching ' if _any(filters) else ''}jobs in {target.location(app)}")
 
 
 @cli.command()
+@target.on_store
 def show(
-    id: Annotated[str, Argument(metavar="ID", help="The job's id.")],
-    as_json: flags.Json = False,
-    url: target.Url = None,
-    namespace: target.Namespace = None,
-    spec: target.AppSpec = None,
+    id: Annotated[str, Argument(metavar="ID", help="The job's id.")], as_json: flags.Json = False, *, app: App
 ) -> None:
     """Show a job, with its attempts, tracebacks and logs."""
-    with target.opened(spec, url, namespace) as app:
-        (print_json if as_json else print_job)(app.job(id).info())
+    (print_json if as_json else print_job)(app.job(id).info())
 
 
 @dataclass(frozen=True)
@@ -81,44 +77,48 @@ class ChangeCommand:
     action: change.Action
     asks: bool = True
 
-    def command(
+    def add_to(self, group: typer.Typer, help: str) -> None:
+        chosen = flags.from_groups(filters=filter_flags)(self._choose)
+        group.command(self.action.verb, help=help)(flags.from_groups(chosen=chosen, app=target.opened)(self._run))
+
+    def _choose(
         self,
         ids: Annotated[list[str] | None, Argument(metavar="ID", help="The jobs, unless filters choose them.")] = None,
-        state: States = None,
-        queue: Queue = None,
-        tenant: Tenant = None,
-        task: TaskName = None,
-        group: Group = None,
+        *,
+        filters: Filters,
         limit: Annotated[int | None, Option(metavar="N", help="Only the newest N that match.")] = None,
-        yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
-        as_json: flags.Json = False,
-        url: target.Url = None,
-        namespace: target.Namespace = None,
-        spec: target.AppSpec = None,
-    ) -> None:
-        filters = Filters(state=flags.separated(state), queue=queue, tenant=tenant, task=task, group=group)
+    ) -> Selection:
         if ids and (_any(filters) or limit is not None):
             raise InvalidOption("Choose jobs by their ids or by filters, not both.")
-        action = self.action
         if not ids and not _any(filters):
             choices = "ids, or --state, --queue, --tenant, --task or --group"
-            raise InvalidOption(f"Say which jobs to {action.verb}: {choices}.")
-        with target.opened(spec, url, namespace) as app, named_as_flags():
-            if ids:
-                changed, refusal = self._by_id(app, ids)
-            else:
-                selection = action.select(filters, limit)
-                if self.asks and not yes and sys.stdin and sys.stdin.isatty():
-                    self._confirm(app, selection.within(action.states))
-                changed, refusal = action.apply(app._client, ADMIN, selection)
+            raise InvalidOption(f"Say which jobs to {self.action.verb}: {choices}.")
+        with named_as_flags():
+            return Selection(ids) if ids else self.action.select(filters, limit)
+
+    def _run(
+        self,
+        chosen: Selection,
+        yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+        as_json: flags.Json = False,
+        *,
+        app: App,
+    ) -> None:
+        action = self.action
+        if chosen.ids:
+            changed, refusal = self._by_id(app, chosen.ids)
+        else:
+            if self.asks and not yes and sys.stdin and sys.stdin.isatty():
+                self._confirm(app, chosen.within(action.states))
+            changed, refusal = action.apply(app._client, ADMIN, chosen)
         if as_json:
             print_json({action.done: changed})
         elif changed or not refusal:
-            say(f"{action.done.capitalize()} {counted(changed, 'job')}.")
+            print_line(f"{action.done.capitalize()} {counted(changed, 'job')}.")
         if refusal:
             raise refusal
 
-    def _by_id(self, app: App, ids: list[str]) -> change.Change:
+    def _by_id(self, app: App, ids: Sequence[str]) -> change.Change:
         # All the jobs are found first, so that a mistyped id changes nothing.
         states, allowed = {job.id: job.info().state for job in map(app.job, ids)}, self.action.states
         fitting = [job for job, state in states.items() if state in allowed]
@@ -138,7 +138,7 @@ class ChangeCommand:
         amount = f"{'more than ' if more and most != selection.limit else ''}{counted(len(jobs), 'job')}"
         question = f"{self.action.verb.capitalize()} {amount} in {target.location(app)}?"
         if jobs and not typer.confirm(printable(question), err=True):
-            aside("Nothing was changed.")
+            remark("Nothing was changed.")
             raise typer.Exit(FAILED)
 
 
@@ -146,10 +146,8 @@ def _any(filters: Filters) -> bool:
     return any(value is not None for value in filters.values())
 
 
-_retry = ChangeCommand(change.RETRY, asks=False)
-_cancel, _delete = ChangeCommand(change.CANCEL), ChangeCommand(change.DELETE)
-cli.command("retry", help="Run jobs again, or now. Filters choose among dead jobs, unless --state says otherwise.")(
-    _retry.command
+ChangeCommand(change.RETRY, asks=False).add_to(
+    cli, "Run jobs again, or now. Filters choose among dead jobs, unless --state says otherwise."
 )
-cli.command("cancel", help="Cancel jobs, and stop those that are running.")(_cancel.command)
-cli.command("delete", help="Remove jobs for good, and stop those that are running.")(_delete.command)
+ChangeCommand(change.CANCEL).add_to(cli, "Cancel jobs, and stop those that are running.")
+ChangeCommand(change.DELETE).add_to(cli, "Remove jobs for good, and stop those that are running.")

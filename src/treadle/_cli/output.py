@@ -22,7 +22,7 @@ class Styled(NamedTuple):
 Cell = str | int | Styled
 
 
-def say(*parts: Cell) -> None:
+def print_line(*parts: Cell) -> None:
     """Print one line. It is never wrapped or cut, so an id can always be copied whole."""
     cells = [_clean(part) for part in parts]
     if not sys.stdout.isatty():
@@ -36,8 +36,8 @@ def say(*parts: Cell) -> None:
     Console(soft_wrap=True).print(line)
 
 
-def aside(message: str) -> None:
-    """A remark for the person, which a pipe does not get."""
+def remark(message: str) -> None:
+    """Print a remark on stderr, so that a program which reads the output does not get it."""
     sys.stdout.flush()
     print(printable(message), file=sys.stderr)
 
@@ -57,7 +57,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
         for cell, width, sample in zip(map(_clean, row), widths, rows[0], strict=True):
             padding = " " * (width - cell_len(cell.text))
             parts += [padding, cell, GAP] if isinstance(sample, int) else [cell, padding, GAP]
-        say(*parts)
+        print_line(*parts)
 
 
 def column_widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
@@ -67,7 +67,7 @@ def column_widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
 
 
 def screen_width() -> int:
-    """A pipe has no edge."""
+    """The terminal's width. Output to a pipe has no limit."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
 
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from treadle import State
+from treadle import App, State
 from treadle._cli import flags, target
-from treadle._cli.output import Styled, aside, print_json, say, table
+from treadle._cli.output import Styled, print_json, print_line, remark, table
 from treadle._model import checks
 
 Names = Annotated[list[str], typer.Argument(metavar="QUEUE", help="One queue or several.")]
@@ -17,52 +17,46 @@ _ALWAYS_SHOWN = (State.PENDING, State.RUNNING, State.DEAD)
 
 
 @cli.command("list")
-def list_queues(
-    as_json: flags.Json = False, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None
-) -> None:
+@target.on_store
+def list_queues(as_json: flags.Json = False, *, app: App) -> None:
     """List the queues that have jobs or are paused. This is the default."""
-    with target.opened(spec, url, namespace) as app:
-        stats = app.admin.stats()
-        if as_json:
-            print_json(
-                [{"name": name, "paused": each.paused, "counts": each.counts} for name, each in stats.queues.items()]
-            )
-        elif not stats.queues:
-            aside(f"No queue has jobs in {target.location(app)}")
-        else:
-            states = [state for state in State if stats.counts[state] or state in _ALWAYS_SHOWN]
-            rows = [
-                (name, Styled("paused", "yellow") if each.paused else "active", *map(each.counts.__getitem__, states))
-                for name, each in stats.queues.items()
-            ]
-            table(("queue", "status", *states), rows)
+    stats = app.admin.stats()
+    if as_json:
+        print_json(
+            [{"name": name, "paused": each.paused, "counts": each.counts} for name, each in stats.queues.items()]
+        )
+    elif not stats.queues:
+        remark(f"No queue has jobs in {target.location(app)}")
+    else:
+        states = [state for state in State if stats.counts[state] or state in _ALWAYS_SHOWN]
+        rows = [
+            (name, Styled("paused", "yellow") if each.paused else "active", *map(each.counts.__getitem__, states))
+            for name, each in stats.queues.items()
+        ]
+        table(("queue", "status", *states), rows)
 
 
 @cli.command()
-def pause(
-    queues: Names, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None
-) -> None:
+@target.on_new_or_existing_store
+def pause(queues: Names, *, app: App) -> None:
     """Start no more of a queue's jobs. Running ones finish, and enqueueing goes on."""
-    with target.opened_or_created(spec, url, namespace) as app:
-        known = app.admin.stats().queues
-        for queue in _checked(queues):
-            app.admin.pause(queue)
-            say(f"Paused {queue}.")
-            if known and queue not in known:
-                aside(f"It has no jobs. The other queues are: {', '.join(known)}")
+    known = app.admin.stats().queues
+    for queue in _checked(queues):
+        app.admin.pause(queue)
+        print_line(f"Paused {queue}.")
+        if known and queue not in known:
+            remark(f"It has no jobs. The other queues are: {', '.join(known)}")
 
 
 @cli.command()
-def resume(
-    queues: Names, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None
-) -> None:
+@target.on_store
+def resume(queues: Names, *, app: App) -> None:
     """Let a paused queue's jobs start again."""
-    with target.opened(spec, url, namespace) as app:
-        paused = [name for name, each in app.admin.stats().queues.items() if each.paused]
-        for queue in _checked(queues):
-            app.admin.resume(queue)
-            others = f" These are: {', '.join(paused)}" if paused else ""
-            say(f"Resumed {queue}." if queue in paused else f"{queue} was not paused.{others}")
+    paused = [name for name, each in app.admin.stats().queues.items() if each.paused]
+    for queue in _checked(queues):
+        app.admin.resume(queue)
+        others = f" These are: {', '.join(paused)}" if paused else ""
+        print_line(f"Resumed {queue}." if queue in paused else f"{queue} was not paused.{others}")
 
 
 def _checked(queues: list[str]) -> tuple[str, ...]:

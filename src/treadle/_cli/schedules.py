@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from treadle import InvalidOption, ScheduleInfo, State
+from treadle import App, InvalidOption, ScheduleInfo, State
 from treadle._base.text import shown
 from treadle._cli import flags, target
-from treadle._cli.output import Styled, aside, print_json, say, span, table
+from treadle._cli.output import Styled, print_json, print_line, remark, span, table
 from treadle._model import checks
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
@@ -20,37 +20,35 @@ OVERDUE_SECONDS = 5
 
 
 @cli.command("list")
-def list_schedules(
-    as_json: flags.Json = False, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None
-) -> None:
+@target.on_store
+def list_schedules(as_json: flags.Json = False, *, app: App) -> None:
     """List the schedules in force, with their last and next runs. This is the default."""
-    with target.opened(spec, url, namespace) as app:
-        schedules = app.admin.schedules()
-        if as_json:
-            print_json(schedules)
-        elif schedules:
-            table(("schedule", "task", "when", "from", "last run", "state", "next run"), [*map(_row, schedules)])
-        else:
-            aside(f"No schedule is stored in {target.location(app)}, and no live worker declares one.")
-        if dormant := sorted(app._client.registry.schedules.keys() - {each.name for each in schedules}):
-            aside(f"Declared in the app, and not in force until a worker runs it: {', '.join(dormant)}")
+    schedules = app.admin.schedules()
+    if as_json:
+        print_json(schedules)
+    elif schedules:
+        table(("schedule", "task", "when", "from", "last run", "state", "next run"), [*map(_row, schedules)])
+    else:
+        remark(f"No schedule is stored in {target.location(app)}, and no live worker declares one.")
+    if dormant := sorted(app._client.registry.schedules.keys() - {each.name for each in schedules}):
+        remark(f"Declared in the app, and not in force until a worker runs it: {', '.join(dormant)}")
 
 
 @cli.command()
-def run(name: Name, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None) -> None:
+@target.on_store
+def run(name: Name, *, app: App) -> None:
     """Enqueue a schedule's job now, and print its id."""
-    with target.opened(spec, url, namespace) as app:
-        print(app.admin.run_schedule(name).id)
+    print(app.admin.run_schedule(name).id)
 
 
 @cli.command()
-def remove(name: Name, url: target.Url = None, namespace: target.Namespace = None, spec: target.AppSpec = None) -> None:
+@target.on_store
+def remove(name: Name, *, app: App) -> None:
     """Remove a stored schedule. The jobs that it made stay."""
-    with target.opened(spec, url, namespace) as app:
-        if not app.admin.unschedule(name):
-            stored = [each.name for each in app.admin.schedules() if not each.declared]
-            raise InvalidOption(f"No schedule {shown(name)} is stored. {checks.suggest(name, stored)}")
-        say(f"Removed {name.strip()}.")
+    if not app.admin.unschedule(name):
+        stored = [each.name for each in app.admin.schedules() if not each.declared]
+        raise InvalidOption(f"No schedule {shown(name)} is stored. {checks.suggest(name, stored)}")
+    print_line(f"Removed {name.strip()}.")
 
 
 def _row(schedule: ScheduleInfo) -> tuple[str | Styled, ...]:

@@ -10,9 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
+from treadle._cli import flags
 from treadle._cli.failures import named_as_flags
 from treadle._cli.loader import load_app
-from treadle._cli.output import aside
+from treadle._cli.output import remark
 from treadle._model import checks
 from treadle._model.settings import CHECKS, PARSERS, Settings
 from treadle._ops import store
@@ -61,9 +62,9 @@ def _only_django_knows_the_store() -> bool:
 
 
 @contextmanager
-def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
+def opened(url: Url = None, namespace: Namespace = None, spec: AppSpec = None) -> Iterator[App]:
     """The app, whose store must exist. A new and empty one would give wrong answers about the one that was meant."""
-    with configured(spec, url, namespace) as app:
+    with configured(url, namespace, spec) as app:
         if not store.exists(app._client):
             raise StoreError(
                 f"There is no store at {location(app)}. "
@@ -73,17 +74,17 @@ def opened(spec: str | None, url: str | None, namespace: str | None) -> Iterator
 
 
 @contextmanager
-def opened_or_created(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
+def opened_or_created(url: Url = None, namespace: Namespace = None, spec: AppSpec = None) -> Iterator[App]:
     """The app, for a command that adds something and so may be its store's first user."""
-    with configured(spec, url, namespace) as app:
+    with configured(url, namespace, spec) as app:
         existed = store.exists(app._client)
         yield app
         if not existed:
-            aside(f"Created a new store at {location(app)}")
+            remark(f"Created a new store at {location(app)}")
 
 
 @contextmanager
-def configured(spec: str | None, url: str | None, namespace: str | None) -> Iterator[App]:
+def configured(url: Url = None, namespace: Namespace = None, spec: AppSpec = None) -> Iterator[App]:
     """The app that `--app` names, or one with no tasks."""
     settings = overrides(url, namespace)
     if spec is None and url is None and _only_django_knows_the_store():
@@ -93,3 +94,9 @@ def configured(spec: str | None, url: str | None, namespace: str | None) -> Iter
     with closing(app):
         _ = app.settings  # They are checked now, since `named_as_flags` would later blame a flag for their fault.
         yield app
+
+
+# Each of these gives a command the flags --url, --namespace and --app, and passes it the `app` that they name.
+on_store = flags.from_groups(app=opened)
+on_new_or_existing_store = flags.from_groups(app=opened_or_created)
+on_app = flags.from_groups(app=configured)

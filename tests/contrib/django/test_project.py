@@ -171,7 +171,7 @@ def test_a_url_of_the_projects_database_joins_its_transactions_whatever_its_logi
 from django.db import transaction
 from shop.tasks import app
 with transaction.atomic():
-    print(app._client.ambient().alias)
+    print(app._client.current_transaction().alias)
 """)
     assert joined == "default"
 

@@ -13,22 +13,22 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from rich.console import Console
 from rich.highlighter import JSONHighlighter
 
-from treadle._cli.failures import complain
+from treadle._cli.failures import print_error
 from treadle._cli.shell import EXITS, HELP, USAGE, as_json, ask
 from treadle.errors import TreadleError
 from treadle.server.line.client import LineClient, Unreachable
 
-MAX_COLOURED = 100_000  # Characters. Rich takes seconds over more.
+MAX_COLOURED = 100_000  # Rich takes seconds to colour more characters than this.
 
 
-def converse(client: LineClient) -> None:
+def run_prompt(client: LineClient) -> None:
     try:
         client.connect()
         print(f"Connected to {client.address}. Type help, or exit.")
     except Unreachable as error:
-        complain(f"{error} The next command tries again.")
+        print_error(f"{error} The next command tries again.")
     words = Words()
-    # Only on Tab: one that comes while a completion is being worked out unasked would be lost.
+    # Completion waits for a Tab, since a Tab that came during an unasked completion would be lost.
     session = PromptSession[str]("treadle> ", history=_history(), completer=words, complete_while_typing=False)
     with suppress(EOFError):
         while True:
@@ -36,17 +36,17 @@ def converse(client: LineClient) -> None:
                 for command in filter(None, map(str.strip, session.prompt().split("\n"))):  # A paste may hold several.
                     if command.lower() in EXITS:
                         return
-                    _carry_out(client, command, words)
+                    _run_command(client, command, words)
 
 
-def _carry_out(client: LineClient, command: str, words: "Words") -> None:
+def _run_command(client: LineClient, command: str, words: "Words") -> None:
     if command.lower() in ("help", "?"):
         print(HELP)
         return
     try:
         reply = ask(client, command)
     except TreadleError as error:
-        complain(str(error))
+        print_error(str(error))
         return
     words.learn(reply)
     if len(text := as_json(reply, indent=2)) <= MAX_COLOURED:

@@ -20,7 +20,7 @@ from treadle._model.options import job_fields
 from treadle._ops.jobs import read
 from treadle.contrib.django._project import app
 from treadle.contrib.django._results import call_meta, describe
-from treadle.contrib.django._running import AsyncEntry, Entry, SyncEntry, plain
+from treadle.contrib.django._running import AsyncTaskFunction, SyncTaskFunction, TaskFunction, plain
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,7 +30,7 @@ _DJANGOS_USING = ("priority", "queue_name", "run_after", "backend")
 _DJANGOS_FIELDS = [each.name for each in fields(Task)]
 _ASK_FOR_RETRIES = ("retries", "backoff", "retry_on")
 
-_registered: dict[str, tuple[Entry, TaskRef[..., Any]]] = {}  # By the path of the function.
+_registered: dict[str, tuple[TaskFunction, TaskRef[..., Any]]] = {}  # By the path of the function.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, init=False)
@@ -65,7 +65,7 @@ class TreadleBackend(BaseTaskBackend):
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
     def validate_task(self, task: Task[..., Any]) -> None:
-        """Django calls this as each task is declared, which is the only word that a backend gets of it."""
+        """Django calls this as each task is declared, and a backend has no other way to learn of the task."""
         super().validate_task(task)
         register(task, self.alias)
 
@@ -97,10 +97,12 @@ class TreadleBackend(BaseTaskBackend):
             job, _ = read.info_and_worker(app._client, result_id)
         except JobNotFound as error:
             raise TaskResultDoesNotExist(str(error)) from None
-        if not isinstance(entry := getattr(app._client.registry.tasks.get(job.task), "function", None), Entry):
+        if not isinstance(
+            function := getattr(app._client.registry.tasks.get(job.task), "function", None), TaskFunction
+        ):
             remedy = "Import its module first, or use treadle.contrib.django.app.job(id)."
             raise TaskResultDoesNotExist(f"Job {job.id} is of {job.task}, which is no Django task here. {remedy}")
-        return describe(job, entry.task, entry.__signature__, self.alias)
+        return describe(job, function.task, function.__signature__, self.alias)
 
 
 def register(task: Task[..., Any], backend: str) -> TaskRef[..., Any]:
@@ -108,22 +110,24 @@ def register(task: Task[..., Any], backend: str) -> TaskRef[..., Any]:
     options, known = getattr(task, "task_options", {}), _registered.get(task.module_path)
     if known and known[0].task.func is task.func and options in ({}, known[0].options):
         return known[1]
-    entry = (AsyncEntry if inspect.iscoroutinefunction(task.func) else SyncEntry)(task, backend, options)
+    function = (AsyncTaskFunction if inspect.iscoroutinefunction(task.func) else SyncTaskFunction)(
+        task, backend, options
+    )
     ours = {"name": task.module_path, "queue": task.queue_name, "priority": int(task.priority), "replace": bool(known)}
     if all(options.get(name) is None for name in _ASK_FOR_RETRIES):  # Django's other backends run a task once.
         options = options | {"retries": 0}
-    if isinstance(alert := options.get("on_dead"), Task):
-        options = options | {"on_dead": _ref(alert, backend, [])}
+    if isinstance(on_dead := options.get("on_dead"), Task):
+        options = options | {"on_dead": _ref(on_dead, backend, [])}
     with _in_djangos_words(options):
-        ref: TaskRef[..., Any] = app.task(entry, **ours | options)  # type: ignore[call-overload]
-    _registered[task.module_path] = entry, ref
+        ref: TaskRef[..., Any] = app.task(function, **ours | options)  # type: ignore[call-overload]
+    _registered[task.module_path] = function, ref
     return ref
 
 
 def _ref(task: Task[..., Any], backend: str, args: list[Any]) -> TaskRef[..., Any]:
     options = dict(getattr(task, "job_options", {}))
     options["meta"] = {**options.get("meta", {}), **call_meta(task, args)} or None
-    if (at := task.run_after) and timezone.is_naive(at):  # Without USE_TZ.
+    if (at := task.run_after) and timezone.is_naive(at):  # Times are naive in a project without USE_TZ.
         at = timezone.make_aware(at, timezone.get_default_timezone())
     return register(task, backend).using(queue=task.queue_name, priority=int(task.priority), at=at, **options)
 

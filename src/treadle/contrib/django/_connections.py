@@ -37,7 +37,7 @@ def _on_this_thread() -> Iterator[None]:
 
 @asynccontextmanager
 async def _on_a_thread_of_its_own() -> AsyncIterator[None]:
-    """As for a request under ASGI. Otherwise the queries of all attempts would take turns on one connection."""
+    """Django does the same under ASGI. Otherwise the queries of all attempts would take turns on one connection."""
     async with ThreadSensitiveContext():  # type: ignore[no-untyped-call, unused-ignore]
         try:
             yield

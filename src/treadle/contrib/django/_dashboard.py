@@ -40,7 +40,7 @@ def _outside_transactions(view: Callable[..., HttpResponse]) -> Callable[..., Ht
 
 
 @_outside_transactions
-@login_not_required  # Or `LoginRequiredMiddleware` would answer the page's own requests with a redirect.
+@login_not_required  # `LoginRequiredMiddleware` would otherwise answer the page's own requests with a redirect.
 @csrf_exempt  # The application refuses a request from another origin itself.
 def dashboard(request: HttpRequest, rest: str = "") -> HttpResponse:
     user: Any = request.user  # Its class is the project's own.
@@ -55,13 +55,14 @@ def dashboard(request: HttpRequest, rest: str = "") -> HttpResponse:
         scope[READ_ONLY] = True
     with _starting:
         application, loop = _server(os.getpid())
-    exchange = Exchange(request.body)
-    answering = application(scope, exchange.receive, exchange.send)
-    asyncio.run_coroutine_threadsafe(answering, loop).result()
-    return exchange.response
+    call = AsgiCall(request.body)
+    asyncio.run_coroutine_threadsafe(application(scope, call.receive, call.send), loop).result()
+    return call.response
 
 
-class Exchange:
+class AsgiCall:
+    """One request's `receive` and `send`, which fill in a Django response."""
+
     def __init__(self, body: bytes) -> None:
         self.response = HttpResponse()
         self._unread: list[Message] = [{"type": "http.request", "body": body}]
@@ -87,7 +88,7 @@ class Exchange:
 
 @cache
 def _server(pid: int) -> tuple[Any, asyncio.AbstractEventLoop]:
-    """One loop for all requests, which share the application's state. Its thread does not survive a fork."""
+    """All requests share one application and its loop. Each process has its own, since a fork loses the thread."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="treadle-dashboard", daemon=True).start()
     return asgi_app(app, sign_in=lambda request: Caller(admin=True)), loop

@@ -15,8 +15,8 @@ from treadle._ops import store
 from treadle._ops.jobs.deferred import DeferredInsert, PendingJobs
 from treadle.admin import Admin
 from treadle.app import App
+from treadle.contrib.django._config import StoreConfig, store_config
 from treadle.contrib.django._connections import fresh_connections
-from treadle.contrib.django._place import Place, current_place
 from treadle.contrib.django._transactions import observe
 from treadle.errors import InvalidOption
 
@@ -40,14 +40,14 @@ class ProjectClient(Client):
 
     def __init__(self) -> None:
         super().__init__()
-        self._place: Place | None = None
+        self._config: StoreConfig | None = None
         self._pending: WeakKeyDictionary[BaseDatabaseWrapper, PendingJobs] = WeakKeyDictionary()
 
     @property
     def settings(self) -> Settings:
-        place = self._follow()
+        config = self._current_config()
         if self._settings is None:
-            self._settings = Settings.resolve(place.settings, self._folder)
+            self._settings = Settings.resolve(config.settings, self._folder)
         return self._settings
 
     def configure(self, checked: Mapping[str, Any]) -> None:
@@ -55,8 +55,8 @@ class ProjectClient(Client):
             raise InvalidOption(f"Set {' and '.join(checked)} in the OPTIONS of Treadle's backend in TASKS instead.")
 
     def current_transaction(self) -> BaseDatabaseWrapper | OpenTransactions | None:
-        place = self._follow()
-        store_alias = place.database if self.is_isolated or self.settings.url == place.settings.get("url") else None
+        config = self._current_config()
+        store_alias = config.database if self.is_isolated or self.settings.url == config.settings.get("url") else None
         opened = [
             each for each in connections.all(initialized_only=True) if _in_transaction(each, each.alias == store_alias)
         ]
@@ -84,16 +84,16 @@ class ProjectClient(Client):
                 observe(connection, self._pending[connection])
         return OpenTransactions(self, {each: self._pending[each] for each in opened}, has_store)
 
-    def _follow(self) -> Place:
-        """The place changes as a test run begins, which may be after an import has used the real store."""
-        if (place := current_place()) is not self._place:
-            if self._place is None:
-                self.is_isolated = place.throwaway
-            elif place != self._place:
+    def _current_config(self) -> StoreConfig:
+        """The store changes as a test run begins, which may be after an import has used the real store."""
+        if (config := store_config()) is not self._config:
+            if self._config is None:
+                self.is_isolated = config.throwaway
+            elif config != self._config:
                 store.close(self)
-                self._settings, self.is_isolated = None, place.throwaway
-            self._place = place
-        return place
+                self._settings, self.is_isolated = None, config.throwaway
+            self._config = config
+        return config
 
 
 def _in_transaction(connection: BaseDatabaseWrapper, has_store: bool) -> bool:

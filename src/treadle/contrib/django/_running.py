@@ -23,7 +23,7 @@ from treadle._ops.jobs import read
 from treadle.contrib.django._project import app
 from treadle.contrib.django._results import amend, describe
 
-AFTER_AN_OUTAGE = 1.0
+OUTAGE_RETRY_DELAY = 1.0
 
 
 def plain(value: object) -> Any:
@@ -31,7 +31,7 @@ def plain(value: object) -> Any:
     return json.loads(json.dumps(normalize_json(value)))
 
 
-class Entry:
+class TaskFunction:
     """Its signature has no annotations: Django neither checks nor evaluates them, and others' tasks count on that."""
 
     def __init__(self, task: Task[..., Any], backend: str, options: Mapping[str, Any]) -> None:
@@ -41,9 +41,9 @@ class Entry:
         self.__module__, self.__doc__ = task.func.__module__, task.func.__doc__
 
 
-class SyncEntry(Entry):
+class SyncTaskFunction(TaskFunction):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        run = Run(self)
+        run = SignalledAttempt(self)
         try:
             value = run.stored(self.task.func(*run.leading, *args, **kwargs))
         except BaseException as error:
@@ -53,9 +53,9 @@ class SyncEntry(Entry):
         return value
 
 
-class AsyncEntry(Entry):
+class AsyncTaskFunction(TaskFunction):
     async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        run = await sync_to_async(Run)(self)
+        run = await sync_to_async(SignalledAttempt)(self)
         try:
             value = run.stored(await self.task.func(*run.leading, *args, **kwargs))
         except BaseException as error:
@@ -65,23 +65,23 @@ class AsyncEntry(Entry):
         return value
 
 
-class Run:
+class SignalledAttempt:
     """One attempt. A receiver's error is logged, since failing the attempt would do its work twice."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, function: TaskFunction) -> None:
         current = current_job()
         try:
             self._job, worker = read.info_and_worker(app._client, current.id)
         except StoreUnavailable:
-            raise RetryLater(AFTER_AN_OUTAGE) from None
-        self._sender = type(task_backends[entry.backend])
-        self._result = result = describe(self._job, entry.task, entry.__signature__, entry.backend)
+            raise RetryLater(OUTAGE_RETRY_DELAY) from None
+        self._sender = type(task_backends[function.backend])
+        self._result = result = describe(self._job, function.task, function.__signature__, function.backend)
         if result.attempts < current.attempt:  # The store hears of a short attempt only when it is over.
             now = timezone.now()
             result.worker_ids.append(worker or "")
             amend(result, started_at=result.started_at or now, last_attempted_at=now)
         amend(result, status=TaskResultStatus.RUNNING)
-        self.leading = [TaskContext(task_result=result)] if entry.task.takes_context else []
+        self.leading = [TaskContext(task_result=result)] if function.task.takes_context else []
         task_started.send_robust(self._sender, task_result=result)
 
     def stored(self, value: object) -> Any:

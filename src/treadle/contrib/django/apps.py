@@ -19,7 +19,7 @@ from django.utils.module_loading import autodiscover_modules
 from treadle import App, TreadleError
 from treadle._ops import store
 from treadle.contrib.django._backend import register
-from treadle.contrib.django._place import backend_aliases, current_place, options
+from treadle.contrib.django._config import backend_aliases, options, store_config
 from treadle.contrib.django._project import app
 
 
@@ -66,16 +66,16 @@ def _check(**_: Any) -> Iterator[checks.CheckMessage]:
 
 
 def _migrate(using: str, verbosity: int, stdout: Any = None, **_: Any) -> None:
-    if (place := current_place()).database != using:
+    if (config := store_config()).database != using:
         return
     before, after = store.migrate(app._client)
-    if before != after and verbosity and not place.throwaway:
+    if before != after and verbosity and not config.throwaway:
         (stdout or sys.stdout).write(f"  {'Upgraded' if before else 'Created'} Treadle's store.\n")
 
 
 def _wait_for_the_write_lock() -> None:
     """A SQLite transaction that reads and then writes fails at once if a worker has written in between."""
-    if (alias := current_place().database) and connections[alias].vendor == "sqlite":
+    if (alias := store_config().database) and connections[alias].vendor == "sqlite":
         connections[alias].settings_dict["OPTIONS"].setdefault("transaction_mode", "IMMEDIATE")
 
 

@@ -27,18 +27,18 @@ _OPTIONS: dict[str, checks.Check] = {**CHECKS, "database": checks.name, "include
 
 
 @dataclass(frozen=True)
-class Place:
+class StoreConfig:
     settings: dict[str, Any]
     database: str | None  # The alias of the database that holds the store, if one does.
     throwaway: bool  # Whether a temporary file stands in for the store.
 
 
-def current_place() -> Place:
+def store_config() -> StoreConfig:
     # `mail.outbox` is the better known sign of a test run, but the locmem mail backend sets it in production too.
     testing = hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
     _, alias = _configured()
     # `testserver` renames the database without being a test run.
-    return _place(testing, os.getpid(), alias and connections.settings[alias]["NAME"])
+    return _store_config(testing, os.getpid(), alias and connections.settings[alias]["NAME"])
 
 
 def backend_aliases() -> list[str]:
@@ -82,21 +82,21 @@ def _configured() -> tuple[dict[str, Any], str | None]:
 
 
 @cache
-def _place(testing: bool, pid: int, database_name: object) -> Place:
+def _store_config(testing: bool, pid: int, database_name: object) -> StoreConfig:
     given, alias = _configured()
     if throwaway := testing or (alias is not None and _is_in_memory(connections[alias])):
         # A file for each process, since parallel test runs fork.
         given = given | {"url": _sqlite_url(Path(_folder().name, f"{pid}.db")), "wakeup_url": None}
     elif alias is not None and "url" not in given:
         given = given | {"url": _url_of(connections[alias])}
-    return Place(given, alias, throwaway)
+    return StoreConfig(given, alias, throwaway)
 
 
 @receiver(setting_changed)
 def _forget(setting: str, **_: Any) -> None:
     if setting == "TASKS":
         _configured.cache_clear()
-        _place.cache_clear()
+        _store_config.cache_clear()
 
 
 @cache
@@ -142,7 +142,7 @@ def _sqlite_url(path: Path) -> str:
 
 
 def _postgres_url(connection: BaseDatabaseWrapper) -> str:
-    # What is not plain is for the driver, such as its class of cursor.
+    # Parameters of other types, such as the class of cursor, are for the driver and have no place in a URL.
     plain = {k: str(v) for k, v in connection.get_connection_params().items() if isinstance(v, str | int | Path)}
     if role := connection.settings_dict["OPTIONS"].get("assume_role"):
         escaped = role.replace("\\", "\\\\").replace(" ", "\\ ")
