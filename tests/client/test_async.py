@@ -120,7 +120,7 @@ def test_aenqueue_many_reads_its_jobs_on_the_callers_thread(app, add, file):
 
 
 @pytest.mark.stores("sqlite")
-def test_the_other_twins_do_as_their_blocking_ones(app):
+def test_the_other_async_variants_do_as_their_blocking_ones(app):
     admin, failing = app.admin, app.task(lambda: 1 / 0, name="failing", retries=0)
 
     async def main():
