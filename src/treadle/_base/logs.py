@@ -47,7 +47,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def is_from_task(record: logging.LogRecord) -> bool:
-    return vars(record).keys() >= {"treadle_job", "treadle_task", "treadle_attempt"}
+    return hasattr(record, "treadle_job") and hasattr(record, "treadle_task") and hasattr(record, "treadle_attempt")
 
 
 def configure_logs(options: LogOptions) -> None:

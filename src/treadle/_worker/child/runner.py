@@ -39,7 +39,8 @@ class Runner:
         """Serve until told to quit. Return False if the supervisor vanished instead."""
         threading.Thread(target=self._run_loop, name="treadle-loop", daemon=True).start()
         try:
-            if not self._start():
+            if error := self._start():
+                self._reporter.send(StartFailed(error))
                 return True
             slots = Slots(self._client.registry, self._loop, self._taken, self._reporter)
             self._reporter.send(Ready(list(self._client.registry.tasks)))
@@ -52,23 +53,22 @@ class Runner:
             self._loop.call_soon_threadsafe(self._close_loop)
             self._reporter.close()
 
-    def _start(self) -> bool:
+    def _start(self) -> str | None:
+        """Run the startup hooks. Return why this child cannot take jobs, if it cannot."""
         capture_logs()
         for task in self._client.registry.tasks.values():
-            with suppress(Exception):  # Each job of such a task goes dead with the reason.
+            with suppress(Exception):  # If this fails, each job of the task fails in the same way, and reports why.
                 task.signature.warm()
         for hook in self._client.registry.on_startup:
             if error := self._call(hook):
-                self._reporter.send(StartFailed(f"The startup hook {_name(hook)} raised {describe(error)}"))
-                return False
+                return f"The startup hook {_name(hook)} raised {describe(error)}"
         try:
             refuse_monkey_patch()
         except WorkerError as refusal:
-            self._reporter.send(StartFailed(str(refusal)))
-            return False
+            return str(refusal)
         if self._replaceable:
             self._reporter.check = SelfCheck()
-        return True
+        return None
 
     def _follow_commands(self, slots: Slots) -> bool:
         client = self._client

@@ -1,4 +1,4 @@
-"""Running a child's queue of attempts, at most so many at once.
+"""Running a child's queue of attempts, each in one of the slots that the supervisor has given it.
 
 When a slot's attempt ends, the slot takes the next. It stays on its thread or on the event loop for as long as the
 tasks are of that kind, and it is freed when the queue is empty. Taking a job needs no lock, because threads that

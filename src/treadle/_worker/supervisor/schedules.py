@@ -1,4 +1,4 @@
-"""Firing schedules on time."""
+"""The loop that fires schedules on time. `ticks.py` decides what is due."""
 
 import asyncio
 import time
