@@ -48,5 +48,7 @@ MUTANTS = [
         "sqlite", *_COUNT, "_store/sqlite/limits.py", "AND worker IS NOT NULL)", "AND 0 = 1 AND worker IS NOT NULL)"
     ),
     Mutant("postgres", *_LOCK, f"{_SQL}/*.sql", "treadle.try_lock('treadle.gates', key)", "true"),
-    Mutant("redis", *_COUNT, "_store/redis/lua/lazy/usage.lua", "counting().count_under(lanes().HOLDERS, key)", "0"),
+    Mutant(
+        "redis", *_COUNT, "_store/redis/lua/lazy/usage.lua", "counting().count_under(waitlists().KEY_CLAIMS, key)", "0"
+    ),
 ]

@@ -30,7 +30,7 @@ def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store
 
 def _open_notifier(url: str, namespace: str) -> Notifier:
     with _extra("redis", driver="redis"):
-        from treadle._store.redis.wakeups import RedisNotifier
+        from treadle._store.redis.notify import RedisNotifier
 
     return RedisNotifier(url, namespace)
 

@@ -11,7 +11,7 @@ from tests.support.proxy import Proxy
 from tests.support.redis import free_port
 from tests.support.waiting import PATIENCE, until
 from treadle._model.records import Topic
-from treadle._store.redis.wakeups import RedisNotifier
+from treadle._store.redis.notify import RedisNotifier
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 

@@ -1,8 +1,7 @@
 """One connection, on which no wait outlasts its deadline.
 
-It is libpq's own, without psycopg's cursors: those wait for ever on a proxy that has stopped forwarding, and prepare
-statements even behind a pooler. psycopg closes such a connection at garbage collection only in the process
-that opened it.
+This uses libpq's connection directly. psycopg's cursors would wait for ever on a proxy that has stopped forwarding, and
+prepare statements even behind a pooler. At garbage collection, psycopg closes it only in the process that opened it.
 """
 
 import selectors
@@ -21,20 +20,19 @@ from treadle._store.postgres.errors import Fault
 Statement = tuple[bytes, Sequence[bytes | None]]
 """SQL and its parameters, in binary. The SQL gives each one's type."""
 
-SLOWEST_LINK = 4e6  # Bytes a second. A large batch gets that much longer.
+SLOWEST_LINK = 4e6  # In bytes a second. A deadline is extended by the time that a request would take at this speed.
 _DEFAULTS = {"fallback_application_name": "treadle", "keepalives_idle": "15", "keepalives_interval": "5"}
-_Selector = getattr(
-    selectors, "PollSelector", selectors.SelectSelector
-)  # Neither has a descriptor for a fork to share.
+# Unlike epoll and kqueue, these have no descriptor that a fork would share.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def milliseconds(seconds: float) -> int:
-    """As the server's timeouts take them. Zero would mean for ever."""
+    """Convert seconds to a timeout for the server. It is never zero, which would mean no timeout."""
     return int(min(max(seconds * 1000, 1), 2**31 - 1))
 
 
 class Connection:
-    """Raises `Fault`, after which it is good only for closing."""
+    """Every method may raise `Fault`, after which the connection can only be closed."""
 
     def __init__(self, url: PostgresUrl, deadline: float) -> None:
         options = _DEFAULTS | url.options | {"client_encoding": "UTF8"}
@@ -64,7 +62,7 @@ class Connection:
         self._direct: bool | None = None
 
     def is_direct(self, deadline: float) -> bool:
-        """Whether it has a server process to itself. A pooler makes up the process id that it tells at login."""
+        """Return whether no pooler is in between. A pooler makes up the process id that it reports at login."""
         if self._direct is None:
             [[(pid,)]] = self.run([(b"SELECT pg_backend_pid()", ())], deadline)
             self._direct = bool(pid == self._raw.backend_pid)
@@ -78,7 +76,7 @@ class Connection:
             self._prepared[sql] = name
 
     def run(self, statements: Sequence[Statement], deadline: float) -> list[list[Row]]:
-        """The rows of each statement, in one round trip."""
+        """Return the rows of each statement, in one round trip."""
         raw, size = self._raw, 0
         try:
             for sql, parameters in statements:
@@ -98,7 +96,7 @@ class Connection:
             raise Fault(str(error), lost=True) from None
 
     def notifications(self, timeout: float) -> set[str]:
-        """The channels notified since the last call, or else within `timeout`."""
+        """Return the channels notified since the last call, waiting up to `timeout` if there are none."""
         try:
             if not (channels := self._notified()) and self._readable.select(timeout):
                 self._raw.consume_input()
@@ -118,7 +116,7 @@ class Connection:
                 if not self._readable.select(deadline - time.monotonic()):
                     raise Fault.timeout()
                 raw.consume_input()
-                deadline = max(deadline, time.monotonic() + 0.5)  # A large answer that keeps coming is not given up.
+                deadline = max(deadline, time.monotonic() + 0.5)  # Each piece of a large answer extends the deadline.
             if (result := raw.get_result()) is None:
                 if raw.status == pq.ConnStatus.BAD:
                     raise Fault(raw.get_error_message(), lost=True)
@@ -130,7 +128,7 @@ class Connection:
                 answers.append(read_rows(result) if status == pq.ExecStatus.TUPLES_OK else [])
 
     def _notified(self) -> set[str]:
-        return {note.relname.decode() for note in iter(self._raw.notifies, None)}
+        return {message.relname.decode() for message in iter(self._raw.notifies, None)}
 
 
 def _connect(conninfo: str, deadline: float) -> pq.abc.PGconn:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from treadle._model.records import Topic
 from treadle._model.urls.postgres import PostgresUrl
 from treadle._store.formats import check_format
 from treadle._store.postgres import durability, schema
-from treadle._store.postgres.codec import Row
+from treadle._store.postgres.codec import BOOLEAN, TEXT, Row, array
 from treadle._store.postgres.connection import Connection, Statement, milliseconds
 from treadle._store.postgres.errors import Fault
+from treadle._store.protocol import Notifier
 
 R = TypeVar("R")
 
@@ -20,7 +22,7 @@ FORMAT_CHECK_INTERVAL = 5.0
 
 
 class Pool:
-    """The connections of one process. The one used last is lent first, so that few are kept warm."""
+    """The connections of one process. The one used last is reused first, so that only a few are kept busy."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()
@@ -41,12 +43,14 @@ class Pool:
 
 
 class Database:
-    def __init__(self, url: PostgresUrl, namespace: str) -> None:
-        self.url, self.namespace = url, namespace
+    def __init__(self, url: PostgresUrl, namespace: str, notifier: Notifier | None) -> None:
+        # NOTIFY takes a lock on the whole cluster until its commit is flushed, so a `notifier` replaces it.
+        self.url, self.namespace, self.notifier = url, namespace, notifier
+        self.server_notifies = BOOLEAN.encode(not notifier)  # The parameter `notify` of the server's functions.
         self.location = url.location if namespace == "treadle" else f"{url.location} (namespace {namespace})"
         # The server gives up first, so that no abandoned statement stays in the queue for a lock.
         self.lock_timeout = b"%d" % milliseconds(0.8 * url.timeout)
-        self.failures = 0  # After any, the URL may lead to another server.
+        self.failures = 0  # After a failure the URL may lead to another server, so others drop their bookmarks.
         self._store_id: str | None = None
         self._checked_until = 0.0
         self._must_flush = False
@@ -56,15 +60,27 @@ class Database:
         return schema.in_namespace(sql, self.namespace), parameters
 
     def run(self, *statements: Statement) -> list[list[Row]]:
-        """The rows of each statement. They are one transaction and one round trip, with pinned plans."""
+        """Return the rows of each statement. They run in one transaction and one round trip, with pinned plans."""
         pin = self.statement("SELECT treadle.pin_plans($1)::text", self.lock_timeout)
         return self.send([schema.BEGIN, pin, *statements, schema.COMMIT])[2:-1]
 
     def query(self, sql: str, *parameters: bytes | None) -> list[Row]:
         return self.run(self.statement(sql, *parameters))[0]
 
+    def write(self, topics: set[Topic], *statements: Statement) -> list[list[Row]]:
+        """Do what `run` does, and notify the topics."""
+        notify = [] if self.notifier else [self.statement("SELECT treadle.ring($1)", array(TEXT, topics))]
+        answers = self.run(*statements, *notify)
+        self.notify(topics)
+        return answers
+
+    def notify(self, topics: set[Topic]) -> None:
+        """Send topics through the notifier. If there is none, the server has sent them with the commit."""
+        if self.notifier and topics:
+            self.notifier.notify(topics)
+
     def send(self, statements: Sequence[Statement]) -> list[list[Row]]:
-        """`run` with nothing around the statements, for those that look after themselves."""
+        """Do what `run` does, for statements that manage their own transaction and plans."""
 
         def work(connection: Connection, deadline: float) -> list[list[Row]]:
             if time.monotonic() > self._checked_until:
@@ -104,7 +120,7 @@ class Database:
         return self.borrow(work)
 
     def borrow(self, work: Callable[[Connection, float], R]) -> R:
-        """Call `work` with a connection and a deadline, and again if that connection was stale or lost a conflict."""
+        """Call `work` with a connection and a deadline. Call it again after a stale connection or a lost conflict."""
         deadline = time.monotonic() + self.url.timeout
         pool = self._own_pool()
         try:
@@ -120,7 +136,7 @@ class Database:
                     self.failures += 1
                     if not fault.conflict:
                         self._checked_until = 0.0
-                        pool.close_idle()  # Whatever ended one has likely ended them all.
+                        pool.close_idle()  # Whatever ended this connection has probably ended the others.
                     if not (fault.conflict or (fault.lost and reused)) or time.monotonic() > deadline:
                         raise fault.explain(self.location) from None
         finally:
@@ -140,7 +156,7 @@ class Database:
             connection.close()
             raise
         pool.idle.append(connection)
-        if pool is not self._pool:  # It was closed meanwhile.
+        if pool is not self._pool:  # `close` was called while this connection was in use.
             pool.close_idle()
         return answer
 
@@ -150,7 +166,7 @@ class Database:
         return connection.run(statements, deadline)
 
     def _own_pool(self) -> Pool:
-        if self._pool.pid != os.getpid():  # A parent's connections are neither used nor closed.
+        if self._pool.pid != os.getpid():  # After a fork, the parent's connections are neither used nor closed.
             self._pool = Pool()
         return self._pool
 

@@ -12,7 +12,7 @@ from treadle._store.postgres.codec import Row
 from treadle._store.postgres.connection import Connection
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.errors import Fault
-from treadle._store.postgres.notify import hears
+from treadle._store.postgres.notify import can_listen
 from treadle.errors import StoreError
 
 OLD_SECONDS = 60
@@ -55,11 +55,11 @@ FROM pg_replication_slots WHERE age(xmin) > {100 * OLD_TRANSACTIONS}
 """
 
 
-def diagnose(db: Database, *, listens: bool) -> Iterator[Finding]:
+def diagnose(db: Database) -> Iterator[Finding]:
     deadline = time.monotonic() + db.url.timeout
     try:
         with closing(Connection(db.url, deadline)) as connection:
-            yield from Examination(db, connection, deadline).findings(listens)
+            yield from Examination(db, connection, deadline).findings()
     except Fault as fault:
         yield Finding("error", str(fault.explain(db.location)), blocking=True)
     except StoreError as error:
@@ -70,11 +70,13 @@ class Examination:
     def __init__(self, db: Database, connection: Connection, deadline: float) -> None:
         self._db, self._connection, self._deadline = db, connection, deadline
 
-    def findings(self, listens: bool) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Finding]:
         settings: dict[str, str] = dict(self._query(_SETTINGS))
         meta = schema.read_meta(self._connection, self._db.namespace, self._deadline)
         yield Finding("ok", f"PostgreSQL {settings['server_version']}")
-        yield from _risks(settings)
+        for name, danger in _DANGERS.items():
+            if settings[name] == "off":
+                yield Finding("warning", f"{name} is off: {danger}. Turn it on in the server's settings.")
         if settings["synchronous_commit"] == "off":
             yield self._flushing(settings["default_transaction_isolation"])
         if settings["transaction_read_only"] == "on":
@@ -88,7 +90,7 @@ class Examination:
             yield Finding("ok", f"The store at {self._db.location} is in format {meta[0]}")
             yield self._privileges()
             yield from self._vacuum()
-            yield self._listening(listens)
+            yield self._listening()
 
     def _flushing(self, isolation: str) -> Finding:
         if durability.is_chosen_by(self._db.url):
@@ -106,40 +108,33 @@ class Examination:
 
     def _vacuum(self) -> Iterator[Finding]:
         for (table,) in self._query(_UNVACUUMED):
-            yield Finding(
-                "warning", f"autovacuum is off for {table}. Run ALTER TABLE {table} RESET (autovacuum_enabled)."
-            )
+            remedy = f"Run ALTER TABLE {table} RESET (autovacuum_enabled)."
+            yield Finding("warning", f"autovacuum is off for {table}. {remedy}")
         for pid, user, program, seconds, behind, statement in self._query(_OLD_TRANSACTIONS):
             age = f"{behind:,} transactions" + ("" if seconds is None else f" and {seconds:,.0f} s")
             who = printable(f"process {pid} (user {user}, application {program or 'unnamed'})")
             yield Finding(
                 "warning",
                 f"The transaction of {who} has been open for {age}, and keeps dead rows from being cleaned up. "
-                f"Its last statement: {printable(shorten(_verb(statement), 40))}. "
+                f"Its last statement: {printable(shorten(_redact(statement), 40))}. "
                 f"Let it end, or run SELECT pg_terminate_backend({pid}).",
             )
         for holder, remedy in self._query(_OTHER_HOLDERS):
             yield Finding("warning", f"{printable(holder)} keeps dead rows from being cleaned up. {remedy}.")
 
-    def _listening(self, needed: bool) -> Finding:
-        if hears(self._db, self._connection, self._deadline):
+    def _listening(self) -> Finding:
+        if can_listen(self._db, self._connection, self._deadline):
             return Finding("ok", "LISTEN works")
-        deaf = "LISTEN hears nothing, as behind a pooler in transaction mode"
-        if not needed:
-            return Finding("ok", f"{deaf}, but only jobs enqueued with `connection` have to wait for a poll")
+        problem = "LISTEN hears nothing, as behind a pooler in transaction mode"
+        if self._db.notifier:
+            return Finding("ok", f"{problem}, but only jobs enqueued with `connection` have to wait for a poll")
         remedy = "Set TREADLE_WAKEUP_URL, or connect workers directly to the server."
-        return Finding("warning", f"{deaf}, so jobs and results wait for the next poll. {remedy}")
+        return Finding("warning", f"{problem}, so jobs and results wait for the next poll. {remedy}")
 
     def _query(self, sql: str) -> list[Row]:
         return self._connection.run([self._db.statement(sql)], self._deadline)[0]
 
 
-def _verb(statement: str) -> str:
-    """The start of someone else's statement, up to its first string, which may be a secret."""
+def _redact(statement: str) -> str:
+    """Return someone else's statement only up to its first string, which may be a secret."""
     return " ".join(statement.partition("'")[0].partition("$")[0].split())
-
-
-def _risks(settings: dict[str, str]) -> Iterator[Finding]:
-    for name, danger in _DANGERS.items():
-        if settings[name] == "off":
-            yield Finding("warning", f"{name} is off: {danger}. Turn it on in the server's settings.")

@@ -1,4 +1,4 @@
-"""Which failures pass by themselves, and what to do about the others."""
+"""Which failures are transient, and what a user can do about the others."""
 
 import re
 from typing import Self
@@ -8,7 +8,7 @@ from psycopg import pq
 from treadle._base.text import printable
 from treadle.errors import StoreError, StoreUnavailable
 
-# libpq gives no SQLSTATE for a refused connection, so its words have to do.
+# libpq gives no SQLSTATE for a refused connection, so these patterns match its message.
 _REFUSALS = {
     "authentication failed|no password supplied|role .* does not exist|not permitted to log in|no such user": (
         "Check the user and the password in the URL."
@@ -21,19 +21,19 @@ _REFUSALS = {
     "does not support SSL|certificate": "Check sslmode and the certificates in the URL.",
     "invalid .*(option|value)|unsupported startup parameter|unrecognized configuration": "Mend that option in the URL.",
 }
-_GONE = "If its schema was dropped or changed by hand, run `treadle migrate` or restore it."
-_TAKEN = "That schema holds other things. Choose another with TREADLE_NAMESPACE."
+_SCHEMA_MISSING = "If its schema was dropped or changed by hand, run `treadle migrate` or restore it."
+_SCHEMA_TAKEN = "That schema holds other things. Choose another with TREADLE_NAMESPACE."
 _REMEDIES = {
     "42501": "Connect as the schema's owner or a member of that role. Creating the store takes CREATE on the database.",
-    **dict.fromkeys(["3F000", "42P01", "42883", "42704"], _GONE),
-    **dict.fromkeys(["42P07", "42710", "42723", "42703"], _TAKEN),
+    **dict.fromkeys(["3F000", "42P01", "42883", "42704"], _SCHEMA_MISSING),
+    **dict.fromkeys(["42P07", "42710", "42723", "42703"], _SCHEMA_TAKEN),
 }
 # Lost connections, conflicts, a read-only server, exhausted resources, locks, shutdowns, and failing disks.
-_PASSING = ("08", "40", "25006", "53", "55P03", "57", "58")
+_TRANSIENT = ("08", "40", "25006", "53", "55P03", "57", "58")
 
 
 class Fault(Exception):
-    """Something that libpq or the server reported."""
+    """An error that libpq or the server reported. `explain` turns it into one of the store's errors."""
 
     def __init__(self, text: str, sqlstate: str = "", *, lost: bool = False) -> None:
         self.text = printable(" ".join(text.strip().partition("\n")[0].split())).rstrip(".")
@@ -57,13 +57,13 @@ class Fault(Exception):
 
     @property
     def conflict(self) -> bool:
-        """The server undid this transaction in favour of another."""
+        """Whether the server rolled this transaction back in favour of another."""
         return self.sqlstate in ("40001", "40P01")
 
     @property
     def remedy(self) -> str | None:
         """What someone has to do, or `None` if the same call may work later."""
-        if self.lost or self.sqlstate.startswith(_PASSING):
+        if self.lost or self.sqlstate.startswith(_TRANSIENT):
             return None
         if self.sqlstate:
             return _REMEDIES.get(self.sqlstate, "See the server's log, and run `treadle doctor`.")

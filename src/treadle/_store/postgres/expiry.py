@@ -53,7 +53,7 @@ def fetch(db: Database, request: ClaimRequest) -> list[Claimed]:
     return msgspec.convert(rows, list[Claimed])
 
 
-def take_out(jobs: list[Claimed], now: float) -> list[Claimed]:
+def remove_expired(jobs: list[Claimed], now: float) -> list[Claimed]:
     """Give claimed jobs their real expiry. Those for which it has passed are removed from the list, and returned."""
     expired = []
     for job in jobs:

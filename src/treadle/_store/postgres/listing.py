@@ -6,34 +6,35 @@ from treadle._model.records import DEFAULT, Filter, JobSummary, State
 from treadle._store.postgres.codec import BIGINT, TEXT, Row, array
 from treadle._store.postgres.database import Database
 
-# Written so that no index can serve them, which leaves the planner the one that is meant.
+# These conditions are written so that no index can serve them. The planner can then pick only the intended index.
+# The counts have the columns of _COUNTED too, and only jobs have the rest of _MATCHES.
 _COUNTED = """
 (queue = $1 OR $1 IS NULL) AND (tenant = $2 OR $2 IS NULL) AND (task = $3 OR $3 IS NULL) AND state::text = ANY ($4)
 AND (cause_hash = hashtextextended($5, 0) OR $5::text IS NULL) AND (task = ANY ($6) OR $6 IS NULL)
 """
-# The server must be told the type of a parameter that only one source uses.
+# The clause on $9 only tells the server the type of that parameter, which just one of the sources uses.
 _MATCHES = f"""
 {_COUNTED} AND (group_name = $7 OR $7 IS NULL) AND (idempotency_key = $8 OR $8 IS NULL) AND ($9::text IS NULL OR true)
 """
-# Each source selects `seq`, `id` and `state`, of at most $11 jobs in each stretch.
-# A stretch's count ends the scan at its last match, so that it does not go on through older jobs that do not match.
-# The listing indexes leave out claimed jobs, which are few and have an index of their own.
-_IN_STRETCHES = f"""
+# Each source selects `seq`, `id` and `state`. A segment is a part of an index that is in order of insertion, and gives
+# at most $11 jobs. Its count ends the scan at its last match, so that it does not go on through older jobs that do not
+# match. The listing indexes leave out claimed jobs, which are few and have an index of their own.
+_IN_SEGMENTS = f"""
 SELECT found.* FROM (
-    SELECT {{stretch}}, sum(jobs)::bigint AS jobs FROM treadle.counts
-    WHERE {_COUNTED} GROUP BY {{stretch}} HAVING sum(jobs) > 0
-) AS stretch, LATERAL (
+    SELECT {{segment}}, sum(jobs)::bigint AS jobs FROM treadle.counts
+    WHERE {_COUNTED} GROUP BY {{segment}} HAVING sum(jobs) > 0
+) AS segment, LATERAL (
     SELECT seq, id, state FROM treadle.jobs
-    WHERE {{within}} AND state = stretch.state AND seq < $10 AND worker IS NULL AND {_MATCHES}
-    ORDER BY seq DESC LIMIT least($11::bigint, stretch.jobs)
+    WHERE {{within}} AND state = segment.state AND seq < $10 AND worker IS NULL AND {_MATCHES}
+    ORDER BY seq DESC LIMIT least($11::bigint, segment.jobs)
 ) AS found
 UNION ALL SELECT seq, id, state FROM treadle.jobs WHERE worker IS NOT NULL AND seq < $10 AND {_MATCHES}
 """
-_BY_GROUP = _IN_STRETCHES.format(stretch="state", within="group_name = $7")
-_BY_TENANT = _IN_STRETCHES.format(stretch="state", within="tenant = $2 AND tenant <> 'default'")
-_BY_STATE = _IN_STRETCHES.format(
-    stretch="state, queue, task, cause_hash",
-    within="queue = stretch.queue AND task = stretch.task AND cause_hash = stretch.cause_hash",
+_BY_GROUP = _IN_SEGMENTS.format(segment="state", within="group_name = $7")
+_BY_TENANT = _IN_SEGMENTS.format(segment="state", within="tenant = $2 AND tenant <> 'default'")
+_BY_STATE = _IN_SEGMENTS.format(
+    segment="state, queue, task, cause_hash",
+    within="queue = segment.queue AND task = segment.task AND cause_hash = segment.cause_hash",
 )
 _BY_KEY = f"""
 SELECT seq, id, state FROM treadle.jobs, substr(treadle.digest('', '', $8), 1, 8) AS start
@@ -44,9 +45,9 @@ _BY_UPSTREAM = f"""
 SELECT edges.seq, id, state FROM treadle.edges JOIN treadle.jobs ON id = ANY (ARRAY[dependent])
 WHERE upstream = $9 AND edges.seq < $10 AND {_MATCHES} ORDER BY edges.seq DESC LIMIT $11
 """
-_KEPT = f"SELECT state::text, sum(jobs)::bigint FROM treadle.counts WHERE {_COUNTED} GROUP BY 1 HAVING sum(jobs) > 0"
-# No index has both the tenant and the task. That of tenants passes the tenant's jobs of other tasks, and that of tasks
-# passes other tenants' jobs. This tells whether the latter are fewer.
+_TALLY = f"SELECT state::text, sum(jobs)::bigint FROM treadle.counts WHERE {_COUNTED} GROUP BY 1 HAVING sum(jobs) > 0"
+# No index has both the tenant and the task. A scan by tenant passes over the tenant's jobs of other tasks, and a scan
+# by task passes over other tenants' jobs. This tells whether the scan by task reads fewer.
 _TASKS_ARE_NARROWER = f"""
 WITH wanted AS (
     SELECT state, queue, task, cause_hash FROM treadle.counts WHERE {_COUNTED} GROUP BY 1, 2, 3, 4 HAVING sum(jobs) > 0
@@ -65,7 +66,7 @@ _LAST = 2**63 - 1
 
 
 def find(db: Database, where: Filter, limit: int, before: int | None) -> list[Row]:
-    """Merge the newest jobs of each stretch of an index that is in order of insertion. The counts say which exist."""
+    """Merge the newest jobs of each segment that may match. The counts say which segments exist."""
     sql = f"SELECT seq, id FROM ({_source(db, where)}) AS job ORDER BY seq DESC LIMIT $11"
     position = _LAST if before is None else min(before, _LAST)
     return db.query(sql, *_parameters(where), BIGINT.encode(position), BIGINT.encode(limit))
@@ -73,7 +74,7 @@ def find(db: Database, where: Filter, limit: int, before: int | None) -> list[Ro
 
 def tally(db: Database, where: Filter) -> dict[State, int]:
     if where.group is None and where.idempotency_key is None and where.after is None:
-        rows = db.query(_KEPT, *_parameters(where)[:6])
+        rows = db.query(_TALLY, *_parameters(where)[:6])
     else:
         sql = f"SELECT state::text, count(*) FROM ({_source(db, where)}) AS job GROUP BY 1"
         rows = db.query(sql, *_parameters(where), BIGINT.encode(_LAST), None)

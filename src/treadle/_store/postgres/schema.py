@@ -13,17 +13,17 @@ MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9]*"))
 BEGIN: Statement = (b"BEGIN ISOLATION LEVEL READ COMMITTED", ())
 COMMIT: Statement = (b"COMMIT", ())
 
-# Not `to_regclass`, whose cache may not have heard of a table that the winner of a race has just made.
+# This avoids `to_regclass`, whose cache may not know of a table that a concurrent migration has just made.
 _EXISTS = """
 EXISTS (
     SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
     WHERE nspname || '.' = 'treadle.' AND relname = 'meta'
 )
 """
-_LOOK = f"SELECT {_EXISTS}, current_setting('server_version_num')::integer / 10000, getdatabaseencoding()"
+_INSPECT = f"SELECT {_EXISTS}, current_setting('server_version_num')::integer / 10000, getdatabaseencoding()"
 _META = "SELECT format, oldest_release, id::text FROM treadle.meta"
 _LOCK = "SELECT pg_advisory_xact_lock(hashtextextended('treadle.meta', 0))::text"
-# The schema may have been made for a user who is not allowed to, and IF NOT EXISTS would still ask for that right.
+# The schema may have been made for a user who cannot create one, and IF NOT EXISTS would still ask for that right.
 _UPGRADE = f"""
 DO $upgrade$
 DECLARE
@@ -43,16 +43,16 @@ _STEP = "IF stored < {0} THEN EXECUTE $script${1}$script$; UPDATE treadle.meta S
 
 @lru_cache(maxsize=1024)
 def in_namespace(sql: str, namespace: str) -> bytes:
-    """The namespace in place of `treadle.`. It may be a keyword, so it is quoted unless it starts a string."""
+    """Put the namespace in place of `treadle.`. It may be a keyword, so it is quoted unless it starts a string."""
     return re.sub(r"\btreadle\.", f'"{namespace}".', sql).replace(f'\'"{namespace}".', f"'{namespace}.").encode()
 
 
 def read_meta(connection: Connection, namespace: str, deadline: float) -> tuple[int, str, str] | None:
-    """The store's format, its oldest release and its id, or `None` if there is no store."""
-    [[(exists, version, encoding)]] = connection.run([(in_namespace(_LOOK, namespace), ())], deadline)
+    """Return the store's format, its oldest release and its id, or `None` if there is no store."""
+    [[(exists, version, encoding)]] = connection.run([(in_namespace(_INSPECT, namespace), ())], deadline)
     if version < OLDEST_SERVER:
         raise Fault(f"it is on PostgreSQL {version}, and Treadle needs {OLDEST_SERVER} or later")
-    # One character that it lacks, in a task's error, would fail every exchange of the worker that ran it.
+    # One character that the encoding lacks, in a task's error, would fail every exchange of the worker that ran it.
     if encoding not in ("UTF8", "SQL_ASCII"):
         raise Fault(f"its database's encoding is {encoding}, which cannot hold all text")
     return connection.run([(in_namespace(_META, namespace), ())], deadline)[0][0] if exists else None
@@ -66,7 +66,7 @@ def upgrade(connection: Connection, namespace: str, deadline: float) -> tuple[in
     )
     outcome = "SELECT current_setting('migration.found')::integer, format FROM treadle.meta"
     work = [(in_namespace(sql, namespace), ()) for sql in (_LOCK, _UPGRADE.format(steps="\n".join(steps)), outcome)]
-    # Every call queues behind a migration that waits for a table, so it must not wait on after its caller has left.
-    patience = b"SET LOCAL lock_timeout = %d" % milliseconds(deadline - time.monotonic())
-    *_, [(before, after)], _ = connection.run([BEGIN, (patience, ()), *work, COMMIT], deadline)
+    # All other calls queue behind a migration that waits for a table, so it must give up when its caller does.
+    limit_wait = b"SET LOCAL lock_timeout = %d" % milliseconds(deadline - time.monotonic())
+    *_, [(before, after)], _ = connection.run([BEGIN, (limit_wait, ()), *work, COMMIT], deadline)
     return before, after

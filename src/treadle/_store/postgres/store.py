@@ -34,14 +34,23 @@ from treadle._model.records import (
     WorkerRecord,
 )
 from treadle._model.urls.postgres import PostgresUrl
-from treadle._store.parts import exchange_in_parts, parts_of, runs_of
-from treadle._store.postgres import doctor, expiry, figures, inserting, listing, quotas
-from treadle._store.postgres.codec import BIGINT, BOOLEAN, FLOAT, TEXT, Row, array
-from treadle._store.postgres.connection import Statement
+from treadle._store.parts import exchange_in_parts
+from treadle._store.postgres import (
+    counts,
+    dependencies,
+    doctor,
+    expiry,
+    inserting,
+    listing,
+    quotas,
+    tenants,
+    transactional,
+)
+from treadle._store.postgres.codec import BIGINT, FLOAT, TEXT, array, as_json
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.exchange import Exchanger
-from treadle._store.postgres.leases import Auditor
-from treadle._store.postgres.notify import Merged, Notifications
+from treadle._store.postgres.leases import ClaimLister
+from treadle._store.postgres.notify import MergedListener, PostgresListener
 from treadle._store.protocol import BATCH, Listener, Notifier, Statements
 
 _COLUMNS = {
@@ -52,7 +61,6 @@ _COLUMNS = {
 }
 _RECORD = ", ".join(_COLUMNS.get(field, field) for field in JobRecord.__struct_fields__)
 _NOW = "(SELECT treadle.now())"
-_FOLLOW_UP = "SELECT more FROM treadle.follow_up(treadle.now(), '{}')"
 _HEARTBEAT = """
 INSERT INTO treadle.workers SELECT $1, now, now, now + $2, $3 FROM treadle.now()
 ON CONFLICT (id) DO UPDATE
@@ -65,11 +73,16 @@ SELECT {_RECORD} FROM treadle.jobs
 WHERE worker = ANY (ARRAY(SELECT id FROM treadle.workers WHERE lease_ends_at <= {_NOW} AND id <> ALL ($1)))
 LIMIT {BATCH}
 """
-# The recovery from one crashed session drops every connection and resets the statistics, but keeps the start time.
-# On a standby that was promoted, the last commit that it replayed is about when its primary stopped.
+# When one session crashes, the server drops every connection and resets its statistics, but keeps its start time. On a
+# standby that was promoted, the last commit that it replayed is about when its primary stopped.
 _SERVING_SINCE = """
 SELECT extract(epoch FROM greatest(pg_postmaster_start_time(), stats_reset, pg_last_xact_replay_timestamp()))::float8
 FROM pg_stat_archiver
+"""
+_MINUTES = "SELECT * FROM treadle.figures WHERE minute >= floor($1::float8 / 60) * 60 AND minute < 'infinity'"
+_LIMIT_USE = """
+SELECT key, running, rate_opens_at, held_until
+FROM treadle.now(), jsonb_each($1::json::jsonb), treadle.limit_use(key, value, now)
 """
 _DOCUMENTS = "SELECT name, value, due_at FROM treadle.documents WHERE kind = $1"
 _WORKERS = f"""
@@ -81,33 +94,24 @@ FROM treadle.workers WHERE lease_ends_at > {_NOW} ORDER BY started_at
 
 class PostgresStore:
     def __init__(self, url: str, namespace: str, notifier: Notifier | None = None) -> None:
-        self._db = Database(PostgresUrl.parse("url", url.partition("://")[2]), namespace)
-        # NOTIFY takes a lock on the whole cluster until its commit is flushed, so a `notifier` replaces it.
-        self._notifier = notifier
-        self._exchanger = Exchanger(self._db, notify=not notifier)
-        self._auditor = Auditor(self._db)
+        self._db = Database(PostgresUrl.parse("url", url.partition("://")[2]), namespace, notifier)
+        self._exchanger, self._claim_lister = Exchanger(self._db), ClaimLister(self._db)
         self.location = self._db.location
 
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
-        if any(job.after for job in jobs):
-            return [job_id for part in parts_of(jobs) for job_id in self._insert_dependents(part)]
-        ids = inserting.insert(self._db, jobs, notify=not self._notifier)
-        self._ring({Topic.JOBS})
-        return ids
+        return inserting.insert(self._db, jobs)
 
     def duplicates(self, jobs: Sequence[NewJob]) -> dict[str, str]:
         return inserting.duplicates(self._db, jobs)
 
     def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
-        answers = quotas.submit(self._db, submissions, notify=not self._notifier)
-        self._ring({Topic.JOBS})
-        return answers
+        return quotas.submit(self._db, submissions)
 
     def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
-        return inserting.insert_statements(self._db, jobs)
+        return transactional.insert_statements(self._db, jobs)
 
     def exchange(self, exchange: Exchange) -> Exchanged:
-        return exchange_in_parts(exchange, self._exchange)
+        return exchange_in_parts(exchange, self._exchanger.exchange)
 
     def heartbeat(self, worker: WorkerProfile, lease: float) -> float:
         [(now,)] = self._db.query(_HEARTBEAT, worker.id.encode(), FLOAT.encode(lease), msgspec.json.encode(worker))
@@ -117,7 +121,7 @@ class PostgresStore:
         self._db.query(_SIGN_OFF, worker.encode())
 
     def claims(self, worker: str | None = None) -> list[Claim]:
-        return self._auditor.claims(worker)
+        return self._claim_lister.claims(worker)
 
     def abandoned(self, except_of: Sequence[str] = ()) -> list[JobRecord]:
         return msgspec.convert(self._db.query(_ABANDONED, array(TEXT, except_of)), list[JobRecord])
@@ -131,13 +135,13 @@ class PostgresStore:
 
     def sweep(self, retention: float) -> bool:
         self._exchanger.fetch_expired = True
-        notify = BOOLEAN.encode(not self._notifier)
-        [(more, topics)] = self._db.query("SELECT * FROM treadle.sweep($1, $2)", FLOAT.encode(retention), notify)
-        self._ring(set(map(Topic, topics)))
+        parameters = FLOAT.encode(retention), self._db.server_notifies
+        [(more, topics)] = self._db.query("SELECT * FROM treadle.sweep($1, $2)", *parameters)
+        self._db.notify(set(map(Topic, topics)))
         return bool(more)
 
     def add_totals(self, totals: Totals) -> None:
-        self._db.query("SELECT treadle.add_totals($1)::text", inserting.encode(totals))
+        self._db.query("SELECT treadle.add_totals($1)::text", as_json(totals))
 
     def get(self, ids: Sequence[str]) -> list[JobRecord]:
         rows = self._db.query(f"SELECT {_RECORD} FROM treadle.jobs WHERE id = ANY ($1)", array(TEXT, ids))
@@ -155,7 +159,7 @@ class PostgresStore:
         return listing.find(self._db, where, limit, before)
 
     def counts(self, tenant: str | None = None) -> list[Count]:
-        return figures.counts(self._db, tenant)
+        return counts.counts(self._db, tenant)
 
     def workers(self) -> list[WorkerRecord]:
         live = []
@@ -175,28 +179,31 @@ class PostgresStore:
         return list(self._db.query(sql, id.encode())[0][0])
 
     def blockers(self, ids: Sequence[str]) -> dict[str, Blocker]:
-        return figures.blockers(self._db, ids)
+        return dependencies.blockers(self._db, ids)
 
     def lost_upstream(self, ids: Sequence[str]) -> dict[str, list[str]]:
-        return figures.lost_upstream(self._db, ids)
+        return dependencies.lost_upstream(self._db, ids)
 
     def limit_use(self, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
-        return figures.limit_use(self._db, rules)
+        return {key: LimitUse(*use) for key, *use in self._db.query(_LIMIT_USE, as_json(dict(rules)))}
 
     def tenants(self, names: Sequence[str] | None = None) -> list[TenantRecord]:
-        return quotas.tenants(self._db, names)
+        return tenants.records(self._db, names)
 
     def backlog(self) -> list[Backlog]:
         return [Backlog(*row) for row in self._db.query("SELECT * FROM treadle.backlog()")]
 
     def causes(self, tenant: str | None = None) -> list[Cause]:
-        return figures.causes(self._db, tenant)
+        return counts.causes(self._db, tenant)
 
     def lasting_totals(self) -> dict[str, float]:
         return dict(self._db.query("SELECT name, value FROM treadle.figures WHERE minute = 'infinity'"))
 
     def minutes(self, since: float) -> dict[float, dict[str, float]]:
-        return figures.minutes(self._db, since)
+        found: dict[float, dict[str, float]] = {}
+        for minute, name, value in self._db.query(_MINUTES, FLOAT.encode(since)):
+            found.setdefault(minute, {})[name] = value
+        return found
 
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
         return self._operate("cancel", ids, states, {Topic.JOBS, Topic.RESULTS, Topic.REVOCATIONS})
@@ -211,11 +218,13 @@ class PostgresStore:
         if paused:
             self._db.query("INSERT INTO treadle.paused VALUES ($1) ON CONFLICT DO NOTHING", queue.encode())
         else:
-            self._write({Topic.JOBS}, self._db.statement("DELETE FROM treadle.paused WHERE queue = $1", queue.encode()))
+            self._db.write(
+                {Topic.JOBS}, self._db.statement("DELETE FROM treadle.paused WHERE queue = $1", queue.encode())
+            )
 
     def set_tenant(self, name: str, settings: Mapping[str, int | None]) -> None:
         sql = "SELECT treadle.set_tenant($1, $2::json::jsonb)::text"
-        self._write({Topic.JOBS}, self._db.statement(sql, name.encode(), inserting.encode(dict(settings))))
+        self._db.write({Topic.JOBS}, self._db.statement(sql, name.encode(), as_json(dict(settings))))
 
     def documents(self, kind: Kind, names: Sequence[str] | None = None) -> list[Document]:
         if names is None:
@@ -230,24 +239,23 @@ class PostgresStore:
 
     def swap(self, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
         topics = {Topic.JOBS if swap.job else Topic.SCHEDULES for swap in swaps if swap.job or kind is Kind.SCHEDULE}
-        change = self._db.statement("SELECT treadle.swap($1, $2)", kind.encode(), inserting.encode(swaps))
-        changed = {name for (name,) in self._write(topics, change)[0]}
+        change = self._db.statement("SELECT treadle.swap($1, $2)", kind.encode(), as_json(swaps))
+        changed = {name for (name,) in self._db.write(topics, change)[0]}
         return [swap.name in changed for swap in swaps]
 
     def listen(self, topics: Collection[Topic]) -> Listener:
-        if not self._notifier:
-            return Notifications(self._db, topics)
-        if Topic.JOBS not in topics:
-            return self._notifier.listen(topics)
-        # Only the server knows when a caller's own transaction commits.
-        return Merged(self._notifier.listen(topics), Notifications(self._db, {Topic.JOBS}))
+        if not self._db.notifier:
+            return PostgresListener(self._db, topics)
+        listener = self._db.notifier.listen(topics)
+        # Only the server knows when a caller's own transaction commits, so it still notifies the jobs enqueued there.
+        return MergedListener(listener, PostgresListener(self._db, {Topic.JOBS})) if Topic.JOBS in topics else listener
 
     def now(self) -> float:
         return float(self._db.query("SELECT treadle.now()")[0][0])
 
     def advance_clock(self, seconds: float) -> None:
         sql = "UPDATE treadle.meta SET clock_shift = clock_shift + $1"
-        self._write(set(Topic), self._db.statement(sql, FLOAT.encode(seconds)))
+        self._db.write(set(Topic), self._db.statement(sql, FLOAT.encode(seconds)))
 
     def exists(self) -> bool:
         return self._db.exists()
@@ -256,37 +264,13 @@ class PostgresStore:
         return self._db.migrate()
 
     def diagnose(self) -> list[Finding]:
-        findings = list(doctor.diagnose(self._db, listens=not self._notifier))
-        return findings + self._notifier.diagnose() if self._notifier else findings
+        return [*doctor.diagnose(self._db), *(self._db.notifier.diagnose() if self._db.notifier else [])]
 
     def close(self) -> None:
         self._db.close()
-        if self._notifier:
-            self._notifier.close()
-
-    def _exchange(self, exchange: Exchange) -> Exchanged:
-        answer, topics = self._exchanger.exchange(exchange)
-        self._ring(topics)
-        return answer
-
-    def _insert_dependents(self, jobs: Sequence[NewJob]) -> list[str]:
-        statements = inserting.dependents(self._db, jobs), self._db.statement(_FOLLOW_UP)
-        kept = self.states([job.id for job in jobs]) if len(runs_of(jobs)) > 1 else None
-        ids = inserting.stand_ins(jobs, *self._write({Topic.JOBS, Topic.RESULTS}, *statements)[0][0])
-        if kept is not None:
-            inserting.correct_stand_ins(self._db, jobs, ids, [job.id not in kept for job in jobs])
-        return ids
+        if self._db.notifier:
+            self._db.notifier.close()
 
     def _operate(self, verb: str, ids: Sequence[str], states: Collection[State], topics: set[Topic]) -> int:
         change = self._db.statement(f"SELECT treadle.{verb}($1, $2)", array(TEXT, ids), array(TEXT, states))
-        return int(self._write(topics, change, self._db.statement(_FOLLOW_UP))[0][0][0])
-
-    def _write(self, topics: set[Topic], *statements: Statement) -> list[list[Row]]:
-        notify = [] if self._notifier else [self._db.statement("SELECT treadle.ring($1)", array(TEXT, topics))]
-        answers = self._db.run(*statements, *notify)
-        self._ring(topics)
-        return answers
-
-    def _ring(self, topics: set[Topic]) -> None:
-        if self._notifier and topics:
-            self._notifier.notify(topics)
+        return int(self._db.write(topics, change, self._db.statement(inserting.FOLLOW_UP))[0][0][0])

@@ -31,71 +31,61 @@ _NOTHING = (None,) * 9
 
 
 def _string(value: bytes | None) -> Raw | None:
-    """Redis's MessagePack has no binary type, but its strings hold any bytes."""
+    """Encode bytes as a string. Redis's MessagePack has no binary type, but its strings hold any bytes."""
     return None if value is None else Raw(_string_header(_STR32, len(value)) + value)
 
 
-class Draft(Struct, omit_defaults=True, gc=False):
-    """A new job. The script completes it, and stores it as the job's record."""
+class _Job(Struct, gc=False):
+    """The fields that a job's record takes over from its draft."""
 
     id: str
     task: str
     queue: str
     tenant: str
-    payload: Raw | None
-    meta: Raw | None = None
     format: str = JSON
     priority: int = 0
+    expires_at: float | None = None
+    retries: int | None = None
+    timeout: float | None = None
+    idempotency_key: str | None = None
+    group: str | None = None
+    parent_id: str | None = None
+    limit_key: str | None = None
+    blocked: int | None = None  # The number of its upstream jobs, until it is first unblocked.
+    allow_failed: bool = False
+
+
+class Draft(_Job, omit_defaults=True):
+    """A new job. The script completes it, and stores it as the job's record."""
+
+    payload: Raw | None = None
+    meta: Raw | None = None
     delay: float | None = None
     at: float | None = None
     expires_in: float | None = None
-    expires_at: float | None = None
-    retries: int | None = None
-    timeout: float | None = None
-    idempotency_key: str | None = None
     unique_key: str | None = None
-    group: str | None = None
-    parent_id: str | None = None
     holdable: bool = True
-    limit_key: str | None = None
-    blocked: int | None = None  # The number of its upstream jobs.
     after: tuple[str, ...] | None = None
-    allow_failed: bool = False
     needed: bool = False  # A later job of its batch depends on it.
 
 
-class Stored(Struct, gc=False):
+class Stored(_Job, kw_only=True):
     """A job's record, without its opaque values."""
 
-    id: str
-    task: str
-    queue: str
-    tenant: str
     state: State
     created_at: float
     run_at: float
-    format: str = JSON
-    priority: int = 0
-    expires_at: float | None = None
     finished_at: float | None = None
-    retries: int | None = None
-    timeout: float | None = None
     failures: int = 0
     interruptions: int = 0
     crashes: int = 0
-    idempotency_key: str | None = None
-    group: str | None = None
-    parent_id: str | None = None
     error: str | None = None
     worker: str | None = None
     token: str | None = None
     started_at: float | None = None
     revoked: bool = False
-    limit_key: str | None = None
     position: int = 0
     cause: str | None = None
-    blocked: int | None = None  # The number of its upstream jobs, until it is first unblocked.
-    allow_failed: bool = False
 
 
 class Worker(Struct):
@@ -113,30 +103,33 @@ def draft(job: NewJob) -> Draft:
         job.task,
         job.queue,
         job.tenant,
-        _string(job.payload),
-        _string(job.meta),
-        JSON if job.format == JSON else job.format,  # msgspec knows a default by its identity.
+        JSON if job.format == JSON else job.format,  # msgspec leaves out a default only if it is the same object.
         job.priority,
-        job.delay or None,
-        job.at,
-        job.expires_in,
         job.expires_at,
         job.retries,
         job.timeout,
         job.idempotency_key,
-        job.unique_key,
         job.group,
         job.parent_id,
-        job.holdable,
         job.limit_key,
+        None,  # edges.py sets `blocked` and `allow_failed`.
+        False,
+        _string(job.payload),
+        _string(job.meta),
+        job.delay or None,
+        job.at,
+        job.expires_in,
+        job.unique_key,
+        job.holdable,
     )
 
 
 def ids(jobs: Sequence[NewJob], substitutes: Sequence[tuple[int, bytes]]) -> list[str]:
-    standing = [job.id for job in jobs]
+    """Return the id that stands for each job, given the reply of a script that inserts."""
+    job_ids = [job.id for job in jobs]
     for number, substitute in substitutes:
-        standing[number - 1] = text(substitute)
-    return standing
+        job_ids[number - 1] = text(substitute)
+    return job_ids
 
 
 def submission(s: Submission) -> dict[str, object]:
@@ -147,22 +140,18 @@ def swap(s: Swap) -> dict[str, object]:
     return msgspec.structs.asdict(s) | {"old": _string(s.old), "new": _string(s.new), "job": s.job and draft(s.job)}
 
 
-def request(exchange: Exchange, last_queue: str, fetch_expired: bool) -> dict[str, object]:
-    updates = [
-        (n.id, n.token, n.started_at, _string(n.progress), _string(n.log), n.lent or None) for n in exchange.updates
-    ]
-    request = exchange.request
+def exchange(e: Exchange, last_queue: str, fetch_expired: bool) -> dict[str, object]:
+    updates = [(u.id, u.token, u.started_at, _string(u.progress), _string(u.log), u.lent or None) for u in e.updates]
+    request = e.request if e.request and e.request.slots + e.request.prefetch else None
     return {
-        "notes": updates,
-        "settlements": [_settlement(each) for each in exchange.settlements],
-        "releases": exchange.releases + exchange.keyed,
-        "demand": _request(request, last_queue, fetch_expired)
-        if request and request.slots + request.prefetch
-        else None,
+        "updates": updates,
+        "settlements": [_settlement(each) for each in e.settlements],
+        "releases": e.releases + e.keyed,
+        "claim_request": request and _claim_request(request, last_queue, fetch_expired),
     }
 
 
-def _request(request: ClaimRequest, last_queue: str, fetch_expired: bool) -> dict[str, object]:
+def _claim_request(request: ClaimRequest, last_queue: str, fetch_expired: bool) -> dict[str, object]:
     queues = request.queues and sorted(set(request.queues), key=lambda queue: (queue <= last_queue, queue))
     return msgspec.structs.asdict(request) | {
         "queues": queues,
@@ -173,7 +162,7 @@ def _request(request: ClaimRequest, last_queue: str, fetch_expired: bool) -> dic
 
 
 def _settlement(s: Settlement) -> tuple[object, ...]:
-    """In the order of `settle`'s parameters in settling.lua. A first attempt that went well needs only the start."""
+    """Return the arguments of `settle` in settling.lua. A first attempt that went well needs only the first few."""
     start = s.id, s.token, s.state, _string(s.history), _string(s.result)
     counters = s.failures or None, s.interruptions or None, s.crashes or None
     rest = *counters, s.delay, s.error, _string(s.progress), s.followup and draft(s.followup), s.hold, s.cause
@@ -210,7 +199,7 @@ def claimed(record: bytes, payload: bytes | None, meta: bytes | None, history: b
 
 
 def records(columns: Sequence[Sequence[Any]]) -> Iterator[JobRecord]:
-    """From the columns of records.lua."""
+    """Decode the reply of `read_columns` in codec.lua."""
     for job_id, record, payload, meta, history, result, progress, job_log in zip(*columns, strict=True):
         if payload is not None and (job := stored(record)):
             values = {"payload": payload, "meta": meta, "history": history, "result": result, "progress": progress}

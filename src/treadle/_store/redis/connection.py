@@ -17,6 +17,8 @@ from redis.exceptions import RedisError, ResponseError
 from redis.retry import Retry
 
 from treadle._model.urls.redis import RedisUrl
+from treadle._store.redis.errors import explain
+from treadle.errors import StoreError
 
 FAILURES = (RedisError, OSError)
 CHECK_INTERVAL = 5.0
@@ -24,8 +26,7 @@ CHECK_INTERVAL = 5.0
 Word = bytes | str | int
 Call = Callable[..., Any]
 Check = Callable[[Call], bool]
-"""Examines a server through the calls that it is given. It raises to refuse it, or returns True to be left out for
-`CHECK_INTERVAL`."""
+"""A check examines the server before a command. It raises to refuse it, or returns True to be skipped for a while."""
 
 
 @dataclass
@@ -35,15 +36,17 @@ class _Pooled:
 
 
 class Server:
-    """Any thread may call. Each call borrows an idle connection or opens one, so that none waits for another."""
+    """One namespace on one server. Each call borrows an idle connection or opens one, so none waits for another."""
 
-    def __init__(self, url: RedisUrl) -> None:
-        self.url = url
+    def __init__(self, url: RedisUrl, namespace: str) -> None:
+        self.url, self.namespace = url, namespace
+        self.location = url.location if namespace == "treadle" else f"{url.location} (namespace {namespace})"
+        self.channel_prefix = f"{{{namespace}}}:wake:{url.db}:"  # Pub/sub itself ignores the database number.
         self._idle: list[_Pooled] = []
         self._pid = os.getpid()
 
     def call(self, *command: Word, check: Check | None = None) -> Any:
-        """Raises one of `FAILURES`, or what `check` does. The command is sent twice if an idle connection is dead."""
+        """Return the reply, or raise one of `FAILURES`. If an idle connection was dead, the command is sent again."""
         if self._pid != os.getpid():
             # redis-py shuts a socket down only in the process that opened it, so the parent's stay usable.
             self._idle, self._pid = [], os.getpid()
@@ -55,7 +58,7 @@ class Server:
         return self._ask(_Pooled(self.connect()), command, check)
 
     def connect(self) -> Any:
-        """A connection for the caller to close. It waits half the URL's timeout, since a call may try twice."""
+        """Open a connection for the caller to close. It waits half the URL's timeout, since a call may try twice."""
         kind: Any = redis.SSLConnection if self.url.tls else redis.Connection
         connection = kind(
             **self.url.for_driver(),
@@ -68,13 +71,16 @@ class Server:
         connection.connect()
         return connection
 
+    def explain(self, error: Exception) -> StoreError:
+        return explain(error, self.url, self.namespace)
+
     def close(self) -> None:
         while idle := self._borrow():
             idle.connection.disconnect()
 
     def _borrow(self) -> _Pooled | None:
         try:
-            return self._idle.pop()  # Atomic, so no lock is needed, and none can be held across a fork.
+            return self._idle.pop()  # This is atomic. A lock could be inherited in its locked state by a fork.
         except IndexError:
             return None
 
@@ -101,6 +107,6 @@ def _send(connection: Any, *command: Word) -> Any:
 
 
 def _pack(command: tuple[Word, ...]) -> bytes:
-    """redis-py's own packing takes about a seventh of a client's time for one enqueue."""
+    """Encode a command. redis-py's own encoder takes about a seventh of a client's time for one enqueue."""
     words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
     return b"".join([b"*%d\r\n" % len(words), *[b"$%d\r\n%b\r\n" % (len(word), word) for word in words]])

@@ -1,16 +1,14 @@
 """What can go wrong with a Redis store."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 
 import msgspec
 from redis.exceptions import ResponseError
 
-from treadle._model.records import Finding, Topic
+from treadle._model.records import Finding
 from treadle._store.redis.connection import FAILURES, Server
 from treadle._store.redis.durability import OR_ACCEPT, Durability, read_info, read_setting, unchecked
-from treadle._store.redis.errors import explain
-from treadle._store.redis.notify import Subscriber, channel_prefix
+from treadle._store.redis.notify import probe
 from treadle._store.redis.scripts import Scripts
 from treadle.errors import StoreError
 
@@ -19,31 +17,33 @@ Facts = Mapping[str, str]
 
 
 class Census(msgspec.Struct):
+    """The reply of census.lua."""
+
     jobs: int
     missing: dict[str, int]
     format: str | None = None
 
 
-def diagnose(server: Server, namespace: str, location: str) -> Iterator[Finding]:
-    scripts = Scripts(server, namespace, location, durable=False)  # A server that is refused is examined too.
+def diagnose(server: Server) -> Iterator[Finding]:
+    scripts = Scripts(server, durable=False)  # The doctor must also examine a server that the store refuses.
     try:
         census = msgspec.msgpack.decode(scripts.read("census"), type=Census)
         scripts.read("permissions")
         info = read_info(server.call)
         if info:
             yield _version(info)
-        yield from _contents(census, location)
-        yield from _wakeups(server, namespace)
+        yield from _contents(census, server.location)
+        yield from _notifications(server)
         yield from _durability(server, Durability.read(server.call, info))
         yield from (*_memory(info), *_disk(info), *_replication(info))
     except FAILURES as error:
-        yield Finding("error", str(explain(error, server.url, namespace)), blocking=True)
+        yield Finding("error", str(server.explain(error)), blocking=True)
     except StoreError as error:
         yield Finding("error", str(error), blocking=True)
 
 
 def _version(info: Facts) -> Finding:
-    """The census has run, so the server is new enough."""
+    """Name the version. It needs no check, since an older server could not have run census.lua."""
     valkey = info.get("valkey_version")
     return Finding("ok", f"Valkey {valkey}" if valkey else f"Redis {info.get('redis_version')}")
 
@@ -62,13 +62,11 @@ def _contents(census: Census, location: str) -> Iterator[Finding]:
         yield Finding("warning", f"There is no store at {location}. {advice}", blocking=True)
 
 
-def _wakeups(server: Server, namespace: str) -> Iterator[Finding]:
+def _notifications(server: Server) -> Iterator[Finding]:
     try:
-        with closing(Subscriber(server, namespace, list(Topic))) as subscriber:
-            subscriber.subscribe()
-        server.call("PUBLISH", f"{channel_prefix(namespace, server.url.db)}probe", "")
+        probe(server)
     except ResponseError as error:
-        yield Finding("error", f"Workers cannot be woken. {explain(error, server.url, namespace)}")
+        yield Finding("error", f"Workers cannot be woken. {server.explain(error)}")
 
 
 def _durability(server: Server, durability: Durability) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from redis.exceptions import BusyLoadingError, ResponseError
 
 from treadle._base.text import printable
 from treadle._store.redis.connection import Call
-from treadle._store.redis.errors import is_passing
+from treadle._store.redis.errors import is_transient
 from treadle.errors import StoreError
 
 log = logging.getLogger("treadle.store")
@@ -28,7 +28,7 @@ class Durability:
 
     @classmethod
     def read(cls, call: Call, info: Mapping[str, str]) -> Self:
-        """INFO comes first, because many servers that forbid CONFIG allow it."""
+        """Take each setting from INFO if it is there, because many servers that forbid CONFIG allow INFO."""
         return cls(
             {"1": "yes", "0": "no"}.get(info.get("aof_enabled", "")) or read_setting(call, "appendonly"),
             info.get("maxmemory_policy") or read_setting(call, "maxmemory-policy"),
@@ -41,11 +41,11 @@ class Durability:
 
     @property
     def may_evict_any_key(self) -> bool:
-        """The volatile policies evict only keys that expire, and no key of a store does."""
+        """The volatile policies do not count: they evict only keys that expire, and no key of a store does."""
         return self.policy is not None and self.policy.startswith("allkeys")
 
     def loss(self, location: str) -> str | None:
-        """How the server can lose jobs and what to do about it, or `None` if it is not known to."""
+        """Say how the server can lose jobs and what to do about it, or return `None` if it is not known to."""
         causes = {}
         if self.appendonly == "no":
             causes["appendonly yes"] = "it keeps no append-only file"
@@ -53,7 +53,7 @@ class Durability:
             causes["maxmemory-policy noeviction"] = f"it evicts keys when it is full ({self.policy})"
         if not causes:
             return None
-        # The command comes first because a server that is restarted with `appendonly yes` ignores its snapshot.
+        # CONFIG SET is advised first, because a server that is restarted with `appendonly yes` ignores its snapshot.
         return (
             f"Redis at {location} can lose jobs: {', and '.join(causes.values())}. "
             f"Run `CONFIG SET {' '.join(causes)}` in redis-cli, and then put the same in its configuration."
@@ -61,7 +61,7 @@ class Durability:
 
 
 def require_durable(location: str, call: Call) -> bool:
-    """Refuse a server that can lose jobs. Return whether the answer will hold for a while."""
+    """Raise `StoreError` if the server can lose jobs. Return whether the verdict can be trusted for a while."""
     info = read_info(call)
     if info.get("loading") == "1":  # A server reports no append-only file for as long as it is reading that file.
         raise BusyLoadingError
@@ -101,6 +101,6 @@ def _unless_forbidden(call: Call, *command: str) -> Any:
     try:
         return call(*command)
     except ResponseError as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         return None

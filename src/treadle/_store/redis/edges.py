@@ -1,6 +1,7 @@
-"""Inserting jobs that have upstream jobs. No script gets more than a batch of ties, so any more are sent ahead."""
+"""Inserting jobs that have upstream jobs. A script takes at most a batch of edges, so more are staged beforehand."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -13,8 +14,8 @@ from treadle._store.upstream import missing_upstream
 from treadle.errors import InvalidJob
 
 
-class Ties(Struct):
-    """A stretch of a job's upstream jobs, as tying.lua takes it."""
+class Edges(Struct):
+    """The edges to a slice of one job's upstream jobs, as edges.lua takes them."""
 
     id: str
     task: str
@@ -23,7 +24,7 @@ class Ties(Struct):
     allow_failed: bool
     offset: int
     after: tuple[str, ...]
-    fresh: dict[str, str]
+    earlier: dict[str, str]  # The tenant of each job of `after` that is inserted earlier in the same call.
 
 
 def insert(scripts: Scripts, jobs: Sequence[NewJob]) -> list[str]:
@@ -31,10 +32,10 @@ def insert(scripts: Scripts, jobs: Sequence[NewJob]) -> list[str]:
     if len(parts) == 1 and sum(len(job.after) for job in jobs) <= BATCH:
         return _insert(scripts, jobs, needed, staged=False)
     try:
-        for batch in _batches(_stretches(jobs)):
-            _check(scripts.write("stage", batch))
+        for batch in _batches(_slices(jobs)):
+            _write(scripts, "stage", batch)
         ids = [job_id for part in parts for job_id in _insert(scripts, part, needed, staged=True)]
-    except InvalidJob:  # After any other failure, a sweep clears up.
+    except InvalidJob:  # After any other failure, a later sweep drops the staged edges.
         scripts.write("unstage", [job.id for job in jobs if job.after])
         raise
     if replaced := [job.id for job, job_id in zip(jobs, ids, strict=True) if job.after and job_id != job.id]:
@@ -49,33 +50,32 @@ def _insert(scripts: Scripts, jobs: Sequence[NewJob], needed: set[str], staged: 
         if job.after:
             draft.blocked, draft.allow_failed = len(job.after), job.allow_failed
             draft.after = None if staged else job.after
-    substitutes = scripts.write("insert_dependents", drafts)
-    _check(substitutes)
-    return codec.ids(jobs, substitutes)
+    return codec.ids(jobs, _write(scripts, "insert_dependents", drafts))
 
 
-def _check(reply: object) -> None:
-    if isinstance(reply, bytes):
+def _write(scripts: Scripts, name: str, request: object) -> Any:
+    if isinstance(reply := scripts.write(name, request), bytes):  # It is the id of an upstream job that is missing.
         raise missing_upstream(text(reply))
+    return reply
 
 
-def _stretches(jobs: Sequence[NewJob]) -> Iterator[Ties]:
+def _slices(jobs: Sequence[NewJob]) -> Iterator[Edges]:
     earlier: dict[str, str] = {}
     for job in jobs:
         for offset in range(0, len(job.after), BATCH):
             after = job.after[offset : offset + BATCH]
-            fresh = {upstream: earlier[upstream] for upstream in after if upstream in earlier}
-            yield Ties(job.id, job.task, job.tenant, job.idempotency_key, job.allow_failed, offset, after, fresh)
+            in_batch = {upstream: earlier[upstream] for upstream in after if upstream in earlier}
+            yield Edges(job.id, job.task, job.tenant, job.idempotency_key, job.allow_failed, offset, after, in_batch)
         earlier[job.id] = job.tenant
 
 
-def _batches(stretches: Iterator[Ties]) -> Iterator[list[Ties]]:
-    batch: list[Ties] = []
+def _batches(slices: Iterator[Edges]) -> Iterator[list[Edges]]:
+    batch: list[Edges] = []
     size = 0
-    for stretch in stretches:
-        if size + len(stretch.after) > BATCH:
+    for edges in slices:
+        if size + len(edges.after) > BATCH:
             yield batch
             batch, size = [], 0
-        batch.append(stretch)
-        size += len(stretch.after)
+        batch.append(edges)
+        size += len(edges.after)
     yield batch

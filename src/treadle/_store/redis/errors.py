@@ -6,7 +6,7 @@ from treadle._base.text import printable
 from treadle._model.urls.redis import RedisUrl
 from treadle.errors import StoreError, StoreUnavailable
 
-# By the code that starts the server's reply. redis-py turns some codes into classes, and leaves the rest in the text.
+# A server's error starts with a code. redis-py turns these codes into classes, and leaves the others in the text.
 _CODES: dict[type[Exception], str] = {
     exceptions.AuthenticationError: "WRONGPASS",
     exceptions.AuthenticationWrongNumberOfArgsError: "WRONGPASS",
@@ -20,7 +20,7 @@ _CODES: dict[type[Exception], str] = {
     exceptions.ClusterDownError: "CLUSTERDOWN",
     exceptions.MasterDownError: "CLUSTERDOWN",
 }
-_PASSING = {
+_TRANSIENT = {
     "LOADING": "is still loading its data",
     "OOM": "is out of memory. Raise its maxmemory, shorten the retention, or delete jobs",
     "READONLY": "is a read-only replica. Unless a failover is under way, point the URL at the primary",
@@ -37,20 +37,20 @@ def acl_rules(namespace: str) -> str:
     return f"~{{{namespace}}}:* &{{{namespace}}}:* +@all -@dangerous +info"
 
 
-def is_passing(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Whether the server replied that it cannot serve the command for now."""
-    return _code(error) in _PASSING
+    return _code(error) in _TRANSIENT
 
 
 def explain(error: Exception, url: RedisUrl, namespace: str) -> StoreError:
     server, text = f"Redis at {url.location}", str(error)
     code = _code(error)
-    if code in _PASSING:
-        return StoreUnavailable(f"{server} {_PASSING[code]}.")
+    if code in _TRANSIENT:
+        return StoreUnavailable(f"{server} {_TRANSIENT[code]}.")
     # A server repeats the arguments of a command that it does not know, and AUTH's is the password.
     text = text.partition(", with args beginning")[0]
     detail = printable(text).rstrip(". ")
-    if remedy := _lasting(code, detail, namespace):
+    if remedy := _remedy(code, detail, namespace):
         return StoreError(f"{server} {remedy}.")
     if isinstance(error, exceptions.TimeoutError):
         return StoreUnavailable(f"{server} did not answer in time. Check the server and the network.")
@@ -66,7 +66,7 @@ def _code(error: Exception) -> str:
     return _CODES.get(type(error)) or str(error).partition(" ")[0]
 
 
-def _lasting(code: str, detail: str, namespace: str) -> str | None:
+def _remedy(code: str, detail: str, namespace: str) -> str | None:
     if code == "WRONGPASS" or detail.startswith("AUTH <password> called without"):
         return "did not accept the URL's user and password. Check both, as in redis://user:password@host"
     if code == "NOPERM" or "ACL failure" in detail or "The user executing the script" in detail:

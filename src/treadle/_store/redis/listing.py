@@ -1,4 +1,4 @@
-"""Finding jobs. Shelves answer most filters. A key or an upstream job has an index, whose jobs are checked here."""
+"""Finding jobs. The listing indexes answer most filters. Jobs found by key or by upstream job are filtered here."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _FIELDS = "queue", "tenant", "task", "group", "idempotency_key", "cause"
 
 
 def find(scripts: Scripts, where: Filter, limit: int, before: int | None) -> list[tuple[int, str]]:
-    if _is_shelved(where):
+    if _has_listing_index(where):
         request = asdict(where) | {"limit": limit, "before": before}
         return [(position, text(job_id)) for position, job_id in scripts.read("find", request)]
     return [(position, job.id) for position, job in islice(_matches(scripts, where, limit, before), limit)]
@@ -26,7 +26,7 @@ def find(scripts: Scripts, where: Filter, limit: int, before: int | None) -> lis
 
 def tally(scripts: Scripts, where: Filter) -> dict[State, int]:
     counts: Counter[State] = Counter()
-    if _is_shelved(where):
+    if _has_listing_index(where):
         for state, jobs in scripts.read("tally", where):
             with suppress(ValueError):  # A state that only a later release knows.
                 counts[State(text(state))] += jobs
@@ -43,17 +43,17 @@ def summaries(scripts: Scripts, ids: Sequence[str]) -> list[JobSummary]:
     ]
 
 
-def _is_shelved(where: Filter) -> bool:
+def _has_listing_index(where: Filter) -> bool:
     return where.after is None and where.idempotency_key is None
 
 
-def _matches(scripts: Scripts, where: Filter, likely: int, before: int | None) -> Iterator[Found]:
-    """Newest first."""
+def _matches(scripts: Scripts, where: Filter, page_size: int, before: int | None) -> Iterator[Found]:
+    """Yield the jobs that match a filter with an idempotency key or an upstream job, newest first."""
     wanted = {name: value for name in _FIELDS if (value := getattr(where, name)) is not None}
     if where.after is None:
         candidates = _with_key(scripts, where, before)
     elif where.idempotency_key is None:
-        candidates = _dependents(scripts, where.after, likely, before)
+        candidates = _dependents(scripts, where.after, page_size, before)
     else:
         candidates = _among_dependents(scripts, where.after, list(_with_key(scripts, where, before)))
     for position, job in candidates:
@@ -64,7 +64,7 @@ def _matches(scripts: Scripts, where: Filter, likely: int, before: int | None) -
 
 
 def _with_key(scripts: Scripts, where: Filter, before: int | None) -> Iterator[Found]:
-    """There is at most one for each tenant and task."""
+    """Return the jobs that have the filter's idempotency key. There is at most one for each tenant and task."""
     records, entry = scripts.read("find_by_key", (where.idempotency_key, where.tenant, None))
     while entry:
         more, entry = scripts.read("find_by_key", (where.idempotency_key, where.tenant, text(entry)))
@@ -82,5 +82,5 @@ def _dependents(scripts: Scripts, upstream: str, size: int, before: int | None) 
 def _among_dependents(scripts: Scripts, upstream: str, jobs: list[Found]) -> Iterator[Found]:
     for start in range(0, len(jobs), BATCH):
         batch = jobs[start : start + BATCH]
-        ties = scripts.read("ties", (upstream, [job.id for _, job in batch]))
-        yield from (found for found, tie in zip(batch, ties, strict=True) if tie)
+        edges = scripts.read("among_dependents", (upstream, [job.id for _, job in batch]))
+        yield from (found for found, edge in zip(batch, edges, strict=True) if edge)

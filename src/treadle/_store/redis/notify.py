@@ -1,30 +1,40 @@
-"""Hearing wake-ups through pub/sub."""
+"""Notifications through pub/sub, for a Redis store or on behalf of another store. Scripts publish their own."""
 
+import atexit
+import logging
+import os
 import threading
 import time
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import closing, suppress
+from queue import SimpleQueue
 from typing import Any
 
-from treadle._model.records import Topic
+from treadle._model.records import Finding, Topic
+from treadle._model.urls.redis import RedisUrl
 from treadle._store.redis.connection import FAILURES, Server
+
+log = logging.getLogger("treadle.store")
 
 PING_INTERVAL = 2.0
 RECONNECT_INTERVAL = 0.25
+WAIT_TIMEOUT = 0.5  # How long a notifier's `listen` waits for its subscription, and its `close` for the last messages.
+_CONSEQUENCE = "Until then workers find new jobs only by polling."
 
 
-def channel_prefix(namespace: str, db: int) -> str:
-    """Pub/sub ignores the database number, so the name carries it."""
-    return f"{{{namespace}}}:wake:{db}:"
+def probe(server: Server) -> None:
+    """Subscribe and publish once. Raises one of `FAILURES` if the server does not allow that."""
+    with closing(RedisListener(server, list(Topic))) as listener:
+        listener.subscribe()
+    server.call("PUBLISH", f"{server.channel_prefix}probe", "")
 
 
-class Subscriber:
-    """Reads on its caller's thread, and reconnects on another, since `wait` must end on time."""
+class RedisListener:
+    """A `Listener`. It reads on its caller's thread but reconnects on another, since `wait` must end on time."""
 
-    def __init__(self, server: Server, namespace: str, topics: Collection[Topic]) -> None:
-        prefix = channel_prefix(namespace, server.url.db)
+    def __init__(self, server: Server, topics: Collection[Topic]) -> None:
         self._server = server
-        self._topics = {f"{prefix}{topic}".encode(): topic for topic in topics}
+        self._topics = {f"{server.channel_prefix}{topic}".encode(): topic for topic in topics}
         self._connection: Any = None
         self._heard_at = 0.0
         self._pinged = self._missed = False
@@ -44,11 +54,11 @@ class Subscriber:
         self._connection, self._heard_at, self._pinged = connection, time.monotonic(), False
         self._subscribed.set()
 
-    def subscribe_soon(self, patience: float = 0.0) -> None:
-        """Keep trying in the background. Unless that succeeds within `patience`, its success counts as a wake-up."""
+    def subscribe_in_background(self, timeout: float = 0.0) -> None:
+        """Keep trying on a thread. If that takes longer than `timeout`, `wait` then reports every topic."""
         self._subscribed.clear()
-        threading.Thread(target=self._keep_trying, name="treadle-subscriber", daemon=True).start()
-        if not patience or not self._subscribed.wait(patience):
+        threading.Thread(target=self._keep_trying, name="treadle-listener", daemon=True).start()
+        if not timeout or not self._subscribed.wait(timeout):
             self._missed = True
 
     def wait(self, timeout: float) -> set[Topic]:
@@ -61,7 +71,7 @@ class Subscriber:
                 heard = self._read(min(max(deadline - time.monotonic(), 0), PING_INTERVAL / 2))
             except FAILURES:
                 self._connection.disconnect()
-                self.subscribe_soon()
+                self.subscribe_in_background()
                 continue
             if heard or time.monotonic() >= deadline:
                 return heard
@@ -76,7 +86,7 @@ class Subscriber:
     def _read(self, timeout: float) -> set[Topic]:
         heard: set[Topic] = set()
         if not self._connection.can_read(timeout):
-            self._check_pulse()
+            self._check_alive()
             return heard
         for _ in range(1_000):  # Busy producers could otherwise keep this from ever returning.
             kind, channel, *_ = self._connection.read_response()
@@ -87,8 +97,8 @@ class Subscriber:
         self._heard_at, self._pinged = time.monotonic(), False
         return heard
 
-    def _check_pulse(self) -> None:
-        """A connection that a firewall has dropped is as silent as one with no news."""
+    def _check_alive(self) -> None:
+        """Ping a silent connection, since one that a firewall has dropped looks just like one with no messages."""
         silence = time.monotonic() - self._heard_at
         if self._pinged and silence > self._server.url.timeout / 2:
             raise TimeoutError
@@ -104,3 +114,82 @@ class Subscriber:
             self._closed.wait(RECONNECT_INTERVAL)
         if self._closed.is_set():
             self.close()
+
+
+class RedisNotifier:
+    """The `Notifier` for a `wakeup_url`."""
+
+    def __init__(self, url: str, namespace: str) -> None:
+        self._server = Server(RedisUrl.parse("wakeup_url", url), namespace)
+        self._publishers: dict[int, _Publisher] = {}  # By process, since a thread does not survive a fork.
+
+    def notify(self, topics: Collection[Topic]) -> None:
+        if not (publisher := self._publishers.get(os.getpid())):
+            fresh = _Publisher(self._server)
+            if (publisher := self._publishers.setdefault(os.getpid(), fresh)) is fresh:
+                publisher.start()
+                atexit.register(self.close)  # A script may enqueue and exit at once.
+        publisher.notify(topics)
+
+    def listen(self, topics: Collection[Topic]) -> RedisListener:
+        listener = RedisListener(self._server, topics)
+        listener.subscribe_in_background(WAIT_TIMEOUT)
+        return listener
+
+    def diagnose(self) -> list[Finding]:
+        try:
+            probe(self._server)
+        except FAILURES as error:
+            return [Finding("warning", f"{self._server.explain(error)} {_CONSEQUENCE}")]
+        return [Finding("ok", f"Redis at {self._server.url.location} carries the wake-ups")]
+
+    def close(self) -> None:
+        if publisher := self._publishers.pop(os.getpid(), None):
+            atexit.unregister(self.close)
+            publisher.stop()
+        self._server.close()
+
+
+class _Publisher:
+    """Publishes on a thread of its own, so that no caller waits. A topic that is still queued is not queued again."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._queued: set[Topic] = set()
+        self._queue: SimpleQueue[Topic | None] = SimpleQueue()
+        self._failing = False
+        self._stopping, self._done = threading.Event(), threading.Event()
+
+    def start(self) -> None:
+        try:
+            threading.Thread(target=self._run, name="treadle-publisher", daemon=True).start()
+        except RuntimeError:  # The interpreter is shutting down.
+            self._done.set()
+
+    def notify(self, topics: Collection[Topic]) -> None:
+        for topic in topics:
+            if topic not in self._queued:
+                self._queued.add(topic)
+                self._queue.put(topic)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._queue.put(None)
+        self._done.wait(0 if self._failing else WAIT_TIMEOUT)
+
+    def _run(self) -> None:
+        while topic := self._queue.get():
+            self._queued.discard(topic)  # This comes first, so that any later notification gets a message of its own.
+            self._publish(topic)
+        self._server.close()
+        self._done.set()
+
+    def _publish(self, topic: Topic) -> None:
+        try:
+            self._server.call("PUBLISH", f"{self._server.channel_prefix}{topic}", "")
+            self._failing = False
+        except FAILURES as error:
+            if not self._failing:
+                log.warning("%s %s", self._server.explain(error), _CONSEQUENCE)
+            self._failing = True
+            self._stopping.wait(RECONNECT_INTERVAL)

@@ -1,7 +1,7 @@
-"""Running the Lua files. Each is one operation, and names the files that it needs.
+"""Loading and running the Lua scripts. Each file in `lua/` is one operation, and names the files that it needs.
 
-`--include name` stands for `shared/name.lua`. `--lazy name` defines `name()`, which runs `lazy/name.lua` at its first
-call and returns what that does. Each file is put in once, where it is first named.
+`--include name` stands for `shared/name.lua`. `--lazy name` defines the function `name()`, which runs `lazy/name.lua`
+at its first call and returns the table `M` that the file has filled. Each file is put in once, where it is first named.
 """
 
 import hashlib
@@ -17,8 +17,6 @@ from redis.exceptions import NoScriptError, ResponseError
 from treadle._store.formats import check_format
 from treadle._store.redis.connection import FAILURES, Call, Check, Server
 from treadle._store.redis.durability import require_durable
-from treadle._store.redis.errors import explain
-from treadle._store.redis.notify import channel_prefix
 from treadle.errors import StoreError
 
 log = logging.getLogger("treadle.store")
@@ -49,23 +47,23 @@ def load(name: str) -> Script:
             return _INCLUDE.sub(include, (_FOLDER / "shared" / f"{part}.lua").read_text())
         module = (_FOLDER / "lazy" / f"{part}.lua").read_text()
         needs = "\n".join(map(include, _INCLUDE.finditer(module)))
-        return f"{needs}\nlocal {part} = lazily(function()\n{_INCLUDE.sub('', module)}end)"
+        return f"{needs}\nlocal {part} = lazy_module(function(M)\n{_INCLUDE.sub('', module)}end)"
 
-    source = _INCLUDE.sub(include, (_FOLDER / f"{name}.lua").read_text()).encode()
+    shebang, _, body = (_FOLDER / f"{name}.lua").read_text().partition("\n")
+    source = _INCLUDE.sub(include, f"{shebang}\n--include base\n{body}").encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
 
 
 class Scripts:
-    """The scripts of one namespace on one server. Raises only the store's errors.
+    """Runs the scripts of one namespace on one server, and raises only the store's errors.
 
-    With `durable`, a server that can lose jobs is refused. If one that was accepted becomes so, only new jobs are
-    refused: a worker that stopped would leave its jobs to run twice, and the waiting ones at risk for longer.
+    With `durable`, a server that can lose jobs is refused. If a server becomes unsafe after it was accepted, only new
+    jobs are refused: a worker that stopped would leave its jobs to run twice, and the waiting ones at risk for longer.
     """
 
-    def __init__(self, server: Server, namespace: str, location: str, *, durable: bool) -> None:
-        self._server, self._namespace, self._location = server, namespace, location
-        self._meta = f"{{{namespace}}}:meta".encode()
-        self._channels = channel_prefix(namespace, server.url.db).encode()
+    def __init__(self, server: Server, *, durable: bool) -> None:
+        self._server = server
+        self._meta, self._channels = f"{{{server.namespace}}}:meta".encode(), server.channel_prefix.encode()
         self._format = f"{FORMAT} {OLDEST_RELEASE}".encode()
         self._permitted = False
         self._durable, self._server_accepted = durable, False
@@ -75,9 +73,10 @@ class Scripts:
         try:
             return self._run(load(name), _encode(request), self._check_server if checked else None)
         except FAILURES as error:
-            raise explain(error, self._server.url, self._namespace) from None
+            raise self._server.explain(error) from None
 
     def write(self, name: str, request: object = None) -> Any:
+        """Run a script that ends with `finish` of writes.lua, and log the damage that it has found."""
         if not self._permitted:
             self.read("permissions")
             self._permitted = True
@@ -99,7 +98,7 @@ class Scripts:
         except ResponseError as error:
             if not str(error).startswith("FORMAT "):
                 raise
-            self._accept(str(error).removeprefix("FORMAT "))
+            self._accept_format(str(error).removeprefix("FORMAT "))
         return self._evaluate(script, request, check)
 
     def _evaluate(self, script: Script, request: bytes, check: Check | None) -> Any:
@@ -109,11 +108,12 @@ class Scripts:
         except NoScriptError:
             return self._server.call(b"EVAL", script.source, *arguments, check=check)
 
-    def _accept(self, recorded: str) -> None:
-        """A script stops before it reads or writes anything if the store's format is not the one that it was given."""
+    def _accept_format(self, recorded: str) -> None:
+        """Check the store's format, and name it in later calls. A script that is given another one does nothing."""
         if not (parts := re.fullmatch(r"([0-9]+) ([0-9]+(?:\.[0-9]+)*)", recorded)):
-            raise StoreError(f"The store at {self._location} has a damaged format. Delete the key {text(self._meta)}.")
-        check_format(self._location, int(parts[1]), FORMAT, parts[2])
+            remedy = f"Delete the key {text(self._meta)}."
+            raise StoreError(f"The store at {self._server.location} has a damaged format. {remedy}")
+        check_format(self._server.location, int(parts[1]), FORMAT, parts[2])
         self._format = recorded.encode()
 
 

@@ -48,8 +48,7 @@ from treadle._store.protocol import BATCH, EXPIRED_BATCH, Listener, Statements
 from treadle._store.redis import codec, doctor, edges, listing
 from treadle._store.redis.connection import FAILURES, Server
 from treadle._store.redis.durability import read_info
-from treadle._store.redis.errors import explain
-from treadle._store.redis.notify import Subscriber
+from treadle._store.redis.notify import RedisListener
 from treadle._store.redis.scripts import FORMAT, Scripts, text
 from treadle.errors import InvalidOption
 
@@ -62,9 +61,9 @@ _upstream = attrgetter("after")
 
 class RedisStore:
     def __init__(self, url: str, namespace: str) -> None:
-        self._server, self._namespace = Server(RedisUrl.parse("url", url)), namespace
-        self.location = self._server.url.location + ("" if namespace == "treadle" else f" (namespace {namespace})")
-        self._scripts = Scripts(self._server, namespace, self.location, durable=self._server.url.durable)
+        self._server = Server(RedisUrl.parse("url", url), namespace)
+        self.location = self._server.location
+        self._scripts = Scripts(self._server, durable=self._server.url.durable)
         self._read, self._write = self._scripts.read, self._scripts.write
         self._last_queue = ""
         self._fetch_expired = True
@@ -106,7 +105,7 @@ class RedisStore:
 
     def abandoned(self, except_of: Sequence[str] = ()) -> list[JobRecord]:
         ids, records, payloads, *values = self._write("abandoned", list(except_of))
-        # One that has lost its payload is rescued like any other, so that the next claim makes it dead.
+        # A job that has lost its payload is rescued like any other, so that the next claim makes it dead.
         return list(codec.records([ids, records, [payload or b"" for payload in payloads], *values]))
 
     def last_seen(self, workers: Sequence[str]) -> dict[str, float]:
@@ -116,10 +115,10 @@ class RedisStore:
         try:
             info = read_info(self._server.call, "server")
         except FAILURES as error:
-            raise explain(error, self._server.url, self._namespace) from None
+            raise self._server.explain(error) from None
         if not {"server_time_usec", "uptime_in_seconds"} <= info.keys():
             return 0.0  # Workers then know of a restart only from their own failed calls.
-        # Redis rounds its start down to the second, and a worker may have been seen within that second.
+        # Redis reports its start in whole seconds. This rounds up, in case a worker was seen within that second.
         return float(int(info["server_time_usec"]) // 1_000_000 - int(info["uptime_in_seconds"]) + 1)
 
     def sweep(self, retention: float) -> bool:
@@ -201,10 +200,10 @@ class RedisStore:
         return causes
 
     def lasting_totals(self) -> dict[str, float]:
-        return _figures(self._read("lasting_totals"))
+        return _totals(self._read("lasting_totals"))
 
     def minutes(self, since: float) -> dict[float, dict[str, float]]:
-        return {float(start): _figures(totals) for start, totals in self._read("minutes", since)}
+        return {float(start): _totals(totals) for start, totals in self._read("minutes", since)}
 
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
         return self._operate("cancel", ids, states)
@@ -232,12 +231,12 @@ class RedisStore:
         return [bool(made) for made in self._write("swap", {"kind": kind, "swaps": list(map(codec.swap, swaps))})]
 
     def listen(self, topics: Collection[Topic]) -> Listener:
-        subscriber = Subscriber(self._server, self._namespace, topics)
+        listener = RedisListener(self._server, topics)
         try:
-            subscriber.subscribe()
+            listener.subscribe()
         except FAILURES as error:
-            raise explain(error, self._server.url, self._namespace) from None
-        return subscriber
+            raise self._server.explain(error) from None
+        return listener
 
     def now(self) -> float:
         return _decode(self._read("now"), type=float)
@@ -253,7 +252,7 @@ class RedisStore:
         return before, max(before, FORMAT)
 
     def diagnose(self) -> list[Finding]:
-        return list(doctor.diagnose(self._server, self._namespace, self.location))
+        return list(doctor.diagnose(self._server))
 
     def close(self) -> None:
         self._server.close()
@@ -262,21 +261,21 @@ class RedisStore:
         return codec.ids(jobs, self._write("insert", [codec.draft(job) for job in jobs]))
 
     def _exchange(self, exchange: Exchange) -> Exchanged:
-        encoded = codec.request(exchange, self._last_queue, self._fetch_expired)
+        encoded = codec.exchange(exchange, self._last_queue, self._fetch_expired)
         reply, *claimed = self._write("exchange", encoded)
         answer = _decode(reply, type=Exchanged)
         damaged: dict[str, bytes | None] = {}
         answer.jobs, answer.unkeyed, answer.expired = (_readable(jobs, damaged) if jobs else [] for jobs in claimed)
-        if encoded["demand"]:
+        if encoded["claim_request"]:
             self._fetch_expired &= len(answer.expired) >= EXPIRED_BATCH
         if answer.jobs:
             self._last_queue = answer.jobs[-1].queue
         if exchange.request and damaged:
-            self._give_up(damaged, exchange.request, answer)
+            self._make_dead(damaged, exchange.request, answer)
         return answer
 
-    def _give_up(self, histories: dict[str, bytes | None], request: ClaimRequest, answer: Exchanged) -> None:
-        """Make dead the claimed jobs that turned out to be unreadable. Held jobs move up into their slots."""
+    def _make_dead(self, histories: dict[str, bytes | None], request: ClaimRequest, answer: Exchanged) -> None:
+        """Make dead the claimed jobs that are unreadable (C6). Prefetched jobs move up into their slots."""
         dead = [
             Settlement(job_id, request.token, State.DEAD, past, error=DAMAGED, cause=DAMAGED_CAUSE)
             for job_id, past in histories.items()
@@ -302,7 +301,7 @@ class RedisStore:
 
 
 def _readable(columns: Sequence[Sequence[Any]], damaged: dict[str, bytes | None]) -> list[Claimed]:
-    """The histories of the others are added to `damaged`."""
+    """Return the claimed jobs that can be decoded, and add the histories of the others to `damaged`."""
     ids, records, payloads, metas, histories = columns
     jobs = list(map(codec.claimed, records, payloads, metas, histories))
     readable = [job for job in jobs if job is not None]
@@ -311,5 +310,5 @@ def _readable(columns: Sequence[Sequence[Any]], damaged: dict[str, bytes | None]
     return readable
 
 
-def _figures(pairs: Sequence[bytes]) -> dict[str, float]:
+def _totals(pairs: Sequence[bytes]) -> dict[str, float]:
     return dict(zip(map(text, pairs[::2]), map(float, pairs[1::2]), strict=True))

@@ -1,26 +1,22 @@
 #!lua flags=allow-oom
---include aftermath
---include records
+--include follow_up
 
-local ids, left_out = {}, {}
-for _, worker in ipairs(request) do
-  left_out[worker] = true
-end
+local ids, left_out = {}, set_of(request)
 
 local function gather(worker)
-  local shelf = child(CLAIMS, worker)
-  local claimed, sound = members(shelf, BATCH - #ids), {}
-  for _, job in ipairs(load_or_salvage(claimed)) do
+  local index = child(CLAIMS, worker)
+  local claimed, sound = members(index, BATCH - #ids), {}
+  for _, job in ipairs(load_or_repair(claimed)) do
     sound[job.id] = job.worker == worker
   end
   for _, id in ipairs(claimed) do
     if sound[id] then
       ids[#ids + 1] = id
     else
-      remove(shelf, id)
+      remove(index, id)
     end
   end
-  unregister_if_empty(shelf)
+  unregister_if_empty(index)
 end
 
 for _, worker in ipairs(members(CLAIMS)) do
@@ -29,4 +25,4 @@ for _, worker in ipairs(members(CLAIMS)) do
   end
 end
 follow_up()
-return finish(records(ids))
+return finish(read_columns(ids))

@@ -8,7 +8,7 @@ if request.worker then
     return finish()
   end
   call('HSET', key, 'serial', request.serial)
-  counting().fade(key, now + KEPT)
+  counting().delete_at(key, now + MINUTES_RETENTION)
 end
 
 local minute = minute_key(start_of(now))
@@ -21,5 +21,5 @@ end
 for name, peak in pairs(request.peaks) do
   call('HSET', minute, name, math.max(peak, tonumber(call('HGET', minute, name)) or peak))
 end
-counting().fade(minute, start_of(now) + 60 + KEPT)
+counting().delete_at(minute, start_of(now) + 60 + MINUTES_RETENTION)
 return finish()

@@ -1,14 +1,14 @@
 #!lua flags=no-writes
--- Totals that agree unless a key was evicted or deleted. It reads the size of each shelf, and no job.
---include listings
+-- Compares totals that agree unless a key was evicted or deleted. It reads the size of each index, and no job.
+--include listing
 
-local function size(shelf, depth)
+local function size(index, depth)
   if depth == 0 then
-    return call('ZCARD', shelf.key)
+    return call('ZCARD', index.key)
   end
   local total = 0
-  for _, name in ipairs(members(shelf)) do
-    total = total + size(child(shelf, name), depth - 1)
+  for _, name in ipairs(members(index)) do
+    total = total + size(child(index, name), depth - 1)
   end
   return total
 end

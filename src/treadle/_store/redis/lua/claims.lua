@@ -1,6 +1,5 @@
 #!lua flags=no-writes
---include base
---include shelves
+--include indexes
 
 local batches = {}
 for i, worker in ipairs(request and { request } or members(CLAIMS)) do

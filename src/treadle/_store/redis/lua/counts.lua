@@ -1,5 +1,5 @@
 #!lua flags=no-writes
---include listings
+--include listing
 
 local counts = {}
 for _, listing in ipairs(scopes_for(request)) do

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- For each job of the request, the id of the stored job that has its idempotency key, or else its unique key.
+-- Returns, for each job of the request, the id of the stored job that has its idempotency key, or else its unique key.
 --include jobs
 
 local function holder(job, kind)

@@ -1,5 +1,4 @@
 #!lua flags=no-writes
 -- The jobs count too, so that a store that has lost its meta key can still be looked into.
---include base
 
 return call('EXISTS', META, PREFIX .. 'jobs')

@@ -1,6 +1,6 @@
 #!lua flags=no-writes
--- Merges the newest jobs of each shelf that matches. A shelf matches whole or not at all, so no job is read in vain.
---include listings
+-- Merges the newest jobs of each index that matches. An index matches whole or not at all, so no job is read in vain.
+--include listing
 
 local limit = request.limit
 local ceiling, floor = request.before and string.format('(%.17g', request.before) or '+inf', '-inf'
@@ -16,8 +16,8 @@ local function keep_newest()
   floor = positions[limit] or floor
 end
 
-local function gather(shelf)
-  local found = call('ZRANGE', shelf.key, ceiling, floor, 'BYSCORE', 'REV', 'LIMIT', '0', limit, 'WITHSCORES')
+local function gather(index)
+  local found = call('ZRANGE', index.key, ceiling, floor, 'BYSCORE', 'REV', 'LIMIT', '0', limit, 'WITHSCORES')
   for i = 1, #found, 2 do
     local position = tonumber(found[i + 1])
     positions[#positions + 1], ids[position] = position, found[i]

@@ -1,6 +1,5 @@
 #!lua flags=no-writes
--- A batch of the records with an idempotency key, and the entry to go on after.
---include base
+-- Returns a batch of the records that have an idempotency key, and the entry after which the next batch starts.
 
 local key, tenant, after = unpack(request, 1, 3)
 local name, ids = tenant and key .. SEPARATOR .. tenant or key, {}

@@ -1,6 +1,6 @@
 #!lua flags=no-writes
--- The position and record of the newest dependents of a job: a page of those that need it, and one of the others.
---include base
+-- Returns the position and record of a job's newest dependents: a page of those that still need it, and one of the
+-- rest.
 
 local id, before, limit = unpack(request, 1, 3)
 local key, found = PREFIX .. 'dependents' .. SEPARATOR .. id, {}

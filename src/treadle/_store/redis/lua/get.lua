@@ -1,4 +1,4 @@
 #!lua flags=no-writes
---include records
+--include codec
 
-return records(request)
+return read_columns(request)

@@ -1,5 +1,5 @@
 #!lua
--- The only script that a full server refuses. The others make room, or are needed to.
+-- The scripts that enqueue have no allow-oom flag, so a full server refuses them. The others are needed to make room.
 --include inserting
 
 return finish(insert(request))

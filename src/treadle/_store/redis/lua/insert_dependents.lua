@@ -1,32 +1,31 @@
 #!lua
--- `insert` for a batch in which some jobs have upstream jobs. Those have `after`, unless their ties were staged.
+-- `insert` for a batch in which some jobs have upstream jobs. Those have `after`, unless their edges were staged.
 --include inserting
---include tying
+--include edges
 
-local graph, known, fresh, substitutes = dependencies(), survey(request), {}, {}
+local graph, known, earlier, substitutes = dependencies(), find_existing(request), {}, {}
 
 for i, draft in ipairs(request) do
   local id, after, refused = stand_in(draft, known), draft.after, nil
   local staged = draft.blocked and not after
-  local to_review = staged
+  local needs_check = staged
   if not id then
     draft.after, draft.needed = nil
-    admit(draft)
+    store_new(draft)
     if after then
-      local ties = { id = draft.id, tenant = draft.tenant, allow_failed = draft.allow_failed, after = after, offset = 0 }
-      refused, to_review = tie(ties, draft.position, fresh)
+      local edges = { id = draft.id, tenant = draft.tenant, allow_failed = draft.allow_failed, after = after }
+      refused, needs_check = add_edges(edges, draft.position, earlier)
     elseif staged and call('ZCARD', child(graph.UPSTREAM, draft.id).key) ~= draft.blocked then
       return redis.error_reply('UNSTAGED ' .. draft.id)
     end
-    fresh[draft.id] = draft.tenant
+    earlier[draft.id] = draft.tenant
   elseif id ~= draft.id then
     substitutes[#substitutes + 1], refused = { i, id }, draft.needed and draft.id
   end
   if refused then
-    return { refused, {}, {} } -- Nothing has been flushed.
-  elseif to_review then
-    remove(graph.STAGED, draft.id)
-    graph.assign(graph.REVIEW, draft.id)
+    return { refused, {}, {} } -- Nothing has been flushed, so nothing is stored.
+  elseif needs_check then
+    graph.unstage(draft.id)
   end
 end
 follow_up()

@@ -1,5 +1,4 @@
 #!lua flags=no-writes
---include base
 
 local seen = {}
 for i, record in ipairs(values_of(PREFIX .. 'workers', request)) do

@@ -4,7 +4,7 @@
 local uses = {}
 for key, rule in pairs(request) do
   local use = usage().of(key, rule)
-  local told = { running = use.running, rate_opens_at = usage().rate_opens_at(use), held_until = use.held_until }
-  uses[#uses + 1] = { key, encode(told) }
+  local record = { running = use.running, rate_opens_at = usage().rate_opens_at(use), held_until = use.held_until }
+  uses[#uses + 1] = { key, encode(record) }
 end
 return uses

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- The first format needs no keys made in advance: recording it is all. Returns the format that was recorded before.
+-- The first format needs no keys made in advance, and `finish` records it. Returns the format that was recorded before.
 --include writes
 
 return finish(meta[1])

@@ -1,6 +1,5 @@
 #!lua flags=no-writes
 -- A script that is denied a command stops halfway, so this runs before a store's first write.
---include base
 
 local ON_KEYS = { EXISTS = true, UNLINK = true }
 

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
 --include operating
---include retrying
+--include transitions
 
 return finish(operate(retry))

@@ -9,10 +9,10 @@ end
 put(tenants().SETTINGS, tenant, next(settings) and encode(settings))
 flush()
 
-tenants().wake(tenant)
+tenants().resume(tenant)
 local share = tenants().share_of(tenant)
 if share.room and share.room <= 0 then
-  tenants().note_full(tenant, share)
+  tenants().mark_full(tenant, share)
 end
 topics.jobs = true
 return finish()

@@ -1,15 +1,15 @@
 #!lua
--- Ties that are too many for one script go ahead of their jobs. They already keep the upstream jobs from pruning.
---include tying
+-- Stores edges ahead of their jobs, when they are too many for one script. They keep the upstream jobs from pruning.
+--include edges
 
-for _, ties in ipairs(request) do
-  local key = ties.idempotency_key and call('HGET', KEYS_TAKEN.key, key_field(ties, 'idempotency_key'))
-  if call('HEXISTS', JOBS.key, ties.id) == 0 and not (key and call('HEXISTS', JOBS.key, key) == 1) then
-    local refused = tie(ties, ticket(), ties.fresh)
+for _, edges in ipairs(request) do
+  local key = edges.idempotency_key and call('HGET', KEYS_TAKEN.key, key_field(edges, 'idempotency_key'))
+  if call('HEXISTS', JOBS.key, edges.id) == 0 and not (key and call('HEXISTS', JOBS.key, key) == 1) then
+    local refused = add_edges(edges, ticket(), edges.earlier)
     if refused then
       return { refused, {}, {} }
     end
-    add(dependencies().STAGED, now, ties.id)
+    add(dependencies().STAGED, now, edges.id)
   end
 end
 return finish()

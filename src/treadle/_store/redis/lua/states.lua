@@ -1,4 +1,3 @@
 #!lua flags=no-writes
---include base
 
 return values_of(PREFIX .. 'jobs', request)

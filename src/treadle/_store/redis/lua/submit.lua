@@ -1,7 +1,6 @@
 #!lua
 --include inserting
---include retrying
---include aftermath
+--include follow_up
 --include quotas
 
 local quotas = {}
@@ -9,17 +8,17 @@ local quotas = {}
 -- Counts new jobs against the tenant's quotas, or returns the refusal.
 local function charge(submission, count)
   local quota = quotas[submission.tenant] or quota_of(submission.tenant)
-  local log, per_minute = quota.log, quota.max_per_minute or submission.max_per_minute
+  local window, per_minute = quota.window, quota.max_per_minute or submission.max_per_minute
   quotas[submission.tenant] = quota
-  if count > 0 and per_minute and log.count + count > per_minute then
-    local retry_in = count <= per_minute and counting().falls_to(log, per_minute - count) - now or nil
+  if count > 0 and per_minute and window.count + count > per_minute then
+    local retry_in = count <= per_minute and counting().falls_to(window, per_minute - count) - now or nil
     return { quota = 'max_per_minute', limit = per_minute, retry_in = retry_in }
   elseif count > 0 and quota.max_pending and quota.pending + count > quota.max_pending then
     return { quota = 'max_pending', limit = quota.max_pending }
   end
   quota.pending = quota.pending + count
   for _ = 1, count do
-    counting().append(log)
+    counting().append(window)
   end
 end
 
@@ -37,7 +36,7 @@ local function add_jobs(submission, known)
     if added[i] then
       stand_in(draft, known)
       draft.submitted = true
-      admit(draft)
+      store_new(draft)
     end
   end
   return { ids = ids, added = added }
@@ -45,7 +44,7 @@ end
 
 local function replay(submission)
   flush()
-  local job = load_or_salvage({ submission.replay })[1]
+  local job = load_or_repair({ submission.replay })[1]
   local dead = job ~= nil and job.state == 'dead' and job.tenant == submission.tenant
   local refusal = dead and charge(submission, 1)
   if dead and not refusal then
@@ -61,11 +60,11 @@ for _, submission in ipairs(request) do
     drafts[#drafts + 1] = draft
   end
 end
-local known = survey(drafts)
+local known = find_existing(drafts)
 for i, submission in ipairs(request) do
   answers[i] = submission.replay and replay(submission) or add_jobs(submission, known)
 end
-if #turned > 0 then
+if #changed_jobs > 0 then
   follow_up()
 end
 return finish(encode(answers))

@@ -1,6 +1,5 @@
 #!lua flags=no-writes
--- Each job's record, and the size of its opaque values.
---include base
+-- Returns each job's record, and the size of its opaque values.
 
 local found = {}
 for i, record in ipairs(values_of(PREFIX .. 'jobs', request)) do

@@ -1,13 +1,13 @@
 #!lua flags=allow-oom
---include mending
+--include sweeping
 
 local retention = request
-local STAGING_TIME = 3600
+local STAGING_TIMEOUT = 3600
 
--- A job that has had an attempt is left for a worker to end. Its new score keeps it out of the way of later sweeps.
+-- A job that has had an attempt is left for a worker to end. It is scored +inf, so that later sweeps do not meet it.
 local function expire()
   local ids = due(EXPIRING, now)
-  for _, job in ipairs(load_or_salvage(ids)) do
+  for _, job in ipairs(load_or_repair(ids)) do
     if call('HEXISTS', HISTORY.key, job.id) == 1 then
       add(EXPIRING, '+inf', job.id)
     else
@@ -17,19 +17,11 @@ local function expire()
   return #ids == BATCH
 end
 
-local function abandon_staged()
-  local graph = dependencies()
-  for _, id in ipairs(due(graph.STAGED, now - STAGING_TIME)) do
-    remove(graph.STAGED, id)
-    graph.assign(graph.REVIEW, id)
-  end
-end
-
--- A job that is still claimed or needed leaves the shelf, until its claim ends or a dependent lets go of it.
-local function prune(tied)
+-- A job that is still claimed, or needed by a dependent, leaves FINISHED. It is put back when that is no longer so.
+local function prune(has_edges)
   local ids = due(FINISHED, now - retention)
-  for _, job in ipairs(load_or_salvage(ids)) do
-    if job.worker or tied and dependencies().is_needed(job.id) then
+  for _, job in ipairs(load_or_repair(ids)) do
+    if job.worker or has_edges and dependencies().is_needed(job.id) then
       remove(FINISHED, job.id)
     else
       erase(job)
@@ -49,22 +41,24 @@ local function forget_workers()
 end
 
 local function forget_outdated()
-  local keys, holds = due(counting().FADING, now), due(lanes().HOLDS, now)
+  local keys, holds = due(counting().TO_DELETE, now), due(waitlists().HOLDS, now)
   for _, key in ipairs(keys) do
     call('UNLINK', key)
-    remove(counting().FADING, key)
+    remove(counting().TO_DELETE, key)
   end
   for _, key in ipairs(holds) do
-    remove(lanes().HOLDS, key)
+    remove(waitlists().HOLDS, key)
   end
   return #keys == BATCH or #holds == BATCH
 end
 
-mend()
-abandon_staged()
+repair_sample()
+for _, id in ipairs(due(dependencies().STAGED, now - STAGING_TIMEOUT)) do
+  dependencies().unstage(id)
+end
 local more = expire()
-local undone = follow_up()
-more = prune(undone ~= nil) or more
-more = follow_up() or undone or more
+local events_left = follow_up()
+more = prune(events_left ~= nil) or more
+more = follow_up() or events_left or more
 forget_workers()
 return finish(forget_outdated() or more)

@@ -1,8 +1,8 @@
 #!lua flags=no-writes
---include listings
+--include listing
 
 local counts = {}
-each_listing(request, function(shelf, state)
-  counts[#counts + 1] = { state, call('ZCARD', shelf.key) }
+each_listing(request, function(index, state)
+  counts[#counts + 1] = { state, call('ZCARD', index.key) }
 end)
 return counts

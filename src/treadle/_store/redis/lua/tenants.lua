@@ -1,5 +1,5 @@
 #!lua flags=no-writes
---include listings
+--include listing
 --include quotas
 
 local WAITING = { 'scheduled', 'blocked', 'pending', 'retry' }
@@ -7,11 +7,11 @@ local WAITING = { 'scheduled', 'blocked', 'pending', 'retry' }
 local records = {}
 for i, name in ipairs(request) do
   local record = quota_of(name)
-  local log = record.log
-  record.name, record.running, record.waiting, record.submitted = name, tenants().running(name), 0, log.count
-  record.reset_in, record.log = log.count > 0 and counting().falls_to(log, log.count - 1) - now or 0, nil
-  each_listing({ tenant = name, states = WAITING }, function(shelf)
-    record.waiting = record.waiting + call('ZCARD', shelf.key)
+  local window = record.window
+  record.name, record.running, record.waiting, record.submitted = name, tenants().running(name), 0, window.count
+  record.reset_in, record.window = window.count > 0 and counting().falls_to(window, window.count - 1) - now or 0, nil
+  each_listing({ tenant = name, states = WAITING }, function(index)
+    record.waiting = record.waiting + call('ZCARD', index.key)
   end)
   records[i] = encode(record)
 end

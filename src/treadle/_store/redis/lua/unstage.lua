@@ -1,9 +1,8 @@
 #!lua flags=allow-oom
--- The review of a job that is not stored removes its ties.
---include aftermath
+-- Drops the staged edges of jobs that were not stored after all.
+--include follow_up
 
 for _, id in ipairs(request) do
-  remove(dependencies().STAGED, id)
-  dependencies().assign(dependencies().REVIEW, id)
+  dependencies().unstage(id)
 end
 return finish(follow_up())

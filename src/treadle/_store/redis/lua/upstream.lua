@@ -1,5 +1,4 @@
 #!lua flags=no-writes
---include base
 
 local id, first = unpack(request)
 if call('HEXISTS', PREFIX .. 'jobs', id) == 0 then

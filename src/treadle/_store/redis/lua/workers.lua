@@ -1,6 +1,5 @@
 #!lua flags=no-writes
---include base
---include shelves
+--include indexes
 
 local ids, live = call('ZRANGE', PREFIX .. 'leases', string.format('(%.17g', now), '+inf', 'BYSCORE'), {}
 for i, record in ipairs(values_of(PREFIX .. 'workers', ids)) do

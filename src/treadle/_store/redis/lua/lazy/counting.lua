@@ -1,42 +1,39 @@
--- What limits and quotas are counted with. None is a counter, which one lost record would leave wrong for ever.
---
---   fading     zset    the keys that a sweep is to delete, by when
+-- Counting for limits and quotas. Both count entries in sets: one lost record would leave a counter wrong for ever.
 --include writes
 
-local FADING = root('fading')
+M.TO_DELETE = root('fading')
 
-local function fade(key, moment)
-  call('ZADD', FADING.key, 'GT', moment, key)
+function M.delete_at(key, moment)
+  call('ZADD', M.TO_DELETE.key, 'GT', moment, key)
 end
 
--- In a set of names that are each followed by a job's id.
-local function count_under(set, name)
+-- Counts the entries of one name, in a set whose entries are each a name and a job's id.
+function M.count_under(set, name)
   return call('ZLEXCOUNT', set.key, '[' .. name .. SEPARATOR, '(' .. name .. '\1')
 end
 
--- A log has an entry for each event of the last `window` seconds.
-local function log_of(kind, name, window)
-  local log = root(kind .. SEPARATOR .. name)
-  log.window, log.start = window, string.format('(%.17g', now - window)
-  log.count = call('ZCOUNT', log.key, log.start, '+inf')
-  return log
+-- A window is a sorted set with an entry for each event of the last `seconds`.
+function M.window_of(kind, name, seconds)
+  local window = root(kind .. SEPARATOR .. name)
+  window.seconds, window.start = seconds, string.format('(%.17g', now - seconds)
+  window.count = call('ZCOUNT', window.key, window.start, '+inf')
+  return window
 end
 
-local function trim(log)
-  call('ZREMRANGEBYSCORE', log.key, '-inf', now - log.window)
-  fade(log.key, now + log.window)
+local function trim(window)
+  call('ZREMRANGEBYSCORE', window.key, '-inf', now - window.seconds)
+  M.delete_at(window.key, now + window.seconds)
 end
 
-local function append(log)
-  add(log, now, ticket())
-  after_flush(log, trim)
-  log.count = log.count + 1
+function M.append(window)
+  add(window, now, ticket())
+  after_flush(window, trim)
+  window.count = window.count + 1
 end
 
--- When no more than `count` of its entries will be left. Those that are not flushed yet are from now.
-local function falls_to(log, count)
-  local entry = call('ZRANGE', log.key, log.start, '+inf', 'BYSCORE', 'LIMIT', log.count - count - 1, '1', 'WITHSCORES')
-  return (tonumber(entry[2]) or now) + log.window
+-- Returns when no more than `count` of a window's entries will be left. Entries that are not flushed yet date from now.
+function M.falls_to(window, count)
+  local offset = window.count - count - 1
+  local entry = call('ZRANGE', window.key, window.start, '+inf', 'BYSCORE', 'LIMIT', offset, '1', 'WITHSCORES')
+  return (tonumber(entry[2]) or now) + window.seconds
 end
-
-return { FADING = FADING, fade = fade, count_under = count_under, log_of = log_of, append = append, falls_to = falls_to }

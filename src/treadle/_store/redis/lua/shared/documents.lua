@@ -1,5 +1,4 @@
---   documents  hashes  one for each kind: the values
---   due        zsets   one for each kind: names by their due time
+-- The keys of the request's kind of document.
 --include writes
 
 local VALUES, DUE = hash('documents' .. SEPARATOR .. request.kind), root('due' .. SEPARATOR .. request.kind)

@@ -2,8 +2,8 @@
 
 local KEY_KINDS = { 'idempotency_key', 'unique_key' }
 
--- The id of the stored job that has each of the ids and keys that these drafts ask for.
-local function survey(drafts)
+-- Returns the id of the stored job that has each of the ids and keys that these drafts ask for.
+local function find_existing(drafts)
   local ids, fields, known = {}, {}, {}
   for i, draft in ipairs(drafts) do
     ids[i] = draft.id
@@ -19,7 +19,7 @@ local function survey(drafts)
   return known
 end
 
--- The id of the job that stands for a draft. If there is none, the draft is known from now on.
+-- Returns the id of the job that stands for a draft. If there is none, it adds the draft's id and keys to `known`.
 local function stand_in(draft, known)
   local id = known[draft.id]
     or draft.idempotency_key and known[key_field(draft, 'idempotency_key')]
@@ -35,7 +35,7 @@ local function stand_in(draft, known)
   end
 end
 
-local function admit(job)
+local function store_new(job)
   if job.idempotency_key then
     add(KEYS_TAKEN, key_field(job, 'idempotency_key'), job.id)
     add(BY_KEY, '0', key_entry(job))
@@ -55,13 +55,13 @@ local function admit(job)
   topics.jobs = true
 end
 
--- Returns, for each draft that another job stands for, its index and that job's id.
+-- Returns, for each draft that another job stands for, the draft's number and that job's id.
 local function insert(drafts)
-  local known, substitutes = survey(drafts), {}
+  local known, substitutes = find_existing(drafts), {}
   for i, draft in ipairs(drafts) do
     local id = stand_in(draft, known)
     if not id then
-      admit(draft)
+      store_new(draft)
     elseif id ~= draft.id then
       substitutes[#substitutes + 1] = { i, id }
     end

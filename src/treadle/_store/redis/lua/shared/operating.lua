@@ -1,12 +1,12 @@
---include aftermath
+--include follow_up
 
 -- Applies `act` to those of the request's jobs that are in one of its states, and returns how many that was.
 local function operate(act)
   local states, count = set_of(request.states), 0
-  local jobs = load_or_salvage(request.ids)
-  if #damaged > 0 then -- They are dead now, and so can be retried or deleted.
+  local jobs = load_or_repair(request.ids)
+  if #damaged > 0 then -- The repair has made them dead, and as such they can be retried or deleted.
     flush()
-    jobs = load_or_salvage(request.ids)
+    jobs = load_or_repair(request.ids)
   end
   for _, job in ipairs(jobs) do
     if states[job.state] then

@@ -1,11 +1,11 @@
 -- What workers report. Nothing is written without the claim's token.
 --include inserting
---include salvage
+--include repair
 
 local FINAL = { completed = true, cancelled = true, dead = true }
 
--- Each report is a list that starts with a job's id and a token. Returns the ids that `apply` did not accept.
--- Records are parsed one at a time: a whole batch of them keeps Lua's collector busy.
+-- Calls `apply` with each report's job and the rest of the report, which is a list that starts with an id and a token.
+-- Returns the ids that were not accepted. Records are parsed one at a time, since a batch keeps Lua's collector busy.
 local function with_claims(reports, apply)
   if #reports == 0 then
     return reports
@@ -27,14 +27,14 @@ local function with_claims(reports, apply)
       refused[#refused + 1] = id
     end
   end
-  salvage(lost)
+  repair(lost)
   flush()
   return refused
 end
 
 local function unclaim(job)
-  withdraw(job)
-  vacate(job)
+  unindex(job)
+  free_slot(job)
   if job.started_at then
     remove(LOG, job.id)
     job.started_at = nil
@@ -47,10 +47,10 @@ local function set_progress(job, progress)
   job.has_progress = true
 end
 
-local function note(job, started_at, progress, log, lent)
-  withdraw(job)
+local function update_progress(job, started_at, progress, log, lent)
+  unindex(job)
   if lent and not job.lent then
-    freed[job.tenant] = true
+    freed_tenants[job.tenant] = true
   end
   job.started_at, job.lent = job.started_at or started_at, lent
   if progress then
@@ -87,9 +87,9 @@ local function settle_all(settlements)
       set_progress(job, progress)
     end
     if hold and job.limit_key then
-      lanes().hold(job.limit_key, now + hold)
+      call('ZADD', waitlists().HOLDS.key, 'GT', now + hold, job.limit_key)
     end
-    if job.unique_key then -- It was only held for its limit key.
+    if job.unique_key then -- An ordinary claim has freed it already. One of an unkeyed or expired job has not.
       free_key(job, 'unique_key')
     end
     job.failures, job.interruptions, job.crashes, job.error, job.cause = failures, interruptions, crashes, error, cause
@@ -97,7 +97,7 @@ local function settle_all(settlements)
     save(job, state)
     followups[#followups + 1] = followup
     if FINAL[state] then
-      turned[#turned + 1], topics.results = job.id, true
+      changed_jobs[#changed_jobs + 1], topics.results = job.id, true
     else
       topics.jobs = true
     end

@@ -1,9 +1,6 @@
---   totals     hash    the lasting totals
---   minute     hashes  one for each minute, named by its start: its totals and peaks
---   serial     hashes  one for each worker: the last serial that it sent
---include base
+-- The keys of the totals that are kept by the minute.
 
-local KEPT = 25 * 3600
+local MINUTES_RETENTION = 25 * 3600
 
 local function start_of(moment)
   return math.floor(moment / 60) * 60

@@ -1,14 +1,13 @@
--- Writes are gathered and sent by `flush`, a few commands for a whole batch. A script does not roll back, so this
--- also puts all of a step's decisions before its first write. Removals go before additions: change a job only once
--- between flushes.
---include base
---include shelves
+-- Writes are gathered, and `flush` sends them in a few commands for a whole batch. A script cannot roll back, so this
+-- also puts all of a step's decisions before its first write. A flush sends removals before additions, so a job must be
+-- changed only once between two flushes.
+--include indexes
 
-local changed, deferred, topics = {}, {}, {}
-local damaged, evicted = {}, {} -- The jobs and the keys for the caller to report.
+local dirty, deferred, topics = {}, {}, {}
+local damaged, evicted = {}, {} -- The damaged jobs and evicted keys that the script has found, for the caller to log.
 
--- Tickets order jobs by insertion, and tenants by whose turn it is. Starting from the time keeps them rising if the
--- meta key is lost.
+-- A ticket is the next number of a counter. Tickets order jobs by insertion, and tenants by whose turn it is. The
+-- counter starts from the time, which keeps tickets rising if the meta key is lost.
 local recorded_tickets = tonumber(meta[3])
 local tickets = recorded_tickets or time[1] * 1e6 + time[2]
 
@@ -23,11 +22,11 @@ end
 
 local function touch(target)
   target.added, target.removed, target.added_count, target.removed_count = {}, {}, 0, 0
-  changed[#changed + 1] = target
+  dirty[#dirty + 1] = target
   return 0
 end
 
--- A score and a member for a shelf, or a field and a value for a hash.
+-- Takes a score and a member for an index, or a field and a value for a hash.
 local function add(target, first, second)
   local count = (target.added_count or touch(target)) + 2
   local added = target.added
@@ -56,34 +55,34 @@ local function send(command, key, words, count)
   end
 end
 
--- All the way up, even if it was there already, which mends a parent that was evicted. A root keeps its shelves in
--- order of name; further down, a new shelf goes to the back.
-local function register(shelf)
-  while shelf.parent and not shelf.registered do
-    call('ZADD', shelf.parent.key, 'NX', shelf.parent.parent and ticket() or '0', shelf.name)
-    shelf.registered, shelf = true, shelf.parent
+-- Names an index in its parent, and so on up to the root, even if it was named before: that repairs an evicted parent.
+-- A root keeps its children in order of name. Further down, a new child goes to the back.
+local function register(index)
+  while index.parent and not index.registered do
+    call('ZADD', index.parent.key, 'NX', index.parent.parent and ticket() or '0', index.name)
+    index.registered, index = true, index.parent
   end
 end
 
-local function unregister_if_empty(shelf)
-  while shelf.parent and call('EXISTS', shelf.key) == 0 do
-    call('ZREM', shelf.parent.key, shelf.name)
-    shelf.registered, shelf = false, shelf.parent
+local function unregister_if_empty(index)
+  while index.parent and call('EXISTS', index.key) == 0 do
+    call('ZREM', index.parent.key, index.name)
+    index.registered, index = false, index.parent
   end
 end
 
--- Calls `action(shelf)` once, when the next flush has made its writes. What it gathers is flushed in turn.
-local function after_flush(shelf, action)
-  if not shelf.action then
-    shelf.action, deferred[#deferred + 1] = action, shelf
+-- Calls `action(index)` once, when the next flush has made its writes. The action's own writes are flushed in turn.
+local function after_flush(index, action)
+  if not index.action then
+    index.action, deferred[#deferred + 1] = action, index
   end
 end
 
 local function flush()
-  if #changed + #deferred == 0 then
+  if #dirty + #deferred == 0 then
     return
   end
-  for _, target in ipairs(changed) do
+  for _, target in ipairs(dirty) do
     send(target.is_hash and 'HDEL' or 'ZREM', target.key, target.removed, target.removed_count)
     send(target.is_hash and 'HSET' or 'ZADD', target.key, target.added, target.added_count)
     if target.added_count > 0 then
@@ -93,14 +92,14 @@ local function flush()
     end
     target.added_count, target.removed_count = nil
   end
-  changed = {}
+  dirty = {}
   if #deferred > 0 then
-    local shelves = deferred
+    local indexes = deferred
     deferred = {}
-    for _, shelf in ipairs(shelves) do
-      local action = shelf.action
-      shelf.action = nil
-      action(shelf)
+    for _, index in ipairs(indexes) do
+      local action = index.action
+      index.action = nil
+      action(index)
     end
     return flush()
   end
@@ -112,7 +111,7 @@ local function finish(result)
     call('HSET', META, 'tickets', tickets, 'format', ARGV[1])
   end
   for topic in pairs(topics) do
-    redis.pcall('PUBLISH', ARGV[3] .. topic, '') -- A refused hint must not fail what is already stored.
+    redis.pcall('PUBLISH', ARGV[3] .. topic, '') -- A refused notification must not fail what is already stored.
   end
   return { result or false, damaged, evicted }
 end

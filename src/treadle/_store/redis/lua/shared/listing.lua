@@ -1,6 +1,5 @@
--- Reading the shelves that list jobs by state, queue and task.
---include base
---include shelves
+-- Reading the indexes that list jobs by state, queue and task.
+--include indexes
 
 local function scopes_for(tenant, group, cause)
   return tenant and { scope(tenant, group, cause) } or { scope(DEFAULT, group, cause), scope(OTHERS, group, cause) }
@@ -10,7 +9,7 @@ local function state_queue_task(name)
   return string.match(name, '^(%Z*)%z(%Z*)%z(%Z*)$')
 end
 
--- Calls `visit` with each shelf whose jobs match a filter, and with their state.
+-- Calls `visit` with each index whose jobs match a filter, and with their state.
 local function each_listing(where, visit)
   local states, tasks = set_of(where.states), where.tasks and set_of(where.tasks)
   for _, listing in ipairs(scopes_for(where.tenant, where.group, where.cause)) do

@@ -1,6 +1,5 @@
 #!lua flags=no-writes
--- Which of some jobs depend on one.
---include base
+-- Tells, for each of some jobs, whether it depends on the given upstream job.
 
 local upstream, ids = unpack(request)
 return call('ZMSCORE', PREFIX .. 'dependents' .. SEPARATOR .. upstream, unpack(ids))

@@ -1,0 +1,36 @@
+"""Reading the counts that triggers keep."""
+
+from treadle._model.records import Cause, Count, State
+from treadle._store.postgres.database import Database
+from treadle._store.protocol import BATCH
+
+_COUNTS = """
+SELECT queue, task, state::text, sum(jobs)::bigint FROM treadle.counts {}
+GROUP BY queue, task, state HAVING sum(jobs) > 0
+"""
+_DEAD_ALIKE = """
+SELECT cause, finished_at FROM treadle.jobs
+WHERE cause IS NOT NULL AND cause_hash = dead.cause_hash AND task = dead.task AND tenant = dead.tenant
+"""
+_CAUSES = f"""
+SELECT task, last.cause, sum(jobs)::bigint, min(first.finished_at), max(last.finished_at)
+FROM (
+    SELECT tenant, task, cause_hash, sum(jobs) AS jobs FROM treadle.counts
+    WHERE state = 'dead' AND (tenant = $1 OR $1 IS NULL) GROUP BY 1, 2, 3 HAVING sum(jobs) > 0
+) AS dead,
+    LATERAL ({_DEAD_ALIKE} ORDER BY finished_at LIMIT 1) AS first,
+    LATERAL ({_DEAD_ALIKE} ORDER BY finished_at DESC LIMIT 1) AS last
+GROUP BY 1, 2 ORDER BY 5 DESC LIMIT {BATCH}
+"""
+
+
+def counts(db: Database, tenant: str | None) -> list[Count]:
+    if tenant is None:
+        rows = db.query(_COUNTS.format(""))
+    else:
+        rows = db.query(_COUNTS.format("WHERE tenant = $1"), tenant.encode())
+    return [Count(queue, task, State(state), jobs) for queue, task, state, jobs in rows]
+
+
+def causes(db: Database, tenant: str | None) -> list[Cause]:
+    return [Cause(*row) for row in db.query(_CAUSES, None if tenant is None else tenant.encode())]

@@ -1,0 +1,47 @@
+"""New jobs on a caller's connection, inside the caller's transaction (rules T1 to T5)."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from treadle._model.records import NewJob
+from treadle._store.postgres.codec import as_json
+from treadle._store.postgres.database import Database
+from treadle._store.postgres.inserting import external_upstream, split, stand_ins
+from treadle._store.protocol import Statements
+from treadle.errors import InvalidOption
+
+# This is asked first, since calling a function that is missing would abort the caller's transaction.
+_STORE_EXISTS = "SELECT to_regclass('treadle.meta') IS NOT NULL"
+# Both inserts return no row if the connection leads to a store with another id.
+_INSERT = """
+SELECT to_json(treadle.insert_jobs(%s::text::json, %s::text::integer, true, NULL, enlisted => true))::text
+WHERE NOT EXISTS (SELECT FROM treadle.meta WHERE id::text <> %s::text)
+"""
+_INSERT_DEPENDENTS = """
+SELECT to_json(ids)::text, missing FROM (
+    SELECT (treadle.insert_dependents(%s::text::json, %s::text::integer, %s::text::json, true, true)) AS answer
+    WHERE NOT EXISTS (SELECT FROM treadle.meta WHERE id::text <> %s::text) OFFSET 0
+) AS inserted, LATERAL (SELECT (answer).*) AS fields
+"""
+
+
+def insert_statements(db: Database, jobs: Sequence[NewJob]) -> Statements:
+    store_id = db.store_id()
+    if not (yield db.statement(_STORE_EXISTS)[0].decode(), ())[0][0]:
+        raise _wrong_database(db)
+    ids: list[str] = []
+    for part in split(jobs):
+        sql, values = _INSERT, [as_json(part).decode(), str(len(part))]
+        if any(job.after for job in part):
+            sql, values = _INSERT_DEPENDENTS, [*values, external_upstream(part).decode()]
+        if not (rows := (yield db.statement(sql)[0].decode(), (*values, store_id))):
+            raise _wrong_database(db)
+        kept, *missing = rows[0]
+        ids += stand_ins(part, kept and msgspec.json.decode(kept), *missing)
+    return ids
+
+
+def _wrong_database(db: Database) -> InvalidOption:
+    db.store_id(fresh=True)  # The store may have been dropped and made anew, and then the next call works.
+    return InvalidOption(f"connection must be to the store's own database, {db.location}, and is to another.")
