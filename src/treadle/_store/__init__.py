@@ -1,1 +1,1 @@
-"""Where jobs live: one protocol, the records that cross it, and a package for each kind of store."""
+"""Where jobs live: one protocol, and a package for each kind of store."""

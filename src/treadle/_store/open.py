@@ -1,4 +1,4 @@
-"""From a URL to its store. A driver is imported only when its kind of store is asked for."""
+"""Opening the store at a URL. A driver is imported only when its kind of store is asked for."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from treadle.errors import StoreError
 
 
 def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store:
-    """The store at a checked URL. It connects at its first call."""
+    """Return the store at a checked URL. It connects at its first call."""
     match kind_of(url):
         case "sqlite":
             return SqliteStore(SqliteUrl.parse("url", url.partition("://")[2]), namespace)
@@ -39,7 +39,7 @@ def _open_notifier(url: str, namespace: str) -> Notifier:
 def _extra(extra: str, driver: str) -> Iterator[None]:
     try:
         with late_imports:
-            import email.parser  # noqa: F401  # redis-py would load it at its first connection, to read its version.
+            import email.parser  # noqa: F401  # redis-py would import it later, outside `late_imports`, to read its version.
 
             yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Cutting a batch into parts. A server takes only so much in one message, and keeps copies of it."""
+"""Splitting a batch into parts (G1). A server limits the size of one message, and keeps copies of it in memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -17,10 +17,10 @@ def parts_of(jobs: Sequence[NewJob]) -> list[Sequence[NewJob]]:
 
 
 def runs_of(jobs: Sequence[NewJob]) -> list[Sequence[NewJob]]:
-    """Stretches of a batch, of which a SQL store can insert each whole and only then look up what stands for its jobs.
+    """Split a batch so that a SQL store can insert each run whole, and only then look up the ids to return.
 
-    A job that a unique job stands for does not take its idempotency key, so a later job with that key is added. If
-    both were in one stretch, the look-up would find that later job for the earlier one.
+    A job that is dropped for its unique key (I4) does not take its idempotency key, so a later job with that key is
+    added. If both were in one run, the look-up would return the later job's id for the earlier one.
     """
     if not any(map(_unique_key, jobs)):
         return [jobs]
@@ -35,7 +35,7 @@ def runs_of(jobs: Sequence[NewJob]) -> list[Sequence[NewJob]]:
 
 
 def exchange_in_parts(exchange: Exchange, send: Callable[[Exchange], Exchanged]) -> Exchanged:
-    """The notes go with the first of the settlements, and all else with the last."""
+    """Send a large exchange in parts. To keep the order of X1, updates go first and all but settlements go last."""
     ends = exchange.settlements
     parts = [ends[part] for part in _cut(len(end.result or b"") + len(end.history or b"") for end in ends)]
     if len(parts) < 2:

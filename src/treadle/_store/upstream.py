@@ -1,4 +1,4 @@
-"""What every store says of an upstream job that it cannot accept."""
+"""The error that every store raises for an upstream job that it cannot accept (I6)."""
 
 from treadle.errors import InvalidJob
 

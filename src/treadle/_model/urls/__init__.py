@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
 from treadle._model import checks
-from treadle._model.urls import postgres as postgres_url
-from treadle._model.urls import redis as redis_url
+from treadle._model.urls.postgres import PostgresUrl
+from treadle._model.urls.redis import RedisUrl
 from treadle._model.urls.sqlite import SqliteUrl
 from treadle.errors import InvalidOption
-from treadle.errors import StoreError as StoreError
 
 Kind = Literal["sqlite", "postgres", "redis"]
 
@@ -48,12 +47,12 @@ Url = str | AlchemyUrl
 
 
 def kind_of(url: str) -> Kind:
-    """The kind of store at a checked URL."""
+    """Return the kind of store at a checked URL."""
     return SCHEMES[url.partition("://")[0]]
 
 
 def check_url(option: str, value: object, folder: Path | None = None) -> str:
-    """The URL in a form that means the same from any folder. It imports no driver."""
+    """Return the URL in a form that means the same from any folder. It imports no driver."""
     if isinstance(value, AlchemyUrl):
         value = value.render_as_string(hide_password=False)
     scheme, separator, rest = value.strip().partition("://") if isinstance(value, str) else ("", "", "")
@@ -64,9 +63,9 @@ def check_url(option: str, value: object, folder: Path | None = None) -> str:
         case "sqlite":
             return str(SqliteUrl.parse(option, rest, folder))
         case "postgres":
-            return postgres_url.check(option, rest)
+            return str(PostgresUrl.parse(option, rest))
         case "redis":
-            return redis_url.check(option, f"{scheme}://{rest}")
+            return RedisUrl.parse(option, f"{scheme}://{rest}").in_full()
         case None:
             advice = _SCHEME_ADVICE.get(SCHEMES.get(scheme.partition("+")[0])) or checks.suggest(scheme, SCHEMES)
             raise InvalidOption(f"{option} has the unknown scheme {scheme!r}. {advice}")

@@ -20,19 +20,14 @@ _LIBPQ = """
 """
 _OPTIONS = {*_LIBPQ.split(), "timeout"}
 _ALIASES = {"ssl": "sslmode", "database": "dbname"}
-# For other drivers and for the poolers of hosted databases. They come with pasted URLs, and ask nothing of Treadle.
-_FOREIGN = """
+# These options are for other drivers and for the poolers of hosted databases. Pasted URLs have them.
+_IGNORED = """
     async_fallback command_timeout connection_limit pgbouncer pool_timeout prepare_threshold
     prepared_statement_cache_size schema statement_cache_size supa
 """
 _SWITCHES = {"true": "require", "1": "require", "on": "require", "false": "disable", "0": "disable", "off": "disable"}
 _ADDRESS = r"(\[[^\]@/]*\]|[^\[\]:,@/?#&=\s]*)(?::([0-9]*))?"
 _LOCATION = rf"(?P<hosts>{_ADDRESS}(?:,{_ADDRESS})*)(?:/(?P<dbname>[^?@]*))?(?:\?(?P<query>(?:[\w.]+=[^&]*+&*)*))?"
-
-
-def check(option: str, rest: str) -> str:
-    """The clean form of the URL that has `rest` after its `://`."""
-    return str(PostgresUrl.parse(option, rest))
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,7 @@ class PostgresUrl:
 
     @classmethod
     def parse(cls, option: str, rest: str) -> Self:
+        """Read what follows `postgresql://`."""
         login, location = _split(option, rest)
         user, _, password = login.partition(":")
         addresses = [re.findall(_ADDRESS, address)[0] for address in location["hosts"].split(",")]
@@ -90,7 +86,7 @@ def _split(option: str, rest: str) -> tuple[str, re.Match[str]]:
 
 
 def _unescape(text: str) -> str:
-    """Percent signs that do not spell text were not meant as escapes."""
+    """Decode percent escapes. If they do not spell UTF-8 text, they were not meant as escapes and are kept."""
     try:
         return unquote(text, errors="strict")
     except UnicodeDecodeError:
@@ -109,7 +105,7 @@ def _query(option: str, query: str) -> dict[str, str]:
             options[name] = _SWITCHES.get(value.strip().lower(), value.strip().lower())
         elif name in _OPTIONS:
             options[name] = value
-        elif name not in _FOREIGN.split():
+        elif name not in _IGNORED.split():
             # The name may be the tail of a password that has an unescaped ampersand.
             raise InvalidOption(
                 f"{option} has an option that PostgreSQL does not know. {checks.suggest(name, _OPTIONS)}"

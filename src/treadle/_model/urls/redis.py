@@ -19,11 +19,6 @@ _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), "true") | dict.fromkeys(("
 _FORM = "redis://user:password@host:6379/0"
 
 
-def check(option: str, url: str) -> str:
-    """The URL in a form that means the same from any folder."""
-    return RedisUrl.parse(option, url).in_full()
-
-
 @dataclass(frozen=True)
 class RedisUrl:
     tls: bool
@@ -65,11 +60,11 @@ class RedisUrl:
 
     @property
     def location(self) -> str:
-        return self._spelled(login="")
+        return self._format(login="")
 
     def in_full(self) -> str:
         login = f"{quote(self.username, safe='')}:{quote(self.password, safe='')}@"
-        return self._spelled("" if login == ":@" else login) + (f"?{urlencode(self.options)}" if self.options else "")
+        return self._format("" if login == ":@" else login) + (f"?{urlencode(self.options)}" if self.options else "")
 
     def for_driver(self) -> dict[str, Any]:
         settings: dict[str, Any] = {"host": self.host.strip("[]"), "port": self.port, "db": self.db}
@@ -80,7 +75,7 @@ class RedisUrl:
             settings["ssl_check_hostname"] = not {"false", "none"} & {self.options.get(name) for name in _CHOICES}
         return settings
 
-    def _spelled(self, login: str) -> str:
+    def _format(self, login: str) -> str:
         return f"{'rediss' if self.tls else 'redis'}://{login}{self.host}:{self.port}/{self.db}"
 
 

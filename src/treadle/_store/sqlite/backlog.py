@@ -1,4 +1,4 @@
-"""What more workers could start."""
+"""Counting the jobs that more workers could start (R14, R15)."""
 
 import math
 from collections.abc import Iterator
@@ -25,11 +25,11 @@ SELECT queue, tenant, count(*), min(run_at)
 FROM (SELECT queue, tenant, run_at FROM {FUTURE} AND run_at <= ? ORDER BY run_at LIMIT {10 * BATCH})
 WHERE {_UNPAUSED} GROUP BY queue, tenant
 """
-_FIRST_OF_OPEN_LANES = f"""
+_FIRST_OF_DUE_WAITLISTS = f"""
 SELECT queue, tenant, 1, run_at FROM treadle_jobs WHERE parked_on = 'limit' AND {_UNPAUSED} AND seq IN (
-    SELECT (SELECT seq FROM {KEYED} AND limit_key = lane.limit_key AND task = lane.task AND queue = lane.queue LIMIT 1)
-    FROM treadle_lanes AS lane INDEXED BY treadle_lanes_by_time
-    WHERE look_at <= ? AND NOT EXISTS (SELECT 1 FROM treadle_holds WHERE limit_key = lane.limit_key AND ends_at > ?)
+    SELECT (SELECT seq FROM {KEYED} AND limit_key = list.limit_key AND task = list.task AND queue = list.queue LIMIT 1)
+    FROM treadle_lanes AS list INDEXED BY treadle_lanes_by_time
+    WHERE look_at <= ? AND NOT EXISTS (SELECT 1 FROM treadle_holds WHERE limit_key = list.limit_key AND ends_at > ?)
     AND queue NOT IN (SELECT queue FROM treadle_paused) LIMIT {BATCH}
 )
 """
@@ -40,15 +40,15 @@ SELECT priority, run_at FROM {} AND queue = ? AND tenant = ? AND priority < ? OR
 
 def backlog(tx: Transaction) -> list[Backlog]:
     found: dict[tuple[str, str], tuple[int, float]] = {}
-    parts = chain(_pending(tx), tx.execute(_DUE, tx.now), tx.execute(_FIRST_OF_OPEN_LANES, tx.now, tx.now))
+    parts = chain(_pending(tx), tx.execute(_DUE, tx.now), tx.execute(_FIRST_OF_DUE_WAITLISTS, tx.now, tx.now))
     for queue, tenant, jobs, due_at in parts:
         others, oldest = found.get((queue, tenant), (0, tx.now))
         found[queue, tenant] = others + jobs, min(oldest, due_at) if isinstance(due_at, float) else oldest
-    return [Backlog(*place, *figures) for place, figures in sorted(found.items())]
+    return [Backlog(*names, *figures) for names, figures in sorted(found.items())]
 
 
 def _pending(tx: Transaction) -> Iterator[tuple[str, str, int, float]]:
-    """The count for each queue and tenant, and then with no count the due times that may be its oldest."""
+    """Yield each queue and tenant's count, and then, with a count of 0, the oldest due time at each priority."""
     sources = [(READY, []), *((f"{unknown_tasks.UNKNOWN} AND task = ?", [task]) for task in unknown_tasks.tasks(tx))]
     for queue, tenant, jobs in tx.execute(_UNCLAIMED):
         yield queue, tenant, jobs, tx.now

@@ -1,4 +1,4 @@
-"""Many values into one statement, and rows into records and names."""
+"""Passing many values to one statement, and turning rows into records and names."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,18 +21,19 @@ def _columns(record: type[msgspec.Struct]) -> str:
     return ", ".join("group_name" if column == "group" else column for column in columns)
 
 
+Row = tuple[Any, ...]
 CLAIMED = _columns(Claimed)
 RECORD = _columns(JobRecord)
 LISTED = "(SELECT value FROM json_each(?))"
 
 
 def as_list(values: Iterable[object]) -> str:
-    """One parameter for `IN {LISTED}`, so that a statement's text never depends on a count."""
+    """Encode values as the one parameter of `IN {LISTED}`, so that a statement's text does not depend on how many."""
     return msgspec.json.encode(list(values)).decode()
 
 
 def as_tables(sql: str, width: int, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
-    """`sql` with `{rows}` as a table of `values`, and those values, in as many parts as it takes.
+    """Yield statements and their parameters, in which `{rows}` is a table of `values` with `width` columns.
 
     A statement for each job took three times as long. Tables come in a few sizes, so that statements stay cached.
     """
@@ -49,7 +50,7 @@ def _with_rows(sql: str, width: int, rows: int) -> str:
     return sql.format(rows=f"(VALUES {', '.join([row] * rows)})")
 
 
-def record(row: tuple[Any, ...]) -> JobRecord | None:
+def job_record(row: Row) -> JobRecord | None:
     try:
         return msgspec.convert(row, JobRecord, strict=False)
     except msgspec.ValidationError as error:
@@ -57,7 +58,7 @@ def record(row: tuple[Any, ...]) -> JobRecord | None:
         return None
 
 
-def worker(row: tuple[Any, ...]) -> WorkerRecord | None:
+def worker_record(row: Row) -> WorkerRecord | None:
     name, profile, *rest = row
     try:
         return WorkerRecord(msgspec.json.decode(profile, type=WorkerProfile), *rest)
@@ -66,11 +67,11 @@ def worker(row: tuple[Any, ...]) -> WorkerRecord | None:
         return None
 
 
-def seek(column: str, source: str) -> str:
-    """A statement for `names`. `source` is a table's index, and a condition on what comes before `column` in it.
+def next_name_sql(column: str, source: str) -> str:
+    """Return a statement for `distinct_names`. `source` names an index, and fixes its columns before `column`.
 
-    It goes on from the row last found, not from its name: one that is not valid UTF-8 changes when it is read, and
-    would be found again for ever. Blobs, which sort after all text, are left out.
+    The statement continues from the row that was last found, not from its name. A name that is not valid UTF-8 changes
+    when it is read, and would be found again for ever. Blobs, which sort after all text, are left out.
     """
     table = source.split()[0]
     return f"""
@@ -79,9 +80,9 @@ def seek(column: str, source: str) -> str:
     """
 
 
-def names(tx: Transaction, sql: str, *within: object, after: str = "") -> Iterator[str]:
-    """The distinct values in an indexed column, in order, at one seek each. The column must not change meanwhile."""
-    seq = 0  # No row has it.
+def distinct_names(tx: Transaction, sql: str, *within: object, after: str = "") -> Iterator[str]:
+    """Yield an indexed column's distinct values in order, at one seek each. The column must not change meanwhile."""
+    seq = 0  # No row has this number, so the first seek starts from `after`.
     while found := tx.execute(sql, *within, seq, after).fetchall():
         [(seq, name)] = found
         yield name

@@ -19,16 +19,16 @@ FROM treadle_causes AS kept WHERE true {{of_tenant}} GROUP BY 1, 2 ORDER BY 5 DE
 """
 
 
-def counts(tx: Transaction, tenant: str | None) -> list[Count]:
-    of_tenant, parameters = _of(tenant)
+def counts(tx: Transaction, tenant: str | None = None) -> list[Count]:
+    of_tenant, parameters = _tenant_condition(tenant)
     found = tx.execute(_COUNTS.format(of_tenant=of_tenant), as_list(State), *parameters)
     return [Count(queue, task, State(state), jobs) for queue, task, state, jobs in found]
 
 
-def causes(tx: Transaction, tenant: str | None) -> list[Cause]:
-    of_tenant, parameters = _of(tenant)
+def causes(tx: Transaction, tenant: str | None = None) -> list[Cause]:
+    of_tenant, parameters = _tenant_condition(tenant)
     return [Cause(*row) for row in tx.execute(_CAUSES.format(of_tenant=of_tenant), *parameters)]
 
 
-def _of(tenant: str | None) -> tuple[str, list[str]]:
+def _tenant_condition(tenant: str | None) -> tuple[str, list[str]]:
     return ("", []) if tenant is None else ("AND tenant = ?", [tenant])

@@ -13,18 +13,19 @@ from treadle._base.system import around_fork
 from treadle._model.records import Topic
 from treadle._model.urls.sqlite import SqliteUrl
 from treadle._store.sqlite import files, schema
-from treadle._store.sqlite.connection import Connection, explain, locked
-from treadle._store.sqlite.notify import Bell, Ringer
+from treadle._store.sqlite.connection import Connection
+from treadle._store.sqlite.errors import explain, locked
+from treadle._store.sqlite.notify import PipeListener, PipeNotifier
 from treadle._store.sqlite.turnstile import Turnstile
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]
 Script = Generator[Statement, Sequence[Sequence[Any]], T]
-"""Yields statements and is sent their rows, so that it can run on a caller's connection too."""
+"""A generator that yields statements and is sent their rows, so that it can run on a caller's connection too."""
 
 
 class Transaction:
-    """A connection inside a transaction, the time that it began, and what to ring once it commits."""
+    """A connection inside a transaction, the time that it began, and the topics to notify once it commits."""
 
     def __init__(self, db: Connection, location: str) -> None:
         self.execute, self.value = db.execute, db.value
@@ -51,7 +52,7 @@ class Database:
         self.path, self.timeout, self._namespace = url.path, url.timeout, namespace
         self.location = str(url.path)
         self._folder = Path(f"{url.path}-sync")
-        self.ringer = Ringer(self._folder)
+        self.notifier = PipeNotifier(self._folder)
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._reader: Connection | None = None
         self._writer: tuple[Connection, Turnstile] | None = None
@@ -62,7 +63,7 @@ class Database:
 
     @contextmanager
     def write(self, *, flush: bool = True, upgrade: bool = False) -> Iterator[Transaction]:
-        """Without `flush` a commit survives any process's crash, but a power cut may undo it."""
+        """Open a write transaction. Without `flush` its commit survives a process's crash, but not a power cut."""
         deadline = time.monotonic() + self.timeout
         if not self._writing.acquire(timeout=self.timeout):
             raise locked(self.path, self.timeout)
@@ -81,7 +82,7 @@ class Database:
             finally:
                 turnstile.leave()
         except BaseException as error:
-            if opening:  # The tables may have been rolled back, so the next writer has to look again.
+            if opening:  # The rollback may have undone the creation of the tables, so the next writer checks again.
                 self._close_writer()
             if isinstance(error, sqlite3.Error | OSError):
                 raise explain(error, self.path, self.timeout) from error
@@ -89,7 +90,7 @@ class Database:
         finally:
             self._writing.release()
         if transaction.topics:
-            self.ringer.notify(transaction.topics)
+            self.notifier.notify(transaction.topics)
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
@@ -117,12 +118,12 @@ class Database:
         with self.write(upgrade=True):
             return self._upgraded
 
-    def listen(self, topics: Collection[Topic]) -> Bell:
+    def listen(self, topics: Collection[Topic]) -> PipeListener:
         with self.read():
             mode = self.path.stat().st_mode & 0o666
         with suppress(OSError):
             files.create_sync_folder(self._folder, self.path)
-        return Bell(self._folder, mode, topics, self._data_version)
+        return PipeListener(self._folder, mode, topics, self._data_version)
 
     def close(self) -> None:
         self._suspend()
@@ -138,10 +139,10 @@ class Database:
     def _open_writer(self, deadline: float) -> tuple[Connection, Turnstile]:
         db = self.connect()
         try:
-            db.execute("PRAGMA page_size = 2048")  # For a new file. A commit writes five pages, and waits for them.
-            _switch_to_wal(db, deadline)  # First, so that nothing is created beside a file that is no database.
+            db.execute("PRAGMA page_size = 2048")  # Small pages shorten a commit, which waits for five to be written.
+            _switch_to_wal(db, deadline)  # This fails on a file that is no database, before we create files beside it.
             db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync leaves data in the drive's cache.
-            db.execute("PRAGMA temp_store = MEMORY")  # Or each large statement writes its undo log to a file.
+            db.execute("PRAGMA temp_store = MEMORY")  # By default a large statement writes its undo log to a file.
             db.value(f"PRAGMA journal_size_limit = {64 * 2**20}")
             files.create_sync_folder(self._folder, self.path)
             self._writer = db, Turnstile(self._folder)
@@ -163,7 +164,7 @@ class Database:
 
     def _data_version(self) -> int:
         with self._reading:
-            if self._closed:  # A listener that lingers must not create a file that has been removed since.
+            if self._closed:  # A listener that outlives its handle must not create a file that has been removed since.
                 return 0
             try:
                 return int((self._reader or self._open_reader()).value("PRAGMA data_version"))

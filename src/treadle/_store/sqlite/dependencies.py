@@ -1,8 +1,12 @@
-"""Unblocking dependents, and cancelling those whose upstream job is lost.
+"""Unblocking dependents, and cancelling those whose upstream job is lost (D1 to D6).
 
-Triggers leave news of each upstream job that ends, and calls pass it on a batch at a time. A dependent remembers the
-position of an upstream job that it was still waiting for, and looks on from there, so a fan-in reads each edge only a
-few times. No count is kept that a retry could make wrong: the jobs themselves are read again before it is unblocked.
+There are two kinds of dependency event, and calls process them a batch at a time. When an upstream job ends, a trigger
+adds it to `treadle_news`, and its dependents are then checked. A new or retried dependent has missed those events, so
+its row in `treadle_waits` has no `position` until all its upstream jobs have been checked.
+
+That `position` is the edge of an upstream job that the dependent was still waiting for. The next check starts there, so
+a fan-in reads each edge only a few times. We keep no count of unfinished upstream jobs, because a retry would make it
+wrong: the jobs themselves are read again before a dependent is unblocked.
 """
 
 from collections.abc import Sequence
@@ -12,10 +16,10 @@ from treadle._store.protocol import BATCH
 from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
 
-_UNREVIEWED = "treadle_waits INDEXED BY treadle_unreviewed WHERE position IS NULL"
-_ANY_WORK = f"SELECT EXISTS (SELECT 1 FROM treadle_news) OR EXISTS (SELECT 1 FROM {_UNREVIEWED})"
-_NEXT_UNREVIEWED = f"SELECT job, allow_failed, edges FROM {_UNREVIEWED} LIMIT 1"
-_NEXT_NEWS = """
+_UNCHECKED = "treadle_waits INDEXED BY treadle_unreviewed WHERE position IS NULL"
+_ANY_WORK = f"SELECT EXISTS (SELECT 1 FROM treadle_news) OR EXISTS (SELECT 1 FROM {_UNCHECKED})"
+_NEXT_UNCHECKED = f"SELECT job, allow_failed, edges FROM {_UNCHECKED} LIMIT 1"
+_NEXT_ENDED = """
 SELECT news.rowid, upstream, state FROM treadle_news AS news LEFT JOIN treadle_jobs ON id = upstream
 ORDER BY news.rowid LIMIT 1
 """
@@ -28,7 +32,7 @@ LEFT JOIN treadle_jobs ON seq = wait.job
 WHERE news.rowid = ? ORDER BY edge.job LIMIT ?
 """
 _UPSTREAM = "treadle_edges LEFT JOIN treadle_jobs ON id = upstream WHERE job = ?"
-_AWAITED = "iif(?, finished_at IS NULL AND id IS NOT NULL, state IS NOT 'completed')"  # Given `allow_failed`.
+_AWAITED = "iif(?, finished_at IS NULL AND id IS NOT NULL, state IS NOT 'completed')"  # `?` is `allow_failed`.
 _FIRST_AWAITED = f"SELECT position FROM {_UPSTREAM} AND position >= ? AND {_AWAITED} ORDER BY position LIMIT 1"
 _LOST = f"SELECT upstream FROM {_UPSTREAM} AND (id IS NULL OR state = 'cancelled') ORDER BY position"
 _FIRST_LOST = f"{_LOST} LIMIT 1"
@@ -50,28 +54,28 @@ _CANCEL = """
 UPDATE treadle_jobs SET state = 'cancelled', finished_at = ?, error = ?, unique_key = NULL
 WHERE seq = ? AND state = 'blocked'
 """
-_WAIT_AT = "UPDATE treadle_waits SET position = ? WHERE job = ?"
+_SET_POSITION = "UPDATE treadle_waits SET position = ? WHERE job = ?"
 
 
-def move_on(tx: Transaction) -> bool:
-    """Do a batch. True if work is left."""
+def process_events(tx: Transaction) -> bool:
+    """Process a batch of dependency events. Return True if some are left."""
     if not tx.value(_ANY_WORK):
         return False
     left = BATCH
-    while left > 0 and (unreviewed := tx.execute(_NEXT_UNREVIEWED).fetchone()):
-        job, allow_failed, edges = unreviewed
-        _review(tx, job, allow_failed)
+    while left > 0 and (unchecked := tx.execute(_NEXT_UNCHECKED).fetchone()):
+        job, allow_failed, edges = unchecked
+        _check_new_dependent(tx, job, allow_failed)
         left -= edges
-    while left > 0 and (news := tx.execute(_NEXT_NEWS).fetchone()):
-        left -= _tell(tx, left, *news) or 1
+    while left > 0 and (ended := tx.execute(_NEXT_ENDED).fetchone()):
+        left -= _check_dependents(tx, left, *ended) or 1
     if more := bool(tx.value(_ANY_WORK)):
         tx.topics.add(Topic.JOBS)
     return more
 
 
-def upstream(tx: Transaction, job_id: str) -> list[str]:
+def upstream(tx: Transaction, id: str) -> list[str]:
     sql = "SELECT upstream FROM treadle_edges WHERE job = (SELECT seq FROM treadle_jobs WHERE id = ?) ORDER BY position"
-    return [each for (each,) in tx.execute(sql, job_id)]
+    return [each for (each,) in tx.execute(sql, id)]
 
 
 def blockers(tx: Transaction, ids: Sequence[str]) -> dict[str, Blocker]:
@@ -88,37 +92,36 @@ def lost_upstream(tx: Transaction, ids: Sequence[str]) -> dict[str, list[str]]:
     return {job_id: lost for job_id, job in cancelled if (lost := [each for (each,) in tx.execute(_LOST, job)])}
 
 
-def _review(tx: Transaction, job: int, allow_failed: bool) -> None:
-    """For a job that is new or retried, and so has missed the news."""
-    tx.execute(_WAIT_AT, 0, job)
+def _check_new_dependent(tx: Transaction, job: int, allow_failed: bool) -> None:
+    tx.execute(_SET_POSITION, 0, job)
     if not allow_failed and (lost := tx.value(_FIRST_LOST, job)):
         _cancel(tx, job, lost)
     else:
-        _look_on(tx, job, allow_failed, 0)
+        _unblock_if_ready(tx, job, allow_failed, 0)
 
 
-def _tell(tx: Transaction, most: int, news: int, upstream: str, state: str | None) -> int:
-    """Return how many dependents were told."""
-    dependents = tx.execute(_DEPENDENTS, news, most).fetchall()
+def _check_dependents(tx: Transaction, most: int, event: int, upstream: str, state: str | None) -> int:
+    """Check up to `most` more dependents of an upstream job that has ended, and return how many that was."""
+    dependents = tx.execute(_DEPENDENTS, event, most).fetchall()
     if len(dependents) < most:
-        tx.execute("DELETE FROM treadle_news WHERE rowid = ?", news)
+        tx.execute("DELETE FROM treadle_news WHERE rowid = ?", event)
     else:
-        tx.execute("UPDATE treadle_news SET told = ? WHERE rowid = ?", dependents[-1][0], news)
-    for job, listening, allow_failed, position in dependents:
-        if listening and not allow_failed and state in (None, State.CANCELLED):
+        tx.execute("UPDATE treadle_news SET told = ? WHERE rowid = ?", dependents[-1][0], event)
+    for job, waiting, allow_failed, position in dependents:
+        if waiting and not allow_failed and state in (None, State.CANCELLED):
             _cancel(tx, job, upstream)
-        elif listening:
-            _look_on(tx, job, allow_failed, position)
+        elif waiting:
+            _unblock_if_ready(tx, job, allow_failed, position)
     return len(dependents)
 
 
-def _look_on(tx: Transaction, job: int, allow_failed: bool, start: int) -> None:
+def _unblock_if_ready(tx: Transaction, job: int, allow_failed: bool, start: int) -> None:
     position = tx.value(_FIRST_AWAITED, job, start, allow_failed)
-    if position is None and start:  # One that it has passed may have been retried since.
+    if position is None and start:  # An upstream job before `start` may have been retried since it was checked.
         position = tx.value(_FIRST_AWAITED, job, 0, allow_failed)
     if position is not None:
         if position != start:
-            tx.execute(_WAIT_AT, position, job)
+            tx.execute(_SET_POSITION, position, job)
     elif tx.execute(_UNBLOCK, tx.now, tx.now, job).rowcount:
         tx.execute("DELETE FROM treadle_waits WHERE job = ?", job)
         tx.topics.add(Topic.JOBS)

@@ -1,4 +1,4 @@
-"""What can go wrong with a SQLite store."""
+"""The checks that `treadle doctor` makes on a SQLite store."""
 
 import os
 import shutil
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from treadle._model.records import Finding
 from treadle._store.sqlite import schema
-from treadle._store.sqlite.connection import explain
-from treadle._store.sqlite.database import Database, Transaction
+from treadle._store.sqlite.database import Database
+from treadle._store.sqlite.errors import explain
 from treadle._store.sqlite.files import file_system
 from treadle.errors import StoreError
 
@@ -20,20 +20,20 @@ _CREATE = "Check the URL, or create it with `treadle migrate`."
 
 
 def diagnose(database: Database) -> Iterator[Finding]:
-    yield _version()
+    yield _check_version()
     if not os.path.exists(database.path):
         yield Finding("warning", f"There is no store at {database.path}. {_CREATE}", blocking=True)
         return
     try:
-        yield from _contents(database)
+        yield from _check_contents(database)
     except sqlite3.Error as error:
         yield Finding("error", str(explain(error, database.path, database.timeout)), blocking=True)
     except StoreError as error:
         yield Finding("error", str(error), blocking=True)
-    yield from _disk(database.path)
+    yield from _check_disk(database.path)
 
 
-def _version() -> Finding:
+def _check_version() -> Finding:
     version = sqlite3.sqlite_version_info
     if version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45):
         return Finding("ok", f"SQLite {sqlite3.sqlite_version}")
@@ -44,13 +44,13 @@ def _version() -> Finding:
     )
 
 
-def _contents(database: Database) -> Iterator[Finding]:
+def _check_contents(database: Database) -> Iterator[Finding]:
     db = database.connect()
     with closing(db.raw):
         if not schema.exists(db):
             yield Finding("warning", f"{database.path} has no store in this namespace. {_CREATE}", blocking=True)
             return
-        Transaction(db, database.location)
+        schema.check(db.execute(schema.META).fetchall(), database.location)
         found = schema.stored_format(db)
         if (verdict := db.value("PRAGMA quick_check(1)")) != "ok":
             raise StoreError(f"{database.path} is damaged ({verdict}). Restore a backup, or use `.recover` in sqlite3.")
@@ -60,7 +60,7 @@ def _contents(database: Database) -> Iterator[Finding]:
     yield Finding("ok", "It can be written")
 
 
-def _disk(path: Path) -> Iterator[Finding]:
+def _check_disk(path: Path) -> Iterator[Finding]:
     if (free := shutil.disk_usage(path).free) < LOW_DISK:
         yield Finding("warning", f"Its disk has only {free // 2**20} MB free. Free some space, or shorten retention.")
     if (log := Path(f"{path}-wal")).exists() and (size := log.stat().st_size) > LARGE_LOG:

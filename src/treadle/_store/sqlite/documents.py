@@ -1,4 +1,4 @@
-"""Schedules and keys."""
+"""Documents, which hold schedules and API keys (K1 to K4)."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -13,7 +13,7 @@ _VALUE = "SELECT CAST(value AS BLOB) FROM treadle_documents WHERE kind = ? AND n
 _SOONEST = f"{_ALL} AND due_at < 9e999 ORDER BY due_at LIMIT ?"
 
 
-def read(tx: Transaction, kind: Kind, names: Sequence[str] | None) -> list[Document]:
+def read(tx: Transaction, kind: Kind, names: Sequence[str] | None = None) -> list[Document]:
     if names is None:
         found = tx.execute(_ALL, str(kind))
     else:
@@ -25,7 +25,11 @@ def soonest(tx: Transaction, kind: Kind, limit: int) -> list[Document]:
     return [Document(*row) for row in tx.execute(_SOONEST, str(kind), limit)]
 
 
-def swap(tx: Transaction, kind: Kind, change: Swap) -> bool:
+def swap(tx: Transaction, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
+    return [_swap_one(tx, kind, change) for change in swaps]
+
+
+def _swap_one(tx: Transaction, kind: Kind, change: Swap) -> bool:
     which = str(kind), change.name
     if tx.value(_VALUE, *which) != change.old:
         return False

@@ -1,11 +1,10 @@
-"""Tying new jobs to their upstream jobs."""
+"""Storing the edges from new jobs to their upstream jobs."""
 
 from collections.abc import Iterator, Sequence
 
 from treadle._model.records import NewJob
 from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Script, Statement
-from treadle._store.sqlite.duplicates import kept
 from treadle._store.upstream import missing_upstream
 
 _MISSING = """
@@ -17,24 +16,16 @@ _EDGES = """
 INSERT INTO treadle_edges SELECT job.seq, upstream.key, upstream.value
 FROM treadle_jobs AS job CROSS JOIN json_each(?) AS upstream WHERE job.id = ?
 """
-_TIE = f"UPDATE treadle_jobs SET tied = 1 WHERE NOT tied AND id IN {LISTED}"
+_FLAG_BOTH_ENDS = f"UPDATE treadle_jobs SET tied = 1 WHERE NOT tied AND id IN {LISTED}"
 
 
-def check(jobs: Sequence[NewJob]) -> Script[list[NewJob]]:
-    """The dependents that are not kept already. It writes nothing, since a caller's transaction outlives a refusal."""
-    dependents = []
-    earlier: dict[str, str] = {}
-    for job in jobs:
-        if job.after and job.id not in earlier and not (yield kept(job)):
-            stored = [upstream for upstream in job.after if earlier.get(upstream) != job.tenant]
-            if missing := (yield _MISSING, (as_list(stored), job.tenant)):
-                raise missing_upstream(stored[missing[0][0]])
-            dependents.append(job)
-        earlier.setdefault(job.id, job.tenant)
-    return dependents
+def require_upstream(ids: Sequence[str], tenant: str) -> Script[None]:
+    """Raise `InvalidJob` unless each of these is a stored job of the tenant (I6)."""
+    if missing := (yield _MISSING, (as_list(ids), tenant)):
+        raise missing_upstream(ids[missing[0][0]])
 
 
 def statements(job: NewJob) -> Iterator[Statement]:
     yield _WAIT, (int(job.allow_failed), len(job.after), job.id)
     yield _EDGES, (as_list(job.after), job.id)
-    yield _TIE, [as_list((job.id, *job.after))]
+    yield _FLAG_BOTH_ENDS, [as_list((job.id, *job.after))]

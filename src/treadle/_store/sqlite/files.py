@@ -44,7 +44,7 @@ def create_lock_file(path: Path) -> None:
 
 
 def _grant(path: Path, model: os.stat_result, mode: int) -> None:
-    """The owner is copied too, or a command that root runs first would shut out the store's own user."""
+    """Set the mode and copy the owner. Otherwise a command that root runs first would shut out the store's user."""
     if sys.platform != "win32":
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
         try:
@@ -56,7 +56,7 @@ def _grant(path: Path, model: os.stat_result, mode: int) -> None:
 
 
 def require_local_disk(path: Path) -> None:
-    """Processes share a store through memory, so two machines would each write over the other's commits."""
+    """Refuse a network disk. SQLite coordinates through shared memory, so two machines would overwrite commits."""
     if (kind := file_system(path)) in NETWORK_FILE_SYSTEMS:
         raise StoreError(
             f"The store at {path} is on a network file system ({kind}), where SQLite can lose jobs. "
@@ -65,7 +65,7 @@ def require_local_disk(path: Path) -> None:
 
 
 def file_system(path: Path) -> str | None:
-    """The kind of file system that holds a path. Only Linux tells."""
+    """Return the kind of file system that holds a path, or None on systems other than Linux."""
     try:
         mounts = [line.split(b" ")[1:3] for line in MOUNTS.read_bytes().splitlines()]
     except OSError:

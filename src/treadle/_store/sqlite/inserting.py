@@ -1,5 +1,6 @@
-"""New jobs."""
+"""Inserting jobs, and finding the stored jobs that they duplicate (I1 to I7)."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
@@ -8,8 +9,7 @@ from treadle._model.records import Accepted, NewJob, Topic
 from treadle._store.parts import runs_of
 from treadle._store.sqlite import dependencies, edges, waitlists
 from treadle._store.sqlite.codec import as_list, as_tables
-from treadle._store.sqlite.database import Statement, Transaction
-from treadle._store.sqlite.duplicates import standing_for
+from treadle._store.sqlite.database import Script, Statement, Transaction
 
 _SHARED = attrgetter(*(field for field in NewJob.__struct_fields__ if field not in ("id", "payload")))
 _INTO = """
@@ -20,22 +20,28 @@ INSERT INTO treadle_jobs (
 """
 # `WHERE true` tells the parser that the ON is not a join's.
 _INSERT = f"{_INTO} SELECT {'?, ' * 19} column1, column2 FROM {{rows}} WHERE true ON CONFLICT DO NOTHING"
-_INSERT_ONE = f"{_INTO} VALUES ({'?, ' * 19} ?, ?) ON CONFLICT DO NOTHING"  # A SELECT sets up a temporary table.
+_INSERT_ONE = f"{_INTO} VALUES ({'?, ' * 19} ?, ?) ON CONFLICT DO NOTHING"  # This avoids SELECT's temporary table.
 _NEWEST = "SELECT id FROM treadle_jobs ORDER BY seq DESC LIMIT ?"
+_FIND_STORED = """
+SELECT id FROM treadle_jobs WHERE id = ?
+UNION ALL SELECT id FROM treadle_jobs WHERE idempotency_key = ? AND tenant = ? AND task = ?
+UNION ALL SELECT id FROM treadle_jobs WHERE unique_key = ? AND tenant = ? AND task = ?
+LIMIT 1
+"""
 
 
 def insert(tx: Transaction, jobs: Sequence[NewJob], *, submitted: bool = False) -> Accepted:
     tx.topics.add(Topic.JOBS)
-    dependents = tx.run(edges.check(jobs)) if any(job.after for job in jobs) else []
+    dependents = tx.run(check_dependents(jobs)) if any(job.after for job in jobs) else []
     answer = Accepted([], [])
     for run in runs_of(jobs):
         accepted = _insert_run(tx, run, submitted)
         answer.ids.extend(accepted.ids)
         answer.added.extend(accepted.added)
-    for sql, parameters in placing(jobs, dependents):
+    for sql, parameters in waiting_statements(jobs, dependents):
         tx.execute(sql, *parameters)
     if dependents:
-        dependencies.move_on(tx)
+        dependencies.process_events(tx)
     return answer
 
 
@@ -45,13 +51,41 @@ def _insert_run(tx: Transaction, jobs: Sequence[NewJob], submitted: bool) -> Acc
         inserted += tx.execute(sql, *parameters).rowcount
     if inserted == len(jobs):
         return Accepted([job.id for job in jobs], [True] * inserted)
-    ids = tx.run(standing_for(jobs))
+    ids = tx.run(stored_ids(jobs))
     new = {job_id: True for (job_id,) in tx.execute(_NEWEST, inserted)}
     return Accepted(ids, [new.pop(job_id, False) for job_id in ids])
 
 
+def duplicates(tx: Transaction, jobs: Sequence[NewJob]) -> dict[str, str]:
+    return {job.id: found for job in jobs for (found,) in tx.execute(_FIND_STORED, *_identity(job))}
+
+
+def check_dependents(jobs: Sequence[NewJob]) -> Script[list[NewJob]]:
+    """Check and return the new jobs that have `after`. It writes nothing, since a caller may commit after an error."""
+    dependents = []
+    earlier: dict[str, str] = {}  # The tenant of each earlier job of the batch.
+    for job in jobs:
+        if job.after and job.id not in earlier and not (yield _FIND_STORED, _identity(job)):
+            yield from edges.require_upstream([id for id in job.after if earlier.get(id) != job.tenant], job.tenant)
+            dependents.append(job)
+        earlier.setdefault(job.id, job.tenant)
+    return dependents
+
+
+def stored_ids(jobs: Sequence[NewJob]) -> Script[list[str]]:
+    """Once the jobs have been inserted, return each one's id, or that of the job that it duplicates."""
+    ids = []
+    for job in jobs:
+        if job.idempotency_key is None and job.unique_key is None:
+            ids.append(job.id)
+        else:
+            [(job_id,)] = yield _FIND_STORED, _identity(job)
+            ids.append(os.fsdecode(job_id))  # A caller's connection may be set to give text as bytes.
+    return ids
+
+
 def statements(jobs: Sequence[NewJob], now: float, submitted: bool = False) -> Iterator[Statement]:
-    """Neighbours that differ only in id and payload share a statement."""
+    """Yield the inserts. Neighbouring jobs that differ only in id and payload share a statement."""
     for alike in [jobs] if len(jobs) == 1 else (list(run) for _, run in groupby(jobs, _SHARED)):
         shared = *_shared_columns(alike[0], now), int(submitted)
         if len(alike) == 1:
@@ -64,12 +98,16 @@ def statements(jobs: Sequence[NewJob], now: float, submitted: bool = False) -> I
             yield sql, (*shared, *rows)
 
 
-def placing(jobs: Sequence[NewJob], dependents: Sequence[NewJob]) -> Iterator[Statement]:
-    """What follows `statements` for jobs with limit keys or upstream jobs."""
+def waiting_statements(jobs: Sequence[NewJob], dependents: Sequence[NewJob]) -> Iterator[Statement]:
+    """Yield the statements that put inserted jobs on their waitlists (L4) and store their edges."""
     if keyed := [job.id for job in jobs if job.limit_key is not None]:
-        yield waitlists.PARK_BEHIND, [as_list(keyed)]
+        yield waitlists.ADD_NEW_JOBS, [as_list(keyed)]
     for job in dependents:
         yield from edges.statements(job)
+
+
+def _identity(job: NewJob) -> tuple[object, ...]:
+    return job.id, job.idempotency_key, job.tenant, job.task, job.unique_key, job.tenant, job.task
 
 
 def _shared_columns(job: NewJob, now: float) -> tuple[object, ...]:

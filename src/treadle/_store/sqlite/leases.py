@@ -6,8 +6,8 @@ import msgspec
 
 from treadle._model.records import Claim, JobRecord, Topic, WorkerProfile, WorkerRecord
 from treadle._store.protocol import BATCH
-from treadle._store.sqlite import codec, settling
-from treadle._store.sqlite.codec import LISTED, RECORD, as_list
+from treadle._store.sqlite import settling
+from treadle._store.sqlite.codec import LISTED, RECORD, as_list, job_record, worker_record
 from treadle._store.sqlite.database import Transaction
 
 _RENEW = """
@@ -27,26 +27,27 @@ SELECT id, profile, started_at, seen_at,
     (SELECT count(*) FROM treadle_jobs WHERE worker = treadle_workers.id AND +state = 'running')
 FROM treadle_workers WHERE lease_ends_at > ? ORDER BY started_at
 """
-_FORGET = """
+_DELETE_ENDED = """
 DELETE FROM treadle_workers
 WHERE lease_ends_at <= ? AND NOT EXISTS (SELECT 1 FROM treadle_jobs WHERE worker = treadle_workers.id)
 """
 
 
-def renew(tx: Transaction, worker: WorkerProfile, lease: float) -> None:
+def renew(tx: Transaction, worker: WorkerProfile, lease: float) -> float:
     tx.execute(_RENEW, worker.id, tx.now, tx.now, tx.now + lease, msgspec.json.encode(worker))
+    return tx.now
 
 
 def end(tx: Transaction, worker: str) -> None:
     tx.execute("UPDATE treadle_workers SET lease_ends_at = 0 WHERE id = ?", worker)
 
 
-def forget_ended(tx: Transaction) -> None:
-    tx.execute(_FORGET, tx.now)
+def delete_ended(tx: Transaction) -> None:
+    tx.execute(_DELETE_ENDED, tx.now)
 
 
 def workers(tx: Transaction) -> list[WorkerRecord]:
-    return [worker for row in tx.execute(_WORKERS, tx.now) if (worker := codec.worker(row))]
+    return [worker for row in tx.execute(_WORKERS, tx.now) if (worker := worker_record(row))]
 
 
 def last_seen(tx: Transaction, workers: Sequence[str]) -> dict[str, float]:
@@ -54,14 +55,14 @@ def last_seen(tx: Transaction, workers: Sequence[str]) -> dict[str, float]:
     return {worker: seen_at for worker, seen_at in found if isinstance(seen_at, float)}
 
 
-def claims(tx: Transaction, worker: str | None) -> list[Claim]:
+def claims(tx: Transaction, worker: str | None = None) -> list[Claim]:
     found = tx.execute(f"{_CLAIMS} IS NOT NULL") if worker is None else tx.execute(f"{_CLAIMS} = ?", worker)
     return [Claim(job_id, token, queue, bool(revoked)) for job_id, token, queue, revoked in found]
 
 
 def abandoned(tx: Transaction, except_of: Sequence[str]) -> dict[int, JobRecord | None]:
-    """By row number, with None for each that is unreadable."""
-    return {row[-1]: codec.record(row) for row in tx.execute(_ABANDONED, tx.now, as_list(except_of))}
+    """Return the abandoned jobs by row number, with None for each that is unreadable."""
+    return {row[-1]: job_record(row) for row in tx.execute(_ABANDONED, tx.now, as_list(except_of))}
 
 
 def release_abandoned(tx: Transaction, jobs: list[int]) -> None:

@@ -1,4 +1,4 @@
-"""Finding jobs without scanning them."""
+"""Reading jobs by id, and finding those that match a filter without scanning the others."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle._model.records import DEFAULT, Filter, JobSummary, State
-from treadle._store.sqlite.codec import LISTED, as_list, names, seek
+from treadle._model.records import DEFAULT, Filter, JobRecord, JobSummary, State
+from treadle._store.sqlite.codec import LISTED, RECORD, as_list, distinct_names, job_record, next_name_sql
 from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.operating import CHOSEN
 
-Match = dict[str, object]
+Match = dict[str, object]  # The value that each of some columns must have.
 
 _OF_DEFAULT = "(tenant = 'default')"
 _PAGE = f"SELECT seq, CAST(id AS TEXT) FROM treadle_jobs WHERE seq IN {LISTED} ORDER BY seq DESC"
@@ -27,7 +28,7 @@ _Summary = tuple[str, str, str, State, float, int, bool]
 
 
 class Index(NamedTuple):
-    """A way to jobs. Those that are equal in all of `columns` are a stretch, which is in order of `position`."""
+    """An index of jobs. The jobs that agree in all of `columns` form a range, which is sorted by `position`."""
 
     source: str
     columns: Sequence[str] = ()
@@ -43,15 +44,15 @@ _BY_KEY = Index(f"{_BY} treadle_idempotent WHERE true")
 _BY_UPSTREAM = Index("treadle_edges CROSS JOIN treadle_jobs ON seq = job WHERE true", position="job")
 
 
-def find(tx: Transaction, where: Filter, limit: int, before: int | None) -> list[tuple[int, str]]:
-    """Merge the newest jobs of each stretch that can match."""
+def find(tx: Transaction, where: Filter, limit: int, before: int | None = None) -> list[tuple[int, str]]:
+    """Merge the newest jobs of each range that can match."""
     index, match, states = _plan(where)
     in_span = f"{index.position} BETWEEN ? AND ? ORDER BY {index.position} DESC"
     newest: list[int] = []
-    for stretch in _stretches(tx, index, match, states, {}):
-        if where.tasks is not None and "task" in stretch and stretch["task"] not in where.tasks:
+    for prefix in _ranges(tx, index, match, states, {}):
+        if where.tasks is not None and "task" in prefix and prefix["task"] not in where.tasks:
             continue
-        condition, values = _condition(match | stretch, states, where.tasks)
+        condition, values = _condition(match | prefix, states, where.tasks)
         sql = f"SELECT seq FROM {index.source} {condition} AND {in_span} LIMIT ?"
         span = newest[-1] if newest and len(newest) == limit else 0, 2**63 - 1 if before is None else before - 1
         newest = heapq.nlargest(limit, newest + [seq for (seq,) in tx.execute(sql, *values, *span, limit)])
@@ -71,6 +72,17 @@ def tally(tx: Transaction, where: Filter) -> dict[State, int]:
     return {State(state): jobs for state, jobs in found}
 
 
+def get(tx: Transaction, ids: Sequence[str]) -> list[JobRecord]:
+    rows = tx.execute(f"SELECT {RECORD} FROM treadle_jobs WHERE id IN {LISTED}", as_list(ids))
+    found = {job.id: job for row in rows if (job := job_record(row))}
+    return [found[job_id] for job_id in ids if job_id in found]
+
+
+def states(tx: Transaction, ids: Sequence[str]) -> dict[str, State]:
+    rows = tx.execute(f"SELECT id, state FROM treadle_jobs WHERE {CHOSEN}", as_list(ids), as_list(State))
+    return {job_id: State(state) for job_id, state in rows}
+
+
 def summaries(tx: Transaction, ids: Sequence[str]) -> list[JobSummary]:
     found = {}
     for row in tx.execute(_SUMMARIES, as_list(ids)):
@@ -80,7 +92,7 @@ def summaries(tx: Transaction, ids: Sequence[str]) -> list[JobSummary]:
 
 
 def _plan(where: Filter) -> tuple[Index, Match, list[str]]:
-    """The narrowest index, the values that columns must have, and the states that are possible."""
+    """Return the narrowest index, the values that columns must have, and the states that are possible."""
     given: Match = {
         "queue": where.queue,
         "tenant": where.tenant,
@@ -92,8 +104,8 @@ def _plan(where: Filter) -> tuple[Index, Match, list[str]]:
     }
     match = {column: value for column, value in given.items() if value is not None}
     states = [state.value for state in where.states if where.cause is None or state is State.DEAD]
-    ways = {"upstream": _BY_UPSTREAM, "idempotency_key": _BY_KEY, "group_name": _BY_GROUP, "cause": _BY_CAUSE}
-    for column, index in ways.items():
+    indexes = {"upstream": _BY_UPSTREAM, "idempotency_key": _BY_KEY, "group_name": _BY_GROUP, "cause": _BY_CAUSE}
+    for column, index in indexes.items():
         if column in match:
             return index, match, states
     if where.tenant == DEFAULT:
@@ -102,8 +114,8 @@ def _plan(where: Filter) -> tuple[Index, Match, list[str]]:
     return _LISTING if where.tenant in (None, DEFAULT) else _BY_TENANT, match, states
 
 
-def _stretches(tx: Transaction, index: Index, match: Match, states: list[str], start: Match) -> Iterator[Match]:
-    """Those that begin with `start`. A column that the filter leaves open costs a seek for each value that it has."""
+def _ranges(tx: Transaction, index: Index, match: Match, states: list[str], start: Match) -> Iterator[Match]:
+    """Yield the ranges that begin with `start`. A column that the filter leaves open costs a seek for each value."""
     if len(start) == len(index.columns):
         yield start
         return
@@ -115,9 +127,9 @@ def _stretches(tx: Transaction, index: Index, match: Match, states: list[str], s
     elif column == _OF_DEFAULT:
         values = 0, 1
     else:
-        values = list(names(tx, seek(column, f"{index.source} {_equal(start)}"), *start.values()))
+        values = list(distinct_names(tx, next_name_sql(column, f"{index.source} {_equal(start)}"), *start.values()))
     for value in values:
-        yield from _stretches(tx, index, match, states, start | {column: value})
+        yield from _ranges(tx, index, match, states, start | {column: value})
 
 
 def _condition(match: Match, states: list[str], tasks: frozenset[str] | None) -> tuple[str, list[object]]:

@@ -1,4 +1,4 @@
-"""Adding jobs within their tenants' quotas."""
+"""Adding jobs within their tenants' quotas (Q1 to Q3)."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ _DEAD = "SELECT 1 FROM treadle_jobs WHERE id = ? AND +tenant = ? AND +state = 'd
 
 
 class Quota:
-    """What is left to one tenant."""
+    """One tenant's quotas and their use, within one transaction."""
 
     def __init__(self, tx: Transaction, tenant: str) -> None:
-        self._now, self._minute = tx.now, tenants.minute(tx, tenant)
-        _, _, self._max_per_minute, self._max_pending = tenants.settings(tx, tenant)
+        self._now, self._minute = tx.now, tenants.last_minute(tx, tenant)
+        _, _, self._max_per_minute, self._max_pending = tenants.read_settings(tx, tenant)
         self._pending = 0 if self._max_pending is None else tenants.waiting(tx, tenant)[1]
 
     def refusal(self, count: int, max_per_minute: int | None) -> Refused | None:
@@ -30,7 +30,7 @@ class Quota:
     def spend(self, count: int) -> None:
         if count:
             self._pending += count
-            self._minute.spend(count)
+            self._minute.add(count)
 
 
 def submit(tx: Transaction, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
@@ -48,7 +48,7 @@ def submit(tx: Transaction, submissions: Sequence[Submission]) -> list[Accepted 
 def _add(tx: Transaction, submission: Submission, quota: Quota) -> Accepted | Refused:
     if not quota.refusal(len(submission.jobs), submission.max_per_minute):
         return insert(tx, submission.jobs, submitted=True)
-    # Repeats are free, and inserting is the sure way to tell which they are.
+    # The jobs may still fit if some are duplicates (Q2). Only inserting them tells for sure, so we may have to undo it.
     tx.execute("SAVEPOINT submission")
     accepted = insert(tx, submission.jobs, submitted=True)
     if refusal := quota.refusal(sum(accepted.added), submission.max_per_minute):

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from treadle._store.formats import check_format
-from treadle._store.sqlite.connection import Connection, damaged
+from treadle._store.sqlite.connection import Connection
+from treadle._store.sqlite.errors import damaged
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 
@@ -33,7 +34,7 @@ def exists(db: Connection) -> bool:
 
 
 def stored_format(db: Connection) -> int:
-    """The number of the last migration applied: 0 for a new store."""
+    """Return the number of the last migration that was applied, which is 0 for a new store."""
     if not exists(db):
         return 0
     if not isinstance(found := db.value("SELECT format FROM treadle_meta"), int):
@@ -42,7 +43,7 @@ def stored_format(db: Connection) -> int:
 
 
 def upgrade(db: Connection) -> tuple[int, int]:
-    """Apply what is missing. Called with the write lock, so the loser of a race finds nothing to do."""
+    """Apply the missing migrations. The caller has the write lock, so the loser of a race finds nothing to do."""
     before = stored_format(db)
     for statement in statements(after=before):
         db.execute(statement)
@@ -50,7 +51,7 @@ def upgrade(db: Connection) -> tuple[int, int]:
 
 
 def statements(after: int) -> Iterator[str]:
-    """Those of the migrations after a format, one by one: `executescript` would commit first."""
+    """Yield the statements of the migrations after a format one by one, because `executescript` would commit first."""
     for number, migration in enumerate(MIGRATIONS[after:], after + 1):
         statement = ""
         for line in migration.read_text().splitlines(keepends=True):

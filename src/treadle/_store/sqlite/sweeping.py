@@ -1,7 +1,7 @@
-"""Expiring jobs, and dropping what is no longer needed."""
+"""Periodic maintenance: expiring jobs, and deleting what is no longer needed (M1 to M3)."""
 
 from treadle._store.protocol import BATCH
-from treadle._store.sqlite import aftermath, dependencies, expiry, leases, totals, waitlists
+from treadle._store.sqlite import dependencies, expiry, leases, settling, totals, waitlists
 from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
 
@@ -9,7 +9,7 @@ _OLD = """
 SELECT seq FROM treadle_jobs INDEXED BY treadle_prunable
 WHERE state IN ('completed', 'cancelled') AND NOT pinned AND finished_at <= ? AND worker IS NULL LIMIT ?
 """
-# A pinned job is out of the way of later sweeps. A trigger unpins it when one of its dependents ends.
+# A job that a dependent needs (D7) is pinned, so that later sweeps skip it. A trigger unpins it when a dependent ends.
 _PIN = f"""
 UPDATE treadle_jobs AS needed SET pinned = 1 WHERE seq IN {LISTED} AND tied AND (
     SELECT 1 FROM treadle_edges CROSS JOIN treadle_jobs AS dependent ON dependent.seq = job
@@ -25,12 +25,12 @@ _OUTDATED = [
 
 def sweep(tx: Transaction, retention: float) -> bool:
     expired = expiry.cancel_unstarted(tx)
-    leases.forget_ended(tx)
+    leases.delete_ended(tx)
     more = [
         expired == BATCH,
         _prune(tx, tx.now - retention),
-        aftermath.follow_up(tx) if expired else dependencies.move_on(tx),
-        waitlists.doubt(tx, lambda: [worker.profile for worker in leases.workers(tx)]),
+        settling.advance_waiting_jobs(tx) if expired else dependencies.process_events(tx),
+        waitlists.recheck_changed_rules(tx, lambda: [worker.profile for worker in leases.workers(tx)]),
         totals.drop_old_minutes(tx),
         *(tx.execute(sql, tx.now).rowcount == BATCH for sql in _OUTDATED),
     ]

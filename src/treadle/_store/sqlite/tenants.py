@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from treadle._model.records import DEFAULT, TenantRecord, Topic
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.rate_windows import Window
+from treadle._store.sqlite.limits import Window
 
 _SETTINGS = ("weight", "max_concurrent", "max_per_minute", "max_pending")
 _READ = (
     f"SELECT {', '.join(f'CAST({setting} AS INTEGER)' for setting in _SETTINGS)} FROM treadle_tenants WHERE name = ?"
 )
-# A worker is not forgotten while it has claims. Going by way of the workers spares every claim a second index.
+# Going through the workers saves every claim an entry in a second index. A worker's row stays while it has claims.
 _RUNNING = """
 SELECT count(*) FROM treadle_jobs INDEXED BY treadle_claimed
 WHERE worker IS NOT NULL AND worker IN (SELECT id FROM treadle_workers) AND tenant = ? AND lent = 0
@@ -26,46 +26,46 @@ _NAMES = "SELECT name FROM treadle_tenants UNION SELECT CAST(tenant AS TEXT) FRO
 @dataclass(slots=True)
 class Share:
     weight: int
-    room: int | None  # For how many more claims, if it has a limit.
+    room: int | None  # How many more claims the tenant may have, or None if it has no limit.
 
 
 class Shares(dict[str, Share]):
-    """The share of each tenant that one claim meets."""
+    """Each tenant's weight and room during one claim. A tenant is read from the store when it is first looked up."""
 
     def __init__(self, tx: Transaction, max_concurrent: int | None) -> None:
-        self._tx, self._usual = tx, max_concurrent
+        self._tx, self._default_limit = tx, max_concurrent
 
     def __missing__(self, name: str) -> Share:
-        weight, limit, _, _ = settings(self._tx, name)
+        weight, limit, _, _ = read_settings(self._tx, name)
         if limit is None and name != DEFAULT:
-            limit = self._usual
+            limit = self._default_limit
         room = None if limit is None else max(limit - self._tx.value(_RUNNING, name), 0)
         self[name] = share = Share(max(weight or 1, 1), room)
         return share
 
 
-def settings(tx: Transaction, name: str) -> tuple[int | None, int | None, int | None, int | None]:
+def read_settings(tx: Transaction, name: str) -> tuple[int | None, int | None, int | None, int | None]:
     return tx.execute(_READ, name).fetchone() or (None, None, None, None)
 
 
 def waiting(tx: Transaction, name: str) -> tuple[int, int]:
-    """All its waiting jobs, and those of them that were submitted."""
+    """Count the tenant's waiting jobs, and those of them that were submitted."""
     [(every, submitted)] = tx.execute(_WAITING, name)
     return every, submitted
 
 
-def minute(tx: Transaction, name: str) -> Window:
+def last_minute(tx: Transaction, name: str) -> Window:
     return Window(tx, "minute", name, 60)
 
 
-def records(tx: Transaction, names: Sequence[str] | None) -> list[TenantRecord]:
+def records(tx: Transaction, names: Sequence[str] | None = None) -> list[TenantRecord]:
     if names is None:
         names = sorted(name for (name,) in tx.execute(_NAMES))
     return [_record(tx, name) for name in names]
 
 
-def change(tx: Transaction, name: str, values: Mapping[str, int | None]) -> None:
-    changed = [values.get(setting, old) for setting, old in zip(_SETTINGS, settings(tx, name), strict=True)]
+def set_tenant(tx: Transaction, name: str, settings: Mapping[str, int | None]) -> None:
+    changed = [settings.get(setting, old) for setting, old in zip(_SETTINGS, read_settings(tx, name), strict=True)]
     if any(value is not None for value in changed):
         tx.execute("REPLACE INTO treadle_tenants VALUES (?, ?, ?, ?, ?)", name, *changed)
     else:
@@ -74,6 +74,7 @@ def change(tx: Transaction, name: str, values: Mapping[str, int | None]) -> None
 
 
 def _record(tx: Transaction, name: str) -> TenantRecord:
-    spent = minute(tx, name)
+    spent = last_minute(tx, name)
     reset_in = spent.falls_to(spent.count - 1) - tx.now if spent.count else 0.0
-    return TenantRecord(name, *settings(tx, name), tx.value(_RUNNING, name), *waiting(tx, name), spent.count, reset_in)
+    running = tx.value(_RUNNING, name)
+    return TenantRecord(name, *read_settings(tx, name), running, *waiting(tx, name), spent.count, reset_in)

@@ -4,7 +4,7 @@ from treadle._model.records import Totals
 from treadle._store.protocol import BATCH
 from treadle._store.sqlite.database import Transaction
 
-KEPT = 25 * 3600
+RETENTION = 25 * 3600
 
 _SERIAL = """
 INSERT INTO treadle_serials VALUES (?, ?, ?)
@@ -18,8 +18,8 @@ WHERE (minute, name) IN (SELECT minute, name FROM treadle_minutes WHERE minute <
 """
 
 
-def add(tx: Transaction, totals: Totals) -> None:
-    if totals.worker is not None and not tx.execute(_SERIAL, totals.worker, totals.serial, tx.now + KEPT).rowcount:
+def add(tx: Transaction, totals: Totals, /) -> None:
+    if totals.worker is not None and not tx.execute(_SERIAL, totals.worker, totals.serial, tx.now + RETENTION).rowcount:
         return
     for name, amount in totals.lasting.items():
         tx.execute(_LASTING, name, float(amount))
@@ -42,8 +42,8 @@ def minutes(tx: Transaction, since: float) -> dict[float, dict[str, float]]:
 
 
 def drop_old_minutes(tx: Transaction) -> bool:
-    """True if more may be left."""
-    return tx.execute(_DROP, _minute_of(tx.now - KEPT)).rowcount == BATCH
+    """Delete a batch of outdated minutes. Return True if more may be left."""
+    return tx.execute(_DROP, _minute_of(tx.now - RETENTION)).rowcount == BATCH
 
 
 def _minute_of(moment: float) -> float:

@@ -1,4 +1,4 @@
-"""New jobs on a caller's connection. The caller may hold the write lock, so Treadle's own connections stay out."""
+"""Inserting on a caller's connection (T1 to T5). The caller may hold the write lock, so we use none of our own."""
 
 import os
 from collections.abc import Sequence
@@ -8,9 +8,8 @@ from pathlib import Path
 from treadle._model.records import NewJob
 from treadle._store.parts import runs_of
 from treadle._store.protocol import Statements
-from treadle._store.sqlite import edges, inserting, schema
+from treadle._store.sqlite import inserting, schema
 from treadle._store.sqlite.connection import localize
-from treadle._store.sqlite.duplicates import standing_for
 from treadle.errors import InvalidOption
 
 # A transaction that has read cannot wait for the write lock: it fails at once if another writer is at work. So the
@@ -19,16 +18,16 @@ _TAKE_WRITE_LOCK = "PRAGMA main.incremental_vacuum(1)"
 
 
 def insert_statements(jobs: Sequence[NewJob], path: Path, namespace: str) -> Statements:
-    steps = _steps(jobs, path)
+    statements = _in_default_namespace(jobs, path)
     try:
-        sql, parameters = next(steps)
+        sql, parameters = next(statements)
         while True:
-            sql, parameters = steps.send((yield localize(sql, namespace), parameters))
+            sql, parameters = statements.send((yield localize(sql, namespace), parameters))
     except StopIteration as done:
         return list(done.value)
 
 
-def _steps(jobs: Sequence[NewJob], path: Path) -> Statements:
+def _in_default_namespace(jobs: Sequence[NewJob], path: Path) -> Statements:
     [(_, _, file), *_] = yield "PRAGMA database_list", ()
     _require_same_file(os.fsdecode(file), path)
     yield _TAKE_WRITE_LOCK, ()
@@ -36,13 +35,13 @@ def _steps(jobs: Sequence[NewJob], path: Path) -> Statements:
         for statement in schema.statements(after=0):
             yield statement, ()
     now = schema.check((yield schema.META, ()), str(path))
-    dependents = yield from edges.check(jobs)
+    dependents = yield from inserting.check_dependents(jobs)
     ids = []
     for run in runs_of(jobs):
         for sql, parameters in inserting.statements(run, now):
             _ = yield sql, parameters  # `yield from` would send the rows on to an iterator, which takes none.
-        ids += yield from standing_for(run)
-    for sql, parameters in inserting.placing(jobs, dependents):
+        ids += yield from inserting.stored_ids(run)
+    for sql, parameters in inserting.waiting_statements(jobs, dependents):
         _ = yield sql, parameters
     return ids
 

@@ -1,0 +1,30 @@
+"""The steps of an exchange, in the order of X1. They share one transaction."""
+
+from treadle._model.records import Exchange, Exchanged
+from treadle._store.protocol import EXPIRED_BATCH
+from treadle._store.sqlite import claiming, dependencies, settling
+from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.fairness import Fairness
+
+
+class Exchanger:
+    """Runs a handle's exchanges, and keeps what must last from one to the next."""
+
+    def __init__(self) -> None:
+        self._fairness = Fairness()
+        self.fetch_expired = True  # Each sweep sets this again (E4).
+
+    def exchange(self, tx: Transaction, exchange: Exchange) -> Exchanged:
+        settling.update_progress(tx, exchange.updates)
+        refused = settling.settle(tx, exchange.settlements)
+        settling.release(tx, exchange.releases, exchange.keyed)
+        made_room = exchange.settlements or any(update.lent for update in exchange.updates)
+        more = settling.advance_waiting_jobs(tx) if made_room else dependencies.process_events(tx)
+        due = claiming.promote(tx)
+        answer = Exchanged(tx.now)
+        if (request := exchange.request) and request.slots + request.prefetch:
+            answer = claiming.claim(tx, request, self._fairness, self.fetch_expired)
+            self.fetch_expired &= len(answer.expired) >= EXPIRED_BATCH
+        answer.refused = refused
+        answer.next_due = tx.now if more else min(filter(None, (due, answer.next_due)), default=None)
+        return answer
