@@ -1,11 +1,16 @@
-"""The one suite that every store passes, through the protocol alone. It asserts only what the protocol promises."""
+"""The one suite that every store passes, through the protocol alone. It asserts only what the protocol promises.
 
+Each module's docstring cites the rules of `treadle._store.protocol` that it checks, and `test_rules.py` checks those.
+"""
+
+import sqlite3
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from tests.store.conformance.kit import Worker
+from tests.store.conformance.kit import Worker, notified
 from tests.support.waiting import until
+from treadle._model.records import Topic
 from treadle._store.open import open_store
 
 
@@ -25,13 +30,27 @@ def reopen(app):
 
 
 @pytest.fixture
-def ringing(reopen):
-    """Asserts that another handle hears a topic from what is done inside it."""
+def caller(store, place, request):
+    """Someone else's connection, which commits only when told to."""
+    store.migrate()
+    if place.kind == "sqlite":
+        connection = sqlite3.connect(place.url.removeprefix("sqlite:///"))
+    else:
+        connection = request.getfixturevalue("shared_postgres").connect(autocommit=False)
+    with closing(connection):
+        yield connection
+
+
+@pytest.fixture
+def notifying(reopen):
+    """Asserts that what is done inside it notifies a topic, to listeners on that topic alone and on all topics."""
 
     @contextmanager
-    def ringing(topic):
-        with closing(reopen().listen([topic])) as listener:
+    def notifying(topic):
+        other = reopen()
+        with closing(other.listen([topic])) as listener, closing(other.listen(list(Topic))) as on_all:
             yield
+            until(lambda: topic in notified(on_all, 0.1), f"a notification of {topic}")
             assert until(lambda: listener.wait(0.1), f"the topic {topic}") == {topic}
 
-    return ringing
+    return notifying

@@ -16,6 +16,7 @@ from treadle._model.records import (
     ProgressUpdate,
     Settlement,
     State,
+    Topic,
     WorkerProfile,
 )
 from treadle._store.protocol import BATCH
@@ -24,6 +25,8 @@ HOUR = 3600.0
 YEAR = 365 * 24 * HOUR
 ANY_STATE = frozenset(State)
 CLAIM_ENDINGS = ("completed", "dead", "retry", "handed back", "released", "revoked", "deleted", "rescued")
+# A SQLite listener also polls the file, and reports exactly these topics after any commit, notified or not.
+ANY_COMMIT = frozenset(Topic) - {Topic.REVOCATIONS}
 
 
 def new(task="task", payload=b"{}", **fields):
@@ -86,6 +89,12 @@ def catch_up(store, retention=YEAR):
 
 def asks_again(answer):
     return answer.next_due is not None and answer.next_due <= answer.now
+
+
+def notified(listener, timeout):
+    """The topics that a listener on all topics receives, leaving out a wake-up that any commit would cause."""
+    topics = listener.wait(timeout)
+    return set() if topics == ANY_COMMIT else topics
 
 
 def ids(jobs):
@@ -167,7 +176,7 @@ class Worker:
     def release(self, *job_ids):
         self.store.exchange(Exchange(releases=[(job_id, self.tokens[job_id]) for job_id in job_ids]))
 
-    def note(self, job_id, started_at=1_700_000_000.5, **fields):
+    def update(self, job_id, started_at=1_700_000_000.5, **fields):
         self.store.exchange(Exchange(updates=[ProgressUpdate(job_id, self.tokens[job_id], started_at, **fields)]))
 
     def end(self, job_id, how):

@@ -1,3 +1,8 @@
+"""Which jobs a claim takes, and what it does with the others that it meets.
+
+Rules: G1, G2, G3, X6, X7, C2, C3, C4, C5, C7, E2, W3, R7, O6.
+"""
+
 import pytest
 
 from tests.store.conformance.kit import (
@@ -35,12 +40,12 @@ def test_a_claimed_job_is_running_under_the_workers_token(store, worker):
     assert worker.claim() == Worker(store).claim() == []
 
 
-def test_a_demand_for_nothing_claims_nothing(store, worker):
+def test_a_request_for_nothing_claims_nothing(store, worker):
     add(store)
     assert worker.ask(0).jobs == store.claims() == []
 
 
-def test_jobs_beyond_the_slots_are_held_and_stay_pending(store, worker):
+def test_jobs_beyond_the_slots_are_prefetched_and_stay_pending(store, worker):
     jobs = add_many(store, 6)
     assert worker.claim(2, prefetch=3) == jobs[:5]
     assert [(job.state, job.worker, job.started_at is not None) for job in store.get(jobs)] == [
@@ -54,7 +59,7 @@ def test_jobs_beyond_the_slots_are_held_and_stay_pending(store, worker):
 
 
 @pytest.mark.parametrize("why", ["not holdable", "interrupted", "slow"])
-def test_holding_stops_at_the_first_job_that_may_not_be_held(store, why):
+def test_prefetching_stops_at_the_first_job_that_may_not_be_prefetched(store, why):
     worker, quick = Worker(store, ["task", "slow"]), frozenset({"task"})
     barrier = worker.start(task="slow" if why == "slow" else "task", holdable=why != "not holdable")
     worker.settle(barrier, State.PENDING, interruptions=int(why == "interrupted"))
@@ -110,7 +115,7 @@ def test_a_future_job_waits_and_the_answer_says_how_long(store, worker):
     assert (ids(answer.jobs), answer.next_due) == ([sooner], moment(record(store, later).run_at))
 
 
-def test_an_exchange_without_a_demand_makes_due_jobs_pending(store):
+def test_an_exchange_without_a_request_makes_due_jobs_pending(store):
     job_id = add(store, delay=HOUR)
     store.advance_clock(2 * HOUR)
     store.exchange(Exchange())
@@ -169,7 +174,7 @@ def test_a_flood_of_unknown_jobs_blocks_nothing_and_keeps_its_order(store, worke
     assert newer.claim(BATCH) + newer.claim(BATCH) == unknown[3:]
 
 
-def test_parked_jobs_take_their_place_among_the_others(store, worker):
+def test_unknown_task_jobs_take_their_place_among_the_others(store, worker):
     low, high = add(store, task="new", priority=-1), add(store, task="new", priority=1)
     worker.claim()
     middle = add(store)
@@ -177,7 +182,7 @@ def test_parked_jobs_take_their_place_among_the_others(store, worker):
     assert [newer.claim() for _ in range(3)] == [[high], [middle], [low]]
 
 
-def test_parked_jobs_heed_queues_and_pauses(store, worker):
+def test_unknown_task_jobs_obey_queues_and_pauses(store, worker):
     jobs = {queue: add(store, task="new", queue=queue) for queue in "abc"}
     worker.claim()
     store.set_paused("a", True)
@@ -188,7 +193,7 @@ def test_parked_jobs_heed_queues_and_pauses(store, worker):
     assert newer.claim(9) == [jobs["a"]]
 
 
-def test_expired_parked_jobs_do_not_hide_a_fresh_one(store, worker):
+def test_expired_unknown_task_jobs_do_not_hide_a_fresh_one(store, worker):
     add_many(store, 3, task="new", expires_in=HOUR)
     fresh = add(store, task="new")
     worker.claim()
@@ -196,7 +201,7 @@ def test_expired_parked_jobs_do_not_hide_a_fresh_one(store, worker):
     assert Worker(store, ["new"]).claim() == [fresh]
 
 
-def test_a_parked_job_can_be_cancelled_retried_deleted_and_swept(store, worker):
+def test_an_unknown_task_job_can_be_cancelled_retried_deleted_and_swept(store, worker):
     cancelled, retried, deleted = add_many(store, 3, task="new")
     add(store, task="new", expires_in=HOUR)
     worker.claim()

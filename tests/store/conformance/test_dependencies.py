@@ -1,3 +1,8 @@
+"""When a dependent is blocked, unblocked or cancelled.
+
+Rules: D1, D2, D3, D4, D6, I6, N1, R9, R10, R11.
+"""
+
 import pytest
 
 from tests.store.conformance.kit import (
@@ -47,7 +52,7 @@ def lose(worker, job_id, how):
             worker.claim()
 
 
-def test_a_dependent_is_blocked_until_its_last_upstream_job_completes(store, worker, ringing):
+def test_a_dependent_is_blocked_until_its_last_upstream_job_completes(store, worker, notifying):
     parts = add_many(store, 3)
     last = after(store, *parts, queue="other")
     assert worker.claim(9, prefetch=9) == parts
@@ -58,7 +63,7 @@ def test_a_dependent_is_blocked_until_its_last_upstream_job_completes(store, wor
     assert totals(store) == {State.COMPLETED: 2, State.RUNNING: 1, State.BLOCKED: 1}
     assert (found(store, states=frozenset({State.BLOCKED})), store.backlog()) == ([last], [])
     assert tenant(store, "default").waiting == 1
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         worker.settle(parts[1])
     assert (state(store, last), worker.claim(9)) == (State.PENDING, [last])
 
@@ -89,9 +94,9 @@ def test_a_graph_in_one_batch_runs_in_order_and_a_repeat_adds_nothing(store, wor
     ("upstream", "strict"),
     [(State.COMPLETED, State.PENDING), (State.DEAD, State.BLOCKED), (State.CANCELLED, State.CANCELLED)],
 )
-def test_an_upstream_job_may_be_final_already(store, worker, ringing, upstream, strict):
+def test_an_upstream_job_may_be_final_already(store, worker, notifying, upstream, strict):
     worker.settle(first := worker.start(), upstream)
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         jobs = [after(store, first), after(store, first, allow_failed=True)]
     assert [job.state for job in store.get(jobs)] == [strict, State.PENDING]
 
@@ -133,7 +138,7 @@ def test_a_repeated_insert_does_not_miss_an_upstream_job_that_has_gone_since(sto
 
 
 @pytest.mark.parametrize("key", ["idempotency_key", "unique_key"])
-def test_a_job_that_stands_for_another_keeps_its_own_upstream_jobs(store, worker, key):
+def test_a_job_whose_duplicate_is_dropped_keeps_its_own_upstream_jobs(store, worker, key):
     first, other = worker.start(), worker.start()
     kept = after(store, first, **{key: "k"})
     assert after(store, other, **{key: "k"}) == kept
@@ -182,9 +187,9 @@ def test_allow_failed_outlives_a_lost_upstream_job(store, worker, how):
 
 
 @pytest.mark.parametrize("verb", ["cancel", "delete"])
-def test_an_operator_who_unblocks_a_job_rings_jobs(store, ringing, verb):
+def test_an_operator_who_unblocks_a_job_notifies_jobs(store, notifying, verb):
     after(store, first := add(store), allow_failed=True)
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         getattr(store, verb)([first], ANY_STATE)
 
 
@@ -275,7 +280,7 @@ def test_a_cancelled_chain_that_is_retried_together_runs_in_order(store, worker,
     ("meanwhile", "then"),
     [("completed", State.PENDING), ("dead", State.BLOCKED), ("revoked", State.CANCELLED), ("deleted", State.CANCELLED)],
 )
-def test_a_retried_dependent_heeds_what_became_of_its_upstream_job(store, worker, meanwhile, then):
+def test_a_retried_dependent_follows_what_became_of_its_upstream_job(store, worker, meanwhile, then):
     first = worker.start()
     store.cancel([second := after(store, first)], ANY_STATE)
     worker.end(first, meanwhile)

@@ -1,3 +1,8 @@
+"""Documents, and swapping them.
+
+Rules: G3, K1, K2, K3, K4.
+"""
+
 import pytest
 
 from tests.store.conformance.kit import HOUR, add, found, moment, new, race, record, state
@@ -76,7 +81,7 @@ def test_a_repeated_swap_fires_one_job_with_all_its_fields(store, worker):
     assert worker.claim(9) == [job.id]
 
 
-def test_a_swap_succeeds_although_another_job_stands_for_its_own(store):
+def test_a_swap_succeeds_although_its_job_is_a_duplicate(store):
     first = add(store, unique_key="k", delay=HOUR)
     assert store.swap(SCHEDULE, [Swap("tick", None, b"one", job=new(unique_key="k"))]) == [True]
     assert (found(store), state(store, first)) == ([first], State.SCHEDULED)
@@ -102,11 +107,11 @@ def test_all_documents_are_listed_although_they_are_more_than_a_batch(store):
     assert (len(store.documents(SCHEDULE)), len(store.soonest(SCHEDULE, BATCH))) == (BATCH + 1, BATCH)
 
 
-def test_changing_a_schedule_rings_schedules_and_firing_it_rings_jobs(store, ringing):
+def test_changing_a_schedule_notifies_schedules_and_firing_it_notifies_jobs(store, notifying):
     for old, value in ((None, b"one"), (b"one", b"two"), (b"two", None)):
-        with ringing(Topic.SCHEDULES):
+        with notifying(Topic.SCHEDULES):
             store.swap(SCHEDULE, [Swap("tick", old, value)])
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         store.swap(SCHEDULE, [Swap("tick", None, b"one", job=new())])
-    with ringing(Topic.SCHEDULES):
+    with notifying(Topic.SCHEDULES):
         store.advance_clock(1)

@@ -1,4 +1,7 @@
-"""A job that expires after it has had an attempt is left for a worker to end."""
+"""A job that expires after it has had an attempt is left for a worker to end.
+
+Rules: E3, E4.
+"""
 
 from tests.store.conformance.kit import HOUR, YEAR, Worker, add_many, asks_again, ids, limited, record
 from treadle._model.records import Exchange, State

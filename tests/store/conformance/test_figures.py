@@ -1,4 +1,7 @@
-"""What dashboards and metrics read: tallies, causes, totals and the backlog."""
+"""What dashboards and metrics read: tallies, causes, totals and the backlog.
+
+Rules: M2, M4, R4, R8, R14, R16, R17, R18.
+"""
 
 import pytest
 

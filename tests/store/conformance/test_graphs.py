@@ -1,7 +1,8 @@
-"""Dependencies past a batch, under pruning, in a caller's transaction and in races."""
+"""Dependencies past a batch, under pruning, in a caller's transaction and in races.
 
-import sqlite3
-from contextlib import closing
+Rules: G2, D1, D4, D5, D7, M2, M3, T1, T2.
+"""
+
 from functools import partial
 
 import pytest
@@ -34,7 +35,7 @@ SQL_STORES = pytest.mark.stores("sqlite", "postgres")
 BY_EITHER = pytest.mark.parametrize("by", ["exchanges", "sweeps"])
 
 
-def go_on(store, by):
+def finish_dependency_events(store, by):
     """One kind of call alone does all that is left, and says so until it has."""
     step = {"exchanges": lambda: asks_again(store.exchange(Exchange())), "sweeps": lambda: store.sweep(YEAR)}[by]
     assert not all(step() for _ in range(2 * WIDE))
@@ -43,18 +44,6 @@ def go_on(store, by):
 def prune(store):
     store.advance_clock(2 * HOUR)
     catch_up(store, retention=HOUR)
-
-
-@pytest.fixture
-def caller(store, place, request):
-    """Someone else's connection, which commits only when told to."""
-    store.migrate()
-    if place.kind == "sqlite":
-        connection = sqlite3.connect(place.url.removeprefix("sqlite:///"))
-    else:
-        connection = request.getfixturevalue("shared_postgres").connect(autocommit=False)
-    with closing(connection):
-        yield connection
 
 
 def test_a_fan_in_wider_than_a_batch_unblocks_once(store, worker):
@@ -79,13 +68,13 @@ def test_a_wide_fan_in_of_completed_jobs_is_unblocked(store, worker):
 
 @BY_EITHER
 @pytest.mark.parametrize(("how", "then"), [("completed", State.PENDING), ("deleted", State.CANCELLED)])
-def test_a_fan_out_moves_a_batch_at_a_time(store, worker, ringing, by, how, then):
+def test_a_fan_out_moves_a_batch_at_a_time(store, worker, notifying, by, how, then):
     first = worker.start()
     add_many(store, WIDE, after=(first,))
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         worker.end(first, how)
     assert totals(store)[then] > 0
-    go_on(store, by)
+    finish_dependency_events(store, by)
     assert (totals(store)[then], totals(store).get(State.BLOCKED)) == (WIDE, None)
 
 
@@ -104,7 +93,7 @@ def test_a_chain_longer_than_a_batch_is_cancelled_to_its_end(store, by):
     for batch in batches(chain):
         store.insert(batch)
     store.cancel([chain[0].id], ANY_STATE)
-    go_on(store, by)
+    finish_dependency_events(store, by)
     assert totals(store) == {State.CANCELLED: WIDE}
     assert record(store, chain[-1].id).error == UPSTREAM_LOST.format(chain[-2].id)
 
@@ -162,21 +151,21 @@ def test_more_than_a_batch_of_needed_jobs_does_not_stall_pruning(store, worker):
 
 @SQL_STORES
 @BY_EITHER
-def test_an_enlisted_dependent_is_reviewed_after_its_commit(store, worker, caller, by):
+def test_a_transactional_dependent_is_checked_after_its_commit(store, worker, caller, by):
     done, lost = worker.start(), worker.start()
     worker.settle(done)
     worker.settle(lost, State.CANCELLED)
     jobs = [new(after=(done,)), new(after=(lost,)), own := new(), new(after=(own.id, done))]
     assert insert_statements(store, caller, jobs[:3]) + insert_statements(store, caller, jobs[3:]) == ids(jobs)
     caller.commit()
-    go_on(store, by)
+    finish_dependency_events(store, by)
     assert [job.state for job in store.get(ids(jobs))] == ["pending", "cancelled", "pending", "blocked"]
     worker.finish(worker.claim(9))
     assert worker.claim(9) == [jobs[3].id]
 
 
 @SQL_STORES
-def test_an_enlisted_dependent_with_a_bad_upstream_job_is_refused_and_the_transaction_lives(store, caller):
+def test_a_transactional_dependent_with_a_bad_upstream_job_is_refused_and_the_transaction_lives(store, caller):
     foreign = add(store, tenant="other")
     for bad in (foreign, new().id):
         with pytest.raises(InvalidJob, match=bad):
@@ -187,7 +176,7 @@ def test_an_enlisted_dependent_with_a_bad_upstream_job_is_refused_and_the_transa
 
 
 @SQL_STORES
-def test_an_enlisted_dependent_that_is_rolled_back_pins_nothing(store, worker, caller):
+def test_a_transactional_dependent_that_is_rolled_back_pins_nothing(store, worker, caller):
     worker.settle(first := worker.start())
     insert_statements(store, caller, [new(after=(first,))])
     caller.rollback()
@@ -205,7 +194,7 @@ def test_an_upstream_job_can_end_while_its_dependent_is_uncommitted(store, worke
     worker.end(first, how)
     catch_up(store)
     caller.commit()
-    go_on(store, "exchanges")
+    finish_dependency_events(store, "exchanges")
     assert state(store, second) == then
 
 
@@ -216,7 +205,7 @@ def test_an_upstream_job_is_not_pruned_while_its_dependent_is_uncommitted(store,
     worker.settle(first, result=b"needed")
     prune(store)
     caller.commit()
-    go_on(store, "exchanges")
+    finish_dependency_events(store, "exchanges")
     assert (state(store, second), record(store, first).result) == ("pending", b"needed")
 
 
@@ -245,5 +234,5 @@ def test_dependents_that_race_with_an_operator_are_refused_or_cancelled(store, r
 
     for first in add_many(store, 15):
         race(3, partial(act, first=first))
-    go_on(store, "exchanges")
+    finish_dependency_events(store, "exchanges")
     assert set(totals(store)) <= {State.CANCELLED}

@@ -1,3 +1,8 @@
+"""Inserting jobs, and dropping duplicates.
+
+Rules: G1, G3, I1, I2, I3, I4, I5, I7.
+"""
+
 import pytest
 from msgspec.structs import asdict, replace
 
@@ -143,7 +148,7 @@ def test_duplicates_are_told_without_storing_anything(store):
 
 
 @KEYS
-def test_within_a_batch_the_first_job_with_a_key_stands_for_the_rest(store, key):
+def test_within_a_batch_later_jobs_with_a_key_are_duplicates_of_the_first(store, key):
     jobs = [new(**{key: "a"}), new(**{key: "a"}), new(), new(**{key: "b"}), new(priority=5, **{key: "a"})]
     assert store.insert(jobs) == store.insert(jobs) == [jobs[n].id for n in (0, 0, 2, 3, 0)]
     assert totals(store) == {State.PENDING: 3}
@@ -222,7 +227,7 @@ def test_a_repeated_insert_returns_its_own_id_although_another_job_has_the_key_b
     assert store.insert([first]) == [first.id]
 
 
-def test_a_parked_job_keeps_its_unique_key(store, worker):
+def test_a_job_that_is_set_aside_keeps_its_unique_key(store, worker):
     first = add(store, task="unknown", unique_key="k")
     worker.claim()
     assert add(store, task="unknown", unique_key="k") == first

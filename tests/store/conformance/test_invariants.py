@@ -1,4 +1,7 @@
-"""Seeded walks through everything at once, checked against the jobs themselves after each step."""
+"""Seeded walks through everything at once, checked against the jobs themselves after each step.
+
+Rules: L1, L5, F4, R5, R12.
+"""
 
 import random
 from collections import Counter
@@ -16,7 +19,7 @@ RULES = {
     "rated": LimitRule("rated", rate=2, window=2.5 * HOUR),
 }
 TASKS, TENANTS, QUEUES = ("free", *RULES), ("default", "a", "b"), ("p", "q")
-STEPS = {"add": 8, "claim": 7, "end": 7, "note": 1, "operate": 2, "configure": 1, "wait": 1, "sweep": 1, "fill": 2}
+STEPS = {"add": 8, "claim": 7, "end": 7, "update": 1, "operate": 2, "configure": 1, "wait": 1, "sweep": 1, "fill": 2}
 
 
 def true_key(job):
@@ -64,7 +67,7 @@ class Walk:
             self.submitted.add(job.id)
 
     def claim(self, worker=None, **request):
-        """Whether to ask again."""
+        """Return whether to ask again."""
         worker = worker or self.pick(*self.workers)
         answer = worker.ask(**request or {"slots": self.pick(1, 3), "queues": self.pick(None, ("p",), ("q",))})
         for job in answer.jobs:
@@ -91,10 +94,10 @@ class Walk:
                 self.held_until[job.limit_key] = self.hour + 1
             self.lent.discard(job.id)
 
-    def note(self):
+    def update(self):
         for job in self.some(lambda job: job.worker):
             self.lent ^= {job.id}
-            self.holder(job).note(job.id, lent=job.id in self.lent)
+            self.holder(job).update(job.id, lent=job.id in self.lent)
 
     def operate(self):
         act, states = self.pick(

@@ -1,3 +1,8 @@
+"""Creating, opening, diagnosing and closing a store, and its clock.
+
+Rules: S1, S2, S3, S4, S5, S6.
+"""
+
 import sys
 import time
 from contextlib import closing

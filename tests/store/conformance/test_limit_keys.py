@@ -1,4 +1,7 @@
-"""Keys that queues, tasks and tenants share, and keys that do not fit the worker's rule."""
+"""Keys that queues, tasks and tenants share, and keys that do not fit the worker's rule.
+
+Rules: L1, L5, L6, L7, L8, L9.
+"""
 
 from collections import Counter
 
@@ -23,12 +26,12 @@ from treadle._model.records import Exchange, State, Topic
 from treadle._store.protocol import BATCH
 
 KEYED = {"limit_key": "limit"}
-LINES = pytest.mark.parametrize("line", ["fresh", "parked"])
+KEY_HISTORIES = pytest.mark.parametrize("key_was", ["never full", "full"])
 
 
-def line_up(worker, line, *kinds):
+def add_keyed(worker, key_was, *kinds):
     """Three jobs of each kind on a key that has room: it was either never full, or has just been freed."""
-    first = worker.start(**KEYED) if line == "parked" else None
+    first = worker.start(**KEYED) if key_was == "full" else None
     jobs = [add_many(worker.store, 3, **KEYED, **fields) for fields in kinds]
     if first:
         assert worker.claim(9) == []
@@ -61,14 +64,14 @@ def test_tasks_queues_and_tenants_share_one_key(store):
     assert [len(claimed) for claimed in drain(worker)] == [2] * 4
 
 
-@LINES
-def test_tenants_take_turns_at_a_key_whatever_their_priority(store, line):
+@KEY_HISTORIES
+def test_tenants_take_turns_at_a_key_whatever_their_priority(store, key_was):
     worker = limited(store, concurrency=1)
     add_many(store, 20, tenant="b", priority=100, delay=HOUR, **KEYED)
-    lines = line_up(worker, line, {"tenant": "a"}, {"tenant": "c"})
+    lists = add_keyed(worker, key_was, {"tenant": "a"}, {"tenant": "c"})
     store.advance_clock(2 * HOUR)
     order = [job_id for [job_id] in drain(worker)]
-    assert [[job_id for job_id in order[:12] if job_id in jobs] for jobs in lines] == lines
+    assert [[job_id for job_id in order[:12] if job_id in jobs] for jobs in lists] == lists
 
 
 def test_no_queue_starves_another_of_a_key(store):
@@ -79,20 +82,20 @@ def test_no_queue_starves_another_of_a_key(store):
     assert min(Counter(job.queue for job in store.get(first))[queue] for queue in "ab") >= 4
 
 
-@LINES
-def test_a_paused_queue_keeps_no_slot_and_loses_no_job(store, line):
+@KEY_HISTORIES
+def test_a_paused_queue_keeps_no_slot_and_loses_no_job(store, key_was):
     worker = limited(store, concurrency=1)
-    paused, other = line_up(worker, line, {"queue": "a", "priority": 9}, {"queue": "b"})
+    paused, other = add_keyed(worker, key_was, {"queue": "a", "priority": 9}, {"queue": "b"})
     store.set_paused("a", True)
     assert drain(worker) == one_by_one(other)
     store.set_paused("a", False)
     assert drain(worker) == one_by_one(paused)
 
 
-@LINES
-def test_a_queue_without_a_worker_keeps_no_slot_and_loses_no_job(store, reopen, line):
+@KEY_HISTORIES
+def test_a_queue_without_a_worker_keeps_no_slot_and_loses_no_job(store, reopen, key_was):
     worker = limited(store, concurrency=1)
-    unserved, served = line_up(worker, line, {"queue": "a", "priority": 9}, {"queue": "b"})
+    unserved, served = add_keyed(worker, key_was, {"queue": "a", "priority": 9}, {"queue": "b"})
     assert worker.claim(9, queues=("empty",)) == []
     assert drain(limited(reopen(), concurrency=1), queues=("b",)) == one_by_one(served)
     assert drain(worker, queues=("a",)) == one_by_one(unserved)
@@ -109,28 +112,28 @@ def test_a_rate_opens_for_the_worker_of_each_queue(store, reopen):
     assert workers["b"].claim(9, queues=("b",)) == jobs["b"][:1]
 
 
-@LINES
-def test_a_task_that_the_worker_does_not_know_keeps_no_slot_and_loses_no_job(store, line):
+@KEY_HISTORIES
+def test_a_task_that_the_worker_does_not_know_keeps_no_slot_and_loses_no_job(store, key_was):
     newer, older = limited(store, ["task", "new"], concurrency=1), limited(store, concurrency=1)
-    unknown, known = line_up(newer, line, {"task": "new", "priority": 9}, {})
+    unknown, known = add_keyed(newer, key_was, {"task": "new", "priority": 9}, {})
     assert drain(older) == one_by_one(known)
     assert drain(newer) == one_by_one(unknown)
 
 
-@LINES
-def test_a_worker_that_knows_none_of_a_keys_tasks_strands_nothing(store, line):
+@KEY_HISTORIES
+def test_a_worker_that_knows_none_of_a_keys_tasks_strands_nothing(store, key_was):
     worker = limited(store, concurrency=1)
-    [jobs] = line_up(worker, line, {})
+    [jobs] = add_keyed(worker, key_was, {})
     assert Worker(store, ["free"]).claim(9) == []
     assert drain(worker) == one_by_one(jobs)
 
 
-@LINES
+@KEY_HISTORIES
 @pytest.mark.parametrize("full", ["a", "z"])
-def test_a_tenant_at_its_own_limit_keeps_no_slot_and_loses_no_job(store, line, full):
+def test_a_tenant_at_its_own_limit_keeps_no_slot_and_loses_no_job(store, key_was, full):
     worker = limited(store, concurrency=1)
     busy = worker.start(task="free", tenant=full)
-    waiting, other = line_up(worker, line, {"tenant": full}, {"tenant": "m"})
+    waiting, other = add_keyed(worker, key_was, {"tenant": full}, {"tenant": "m"})
     store.set_tenant(full, {"max_concurrent": 1})
     assert drain(worker) == one_by_one(other)
     worker.settle(busy)
@@ -142,7 +145,7 @@ def test_a_tenant_at_its_own_limit_keeps_no_slot_and_loses_no_job(store, line, f
 def test_a_tenant_that_has_more_urgent_work_keeps_no_slot(store, busy, max_concurrent):
     worker = limited(store, concurrency=1)
     store.set_tenant(busy, {"max_concurrent": max_concurrent})
-    _, other = line_up(worker, "parked", {"tenant": busy}, {"tenant": "m"})
+    _, other = add_keyed(worker, "full", {"tenant": busy}, {"tenant": "m"})
     add_many(store, 100, task="free", tenant=busy, priority=9)
     for job_id in other:
         assert any(job_id in worker.claim() for _ in range(8))
@@ -166,7 +169,7 @@ def test_jobs_lose_their_key_to_a_worker_without_the_rule(store, worker):
 
 @pytest.mark.parametrize("old", [{"concurrency": 1}, {"rate": 1, "window": 9 * HOUR}], ids=["concurrency", "rate"])
 @pytest.mark.parametrize("change", ["removed", "renamed", "loosened", "given by"])
-def test_jobs_that_were_parked_under_a_former_rule_come_back_by_the_next_sweep(store, old, change):
+def test_jobs_that_were_waitlisted_under_a_former_rule_come_back_by_the_next_sweep(store, old, change):
     former = limited(store, **old)
     jobs = [job_id for queue in "ab" for job_id in add_many(store, 5, queue=queue, **KEYED)]
     [first] = former.claim(9)
@@ -197,7 +200,7 @@ def test_a_tightened_rule_binds_at_once(store):
 
 
 @pytest.mark.parametrize("key", [None, "limit", key_of("x", name="limit2")])
-def test_a_job_without_a_fitting_key_is_held_for_the_worker_to_name_one(store, key):
+def test_a_job_without_a_fitting_key_is_claimed_for_the_worker_to_name_one(store, key):
     worker = limited(store, rate=1, window=HOUR, by="account")
     job_id, free = add(store, payload=b"x", limit_key=key), add(store, task="free")
     answer = worker.ask(9)
@@ -233,10 +236,10 @@ def test_a_flood_of_unkeyed_jobs_comes_in_batches_and_hides_nothing(store):
     assert totals(store) == {State.RUNNING: 3, State.PENDING: BATCH + 48}
 
 
-def test_naming_a_key_rings_jobs(store, ringing):
+def test_naming_a_key_notifies_jobs(store, notifying):
     worker, job_id = limited(store, concurrency=1, by="account"), add(store)
     worker.ask()
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         store.exchange(Exchange(keyed=[(job_id, worker.tokens[job_id], key_of("x"))]))
 
 

@@ -1,4 +1,7 @@
-"""Concurrency, rates and holds, under rules that do not change."""
+"""Concurrency, rates and holds, under rules that do not change.
+
+Rules: L1, L2, L3, L4, L5, L6, L7, C4, R12, R15.
+"""
 
 import pytest
 
@@ -54,12 +57,12 @@ def test_a_full_key_leaves_its_jobs_pending_and_gives_no_reason_to_ask_again(sto
 
 
 @pytest.mark.parametrize("how", CLAIM_ENDINGS)
-def test_every_end_of_a_claim_frees_one_slot_and_rings(store, reopen, ringing, how):
+def test_every_end_of_a_claim_frees_one_slot_and_notifies(store, reopen, notifying, how):
     holder, other = limited(store, concurrency=1), limited(reopen(), concurrency=1)
     first = holder.start(**KEYED)
     waiting = add_many(store, 3, priority=1, **KEYED)
     assert other.claim(9) == []
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         holder.end(first, how)
     assert backlog(store) >= 1
     assert other.claim(9) == waiting[:1]
@@ -83,7 +86,7 @@ def test_a_claim_keeps_its_slot_until_it_has_ended(store, state):
     if "retried" in state:
         store.retry([first], FINAL)
     if state == "lent":
-        holder.note(first, lent=True)
+        holder.update(first, lent=True)
     if state == "abandoned":
         store.sign_off(holder.id)
     catch_up(store, retention=0)
@@ -112,13 +115,13 @@ def test_a_claim_whose_reply_was_lost_counts_until_it_is_handed_back(store):
     assert worker.claim(9) == jobs[:2]
 
 
-def test_a_limited_job_is_never_held_ahead(store):
+def test_a_limited_job_is_never_prefetched(store):
     worker, jobs = limited(store, concurrency=9), add_many(store, 3, **KEYED)
     assert worker.claim(0, prefetch=9) == []
     assert worker.claim(1, prefetch=9) == jobs[:1]
 
 
-def test_parked_jobs_go_by_priority_then_age(store):
+def test_waitlisted_jobs_go_by_priority_then_age(store):
     worker = limited(store, concurrency=1)
     first = worker.start(**KEYED)
     jobs = []
@@ -148,7 +151,7 @@ def test_a_limit_binds_jobs_however_they_became_pending(store, way):
 
 @pytest.mark.parametrize("how", ["cancel", "delete", "sweep", "claim"])
 @pytest.mark.parametrize("when", ["never claimed from", "full", "just freed"])
-def test_jobs_that_leave_the_head_of_the_line_strand_none_behind_them(store, how, when):
+def test_jobs_that_leave_the_head_of_the_waitlist_strand_none_behind_them(store, how, when):
     worker = limited(store, concurrency=1)
     holders = [] if when == "never claimed from" else [worker.start(**KEYED)]
     leaving, last = add_many(store, 3, expires_in=HOUR, **KEYED), add(store, **KEYED)
@@ -178,7 +181,7 @@ def test_keys_are_counted_apart_and_keep_their_jobs_order(store):
     assert store.limit_use({}) == {}
 
 
-def test_a_parked_backlog_delays_no_other_job(store):
+def test_a_waitlisted_backlog_delays_no_other_job(store):
     worker = limited(store, concurrency=1)
     first = add_many(store, 3 * BATCH, priority=9, **KEYED)[0]
     free = add(store, task="free")
@@ -261,7 +264,7 @@ def test_a_hold_stops_its_own_key_from_its_own_exchange_until_its_time(store):
 
 @pytest.mark.parametrize("hours", [(1, 3), (3, 1)])
 @pytest.mark.parametrize("together", [False, True])
-def test_the_longer_hold_stands_through_sweeps_and_a_repeat_does_not_extend_it(store, hours, together):
+def test_the_longer_hold_lasts_through_sweeps_and_a_repeat_does_not_extend_it(store, hours, together):
     worker = limited(store, concurrency=9)
     ends = [worker.settlement(worker.start(**KEYED), hold=length * HOUR) for length in hours]
     for batch in [ends] if together else [ends[:1], ends[1:]]:
@@ -295,7 +298,7 @@ def test_racing_workers_reach_each_limit_and_do_not_pass_it(store, reopen, rule)
         store.advance_clock(2 * HOUR)
 
 
-def test_a_release_never_misses_a_job_that_is_being_parked(store, reopen):
+def test_a_release_never_misses_a_job_that_is_moving_to_the_waitlist(store, reopen):
     holder, seeker, producer = limited(store, concurrency=1), limited(reopen(), concurrency=1), reopen()
     for _ in range(20):
         first = holder.start(**KEYED)

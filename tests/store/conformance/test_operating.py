@@ -1,3 +1,8 @@
+"""Cancelling, retrying and deleting jobs.
+
+Rules: O1, O2, O3, O5.
+"""
+
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, add, add_many, between, found, new, record, state, totals

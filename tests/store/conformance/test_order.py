@@ -1,3 +1,8 @@
+"""The order in which jobs are claimed.
+
+Rules: F1, F3, X5.
+"""
+
 from collections import Counter
 
 import pytest
@@ -5,7 +10,7 @@ import pytest
 from tests.store.conformance.kit import HOUR, Worker, add, add_many, ids, new
 from treadle._model.records import State
 
-RINGS = pytest.mark.parametrize("ring", ["queue", "tenant"])
+LEVELS = pytest.mark.parametrize("level", ["queue", "tenant"])
 SIZES = pytest.mark.parametrize("size", [1, 2, 12])
 
 
@@ -56,16 +61,16 @@ def test_a_settlement_keeps_the_jobs_place_unless_it_has_a_delay(store, worker):
     assert worker.claim(3) == [kept, waiting, moved]
 
 
-@RINGS
+@LEVELS
 @SIZES
-def test_turns_are_taken_whatever_the_priority_and_backlog(store, worker, ring, size):
-    lines = {"b": add_many(store, 30, priority=100, **{ring: "b"})}
-    lines |= {name: add_many(store, 4, **{ring: name}) for name in "ca"}
+def test_turns_are_taken_whatever_the_priority_and_backlog(store, worker, level, size):
+    ready_lists = {"b": add_many(store, 30, priority=100, **{level: "b"})}
+    ready_lists |= {name: add_many(store, 4, **{level: name}) for name in "ca"}
     jobs = take(worker, 12, size)
-    names = [getattr(job, ring) for job in jobs]
+    names = [getattr(job, level) for job in jobs]
     assert [sorted(names[start : start + 3]) for start in range(0, 12, 3)] == [["a", "b", "c"]] * 4
-    for name, line in lines.items():
-        assert [job.id for job in jobs if getattr(job, ring) == name] == line[:4]
+    for name, ready_list in ready_lists.items():
+        assert [job.id for job in jobs if getattr(job, level) == name] == ready_list[:4]
 
 
 def test_named_queues_take_turns_whatever_order_they_are_named_in(store, worker):
@@ -83,26 +88,26 @@ def test_a_queues_share_does_not_grow_with_its_tenants(store, worker, size):
     assert shares == {"ax": 2, "ay": 2, "az": 2, "bx": 3, "by": 3}
 
 
-@RINGS
-def test_one_line_fills_the_claim_when_the_others_run_out(store, worker, ring):
-    jobs = add_many(store, 1, **{ring: "a"}) + add_many(store, 8, **{ring: "b"}) + add_many(store, 2, **{ring: "c"})
+@LEVELS
+def test_one_ready_list_fills_the_claim_when_the_others_run_out(store, worker, level):
+    jobs = add_many(store, 1, **{level: "a"}) + add_many(store, 8, **{level: "b"}) + add_many(store, 2, **{level: "c"})
     assert sorted(worker.claim(11)) == sorted(jobs)
 
 
-@RINGS
-def test_the_end_of_the_ring_is_not_an_empty_store(store, worker, ring):
+@LEVELS
+def test_the_end_of_a_round_is_not_an_empty_store(store, worker, level):
     for name in "mzzaamaz":
-        job_id = add(store, **{ring: name})
+        job_id = add(store, **{level: name})
         assert worker.claim() == [job_id]
         assert worker.claim() == []
 
 
-@RINGS
-def test_a_newcomer_is_served_within_one_round(store, worker, ring):
-    add_many(store, 20, **{ring: "m"})
+@LEVELS
+def test_a_newcomer_is_served_within_one_round(store, worker, level):
+    add_many(store, 20, **{level: "m"})
     for name in "az":
         worker.claim(2)
-        assert add(store, **{ring: name}) in worker.claim() + worker.claim()
+        assert add(store, **{level: name}) in worker.claim() + worker.claim()
 
 
 def test_many_tenants_are_each_served_once_before_any_is_served_again(store, worker):

@@ -1,4 +1,7 @@
-"""Tenants' settings, and what comes through the servers. The minute is real, so the clock moves by half of it."""
+"""Tenants' settings and quotas. A quota's minute is fixed, so these tests move the clock by half a minute.
+
+Rules: Q1, Q2, Q3, O7, R13.
+"""
 
 import pytest
 
@@ -51,7 +54,7 @@ def test_a_tenant_counts_its_claims_and_its_waiting_jobs(store, worker):
     dead(worker)
     worker.start(tenant="acme", queue="other")
     store.cancel([worker.start(tenant="acme")], ANY_STATE)
-    worker.note(worker.start(tenant="acme"), lent=True)
+    worker.update(worker.start(tenant="acme"), lent=True)
     worker.start(tenant="other")
     add(store, tenant="acme", delay=HOUR)
     submit(store, 2)
@@ -59,9 +62,9 @@ def test_a_tenant_counts_its_claims_and_its_waiting_jobs(store, worker):
     assert (found.running, found.waiting, found.pending, found.submitted) == (2, 4, 2, 2)
 
 
-def test_submissions_without_quotas_are_inserted_and_answered_in_order(store, worker, ringing):
+def test_submissions_without_quotas_are_inserted_and_answered_in_order(store, worker, notifying):
     requests = [request(2), request(0), request(1, "other", delay=HOUR), request(1)]
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         assert store.submit(requests) == [Accepted(ids(each.jobs), [True] * len(each.jobs)) for each in requests]
     assert worker.claim(9) == ids(requests[0].jobs + requests[3].jobs)
     assert store.submit([]) == []
@@ -108,7 +111,7 @@ def test_a_repeat_spends_nothing_and_is_not_refused(store, quota, key):
 
 
 @pytest.mark.parametrize("key", ["idempotency_key", "unique_key"])
-def test_a_refused_job_stands_for_no_other(store, key):
+def test_a_refused_job_makes_no_other_a_duplicate(store, key):
     store.set_tenant("acme", {"max_pending": 1})
     large, small = Submission("acme", [new(tenant="acme", **{key: "k"}), new(tenant="acme")]), request(**{key: "k"})
     assert store.submit([large, small]) == [Refused("max_pending", 1, None), Accepted(ids(small.jobs), [True])]
@@ -168,7 +171,7 @@ def test_a_submitted_job_counts_whenever_it_waits(store, worker):
     assert pending() == 1
     store.advance_clock(2 * HOUR)
     assert (worker.claim(0, prefetch=1), pending()) == ([job_id], 1)
-    worker.note(job_id)
+    worker.update(job_id)
     assert pending() == 0
     worker.settle(job_id, State.RETRY, delay=0)
     assert (pending(), worker.claim(), pending()) == (1, [job_id], 0)
@@ -176,9 +179,9 @@ def test_a_submitted_job_counts_whenever_it_waits(store, worker):
     assert (pending(), store.retry([job_id], FINAL), pending()) == (0, 1, 1)
 
 
-def test_a_replay_retries_a_dead_job_once_and_counts(store, worker, ringing):
+def test_a_replay_retries_a_dead_job_once_and_counts(store, worker, notifying):
     replay = Submission("acme", replay=dead(worker))
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         assert store.submit([replay, replay]) == [Accepted([replay.replay], [added]) for added in (True, False)]
     job = record(store, replay.replay)
     assert (job.state, job.failures, job.error, job.finished_at) == (State.PENDING, 0, None, None)

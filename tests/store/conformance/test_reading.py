@@ -1,3 +1,8 @@
+"""Reading jobs by id and by filter.
+
+Rules: G6, R1, R2, R3, R4, R5, R7.
+"""
+
 import itertools
 import random
 from collections import Counter
@@ -149,7 +154,7 @@ def act_at_random(store, dice, worker, every):
         case 6 if mine:
             worker.release(mine)
         case 7 if mine:
-            worker.note(mine)
+            worker.update(mine)
         case 8:
             store.cancel(some, CANCELLABLE)
         case 9:
@@ -167,13 +172,13 @@ def act_at_random(store, dice, worker, every):
 @pytest.mark.parametrize("value", BYTES.values(), ids=BYTES)
 def test_opaque_values_come_back_exactly(store, worker, value):
     job_id = worker.start(payload=value, meta=value)
-    worker.note(job_id, progress=value, log=value)
-    noted = record(store, job_id)
+    worker.update(job_id, progress=value, log=value)
+    updated = record(store, job_id)
     worker.settle(job_id, State.PENDING, history=value)
     [claimed] = worker.take()
     worker.settle(job_id, history=value, result=value, progress=value)
     job = record(store, job_id)
-    values = [noted.progress, noted.log, claimed.payload, claimed.meta, claimed.history]
+    values = [updated.progress, updated.log, claimed.payload, claimed.meta, claimed.history]
     values += [job.payload, job.meta, job.history, job.result, job.progress]
     assert [type(each) is bytes and each == value for each in values] == [True] * 10
 

@@ -1,3 +1,8 @@
+"""Progress updates, settlements and releases.
+
+Rules: G3, X1, X2, X3, X4, X5, O2, O4.
+"""
+
 import pytest
 
 from tests.store.conformance.kit import (
@@ -27,7 +32,7 @@ def unclaimed(job):
 @pytest.mark.parametrize("after", sorted(set(State) - {State.RUNNING, State.BLOCKED}))
 def test_a_settlement_stores_the_job_as_given_and_ends_the_claim(store, worker, after):
     job_id = worker.start()
-    worker.note(job_id, log=b"line")
+    worker.update(job_id, log=b"line")
     given = {
         "history": b"h",
         "failures": 1,
@@ -51,7 +56,7 @@ def test_a_settlement_stores_the_job_as_given_and_ends_the_claim(store, worker, 
 def test_a_settlement_replaces_the_error_and_leaves_the_progress_unless_it_has_one(store, worker):
     worker.settle(job_id := worker.start(), State.PENDING, error="first try", failures=1)
     worker.claim()
-    worker.note(job_id, progress=b"half")
+    worker.update(job_id, progress=b"half")
     worker.settle(job_id)
     job = record(store, job_id)
     assert (job.error, job.failures, job.progress) == (None, 0, b"half")
@@ -66,7 +71,7 @@ def test_a_delayed_job_runs_again_when_due(store, worker, waiting):
     assert worker.claim() == [job_id]
 
 
-def test_a_held_job_can_be_settled_without_a_note(store, worker):
+def test_a_prefetched_job_can_be_settled_without_an_update(store, worker):
     job_id = add(store)
     worker.finish(worker.claim(0, prefetch=1))
     assert (state(store, job_id), totals(store)) == (State.COMPLETED, {State.COMPLETED: 1})
@@ -85,7 +90,7 @@ def test_each_settlement_of_a_full_batch_has_its_own_fate(store, worker):
     ]
 
 
-def test_one_exchange_notes_then_settles_and_releases_then_promotes_then_claims(store, worker):
+def test_one_exchange_updates_then_settles_and_releases_then_promotes_then_claims(store, worker):
     done, released, again = add_many(store, 3)
     worker.claim(1, prefetch=2)
     store.advance_clock(1)
@@ -120,7 +125,7 @@ def test_a_stale_token_writes_nothing(store, worker, successor):
     if successor != "nobody":
         (worker if successor == "itself" else Worker(store)).claim()
     before, worker.tokens[job_id] = (record(store, job_id), store.claims(), totals(store)), stale
-    worker.note(job_id, progress=b"late", log=b"late")
+    worker.update(job_id, progress=b"late", log=b"late")
     worker.release(job_id)
     assert not worker.settle(job_id, followup=new())
     assert (record(store, job_id), store.claims(), totals(store)) == before
@@ -143,14 +148,14 @@ def test_of_racing_settlements_one_counts(store, worker, reopen):
     assert (refusals.count([]), totals(store)) == (1, {State.COMPLETED: 1, State.PENDING: 1})
 
 
-def test_a_note_starts_a_held_job_and_keeps_what_it_leaves_out(store, worker):
+def test_an_update_starts_a_prefetched_job_and_keeps_what_it_leaves_out(store, worker):
     job_id, began = add(store), store.now() - 5
     worker.claim(0, prefetch=1)
-    worker.note(job_id, began, progress=b"1", log=b"a")
-    worker.note(job_id, began, progress=b"2")
+    worker.update(job_id, began, progress=b"1", log=b"a")
+    worker.update(job_id, began, progress=b"2")
     job = record(store, job_id)
     assert (job.state, job.started_at, job.progress, job.log) == (State.RUNNING, moment(began), b"2", b"a")
-    worker.note(job_id, began + 1, log=b"b")
+    worker.update(job_id, began + 1, log=b"b")
     job = record(store, job_id)
     assert (job.started_at, job.progress, job.log) == (moment(began), b"2", b"b")
     assert totals(store) == {State.RUNNING: 1}
@@ -177,7 +182,7 @@ def test_a_followup_is_inserted_once_with_its_settlement(store, worker):
     assert found(store) == [job_id]
 
 
-def test_a_followup_heeds_keys(store, worker):
+def test_a_followup_obeys_keys(store, worker):
     job_id, first = worker.start(), add(store, idempotency_key="k")
     assert worker.settle(job_id, followup=new(idempotency_key="k"))
     assert found(store) == [first, job_id]
@@ -193,7 +198,7 @@ def test_a_revoked_claim_lasts_until_its_worker_ends_it_and_the_operator_has_the
     assert store.cancel([job_id], ANY_STATE) == 1
     expected, claimed = State.CANCELLED, True
     for step in steps.split():
-        worker.note(job_id)
+        worker.update(job_id)
         assert state(store, job_id) is expected
         assert [(claim.id, claim.revoked) for claim in store.claims(worker.id)] == [(job_id, True)] * claimed
         assert record(store, job_id).revoked is claimed

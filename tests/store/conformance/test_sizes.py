@@ -1,4 +1,7 @@
-"""Batches of large values."""
+"""Batches of large values.
+
+Rules: G1, X1, X7.
+"""
 
 import pytest
 
@@ -14,8 +17,8 @@ def test_a_batch_that_goes_in_parts_is_answered_as_one(store, worker, monkeypatc
     claimed = worker.claim(8)
     store.cancel(claimed[::3], ANY_STATE)
     ends = [worker.settlement(job_id, result=bytes(400)) for job_id in claimed]
-    note = ProgressUpdate(claimed[1], worker.tokens[claimed[1]], 0.0, progress=b"nearly")
-    answer = store.exchange(Exchange(ends, updates=[note], request=worker.request(5)))
+    update = ProgressUpdate(claimed[1], worker.tokens[claimed[1]], 0.0, progress=b"nearly")
+    answer = store.exchange(Exchange(ends, updates=[update], request=worker.request(5)))
     assert (set(answer.refused), ids(answer.jobs)) == (set(claimed[::3]), [jobs[8].id])
     assert record(store, claimed[1]).progress == b"nearly"
     assert totals(store) == {State.COMPLETED: 5, State.CANCELLED: 3, State.RUNNING: 1}

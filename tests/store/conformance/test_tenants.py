@@ -1,4 +1,7 @@
-"""Weights, and tenants' own limits."""
+"""Weights, and tenants' own limits.
+
+Rules: F2, F4, F5, C4, O7.
+"""
 
 from collections import Counter
 from itertools import groupby
@@ -40,14 +43,14 @@ def test_a_turn_is_the_weight_times_the_stride_whatever_the_size_of_claims(store
     assert turns == {("a", 3 * stride), ("b", stride), ("c", 2 * stride)}
 
 
-def test_weights_hold_in_each_queue_and_among_held_jobs(store, worker):
+def test_weights_apply_in_each_queue_and_among_prefetched_jobs(store, worker):
     store.set_tenant("default", {"weight": 3})
     store.insert([new(queue=queue, tenant=name) for queue in "pq" for name in ("default", "b") for _ in range(20)])
     shares = Counter((job.queue, job.tenant) for _ in range(8) for job in worker.take(1, prefetch=3))
     assert shares == {("p", "default"): 12, ("p", "b"): 4, ("q", "default"): 12, ("q", "b"): 4}
 
 
-def test_a_weight_that_another_handle_changes_holds_from_the_next_turn(store, worker, reopen):
+def test_a_weight_that_another_handle_changes_applies_from_the_next_turn(store, worker, reopen):
     fill(store, 40, a=None, b=None)
     assert Counter(served(worker, 4, 1)) == {"a": 2, "b": 2}
     reopen().set_tenant("b", {"weight": 4})
@@ -101,18 +104,18 @@ def test_the_default_tenant_can_have_its_own_limit(store, worker):
 
 @pytest.mark.parametrize("whose", ["own", "worker's"])
 @pytest.mark.parametrize("how", CLAIM_ENDINGS)
-def test_every_end_of_a_claim_frees_one_slot_and_rings(store, reopen, ringing, whose, how):
+def test_every_end_of_a_claim_frees_one_slot_and_notifies(store, reopen, notifying, whose, how):
     store.set_tenant("acme", {"max_concurrent": 1 if whose == "own" else None})
     holder, other = (Worker(handle, max_concurrent=None if whose == "own" else 1) for handle in (store, reopen()))
     first, waiting = holder.start(tenant="acme"), add_many(store, 2, tenant="acme", queue="q", priority=1)
     assert other.claim(9) == []
-    with ringing(Topic.JOBS):
+    with notifying(Topic.JOBS):
         holder.end(first, how)
     assert other.claim(9, queues=("q",)) == waiting[:1]
     assert tenant(store, "acme").running == 1
 
 
-def test_a_new_limit_counts_the_claims_from_before_it_held_and_revoked_ones_too(store, worker, reopen):
+def test_a_new_limit_counts_the_claims_from_before_it_prefetched_and_revoked_ones_too(store, worker, reopen):
     jobs = add_many(store, 5, tenant="acme")
     assert worker.claim(2, prefetch=1) == jobs[:3]
     store.cancel(jobs[:1], ANY_STATE)
@@ -122,27 +125,27 @@ def test_a_new_limit_counts_the_claims_from_before_it_held_and_revoked_ones_too(
         assert worker.claim(9) == expected
 
 
-def test_raising_or_removing_a_limit_rings_and_holds_from_the_next_claim(store, worker, reopen, ringing):
+def test_raising_or_removing_a_limit_notifies_and_applies_from_the_next_claim(store, worker, reopen, notifying):
     jobs = add_many(store, 5, tenant="acme")
     for limit, expected in ((1, jobs[:1]), (3, jobs[1:3]), (None, jobs[3:])):
-        with ringing(Topic.JOBS):
+        with notifying(Topic.JOBS):
             reopen().set_tenant("acme", {"max_concurrent": limit})
         assert worker.claim(9) == expected
 
 
-def test_a_job_of_a_limited_tenant_is_never_held_ahead(store):
+def test_a_job_of_a_limited_tenant_is_never_prefetched(store):
     worker, jobs = Worker(store, max_concurrent=9), add_many(store, 3, tenant="acme")
     assert worker.claim(0, prefetch=9) + worker.claim(1, prefetch=9) == jobs[:1]
 
 
-def test_a_lent_claim_gives_up_its_slot_until_it_is_taken_back(store, ringing):
+def test_a_lent_claim_gives_up_its_slot_until_it_is_taken_back(store, notifying):
     worker, jobs = Worker(store, max_concurrent=1), add_many(store, 4, tenant="acme")
     assert worker.claim(9) == jobs[:1]
-    with ringing(Topic.JOBS):
-        worker.note(jobs[0], lent=True)
-    worker.note(jobs[0], lent=True, progress=b"repeated")
+    with notifying(Topic.JOBS):
+        worker.update(jobs[0], lent=True)
+    worker.update(jobs[0], lent=True, progress=b"repeated")
     assert worker.claim(9) == jobs[1:2]
-    worker.note(jobs[0])
+    worker.update(jobs[0])
     assert tenant(store, "acme").running == 2
     worker.settle(jobs[1])
     assert worker.claim(9) == []
@@ -152,13 +155,13 @@ def test_a_lent_claim_gives_up_its_slot_until_it_is_taken_back(store, ringing):
 def test_a_lent_claim_that_ends_frees_nothing_more_and_the_next_is_not_lent(store, how):
     holder, other = Worker(store, max_concurrent=1), Worker(store, max_concurrent=1)
     jobs = add_many(store, 4, tenant="acme")
-    holder.note(*holder.claim(), lent=True)
+    holder.update(*holder.claim(), lent=True)
     assert other.claim(9) == jobs[1:2]
     holder.end(jobs[0], how)
     assert other.claim(9) == []
     other.settle(jobs[1])
     assert len(other.claim(9)) == 1
-    holder.note(jobs[0], lent=True)
+    holder.update(jobs[0], lent=True)
     assert (other.claim(9), tenant(store, "acme").running) == ([], 1)
 
 

@@ -58,7 +58,7 @@ jobs = given(
 )
 upstream = given(after=among(0, 0, 1, 2, 3), start=picks, allow_failed=flags, any_job=rarely(True))
 
-demands = given(
+requests = given(
     slots=among(1, 2, 9, 0),
     prefetch=rarely(1, 3, otherwise=0),
     queues=rarely(("p",), ("q",), ("q", "p")),

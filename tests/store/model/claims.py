@@ -33,7 +33,7 @@ def max_concurrent(model, tenant, request):
 
 
 def startable_at(model, job, request):
-    """When this demand can have the job, if nothing happens but that time passes."""
+    """When this request can have the job, if nothing happens but that time passes."""
     rule, key = request.limits.get(job.task), true_key(job, request.limits)
     limit = max_concurrent(model, job.tenant, request)
     obstacles = (
@@ -53,7 +53,7 @@ def startable(model, request):
     return model.where(lambda job: startable_at(model, job, request) <= model.now)
 
 
-def is_ahead(rival, job):
+def comes_before(rival, job):
     if (rival.queue, rival.tenant) != (job.queue, job.tenant):
         return False
     if (rival.priority, rival.run_at) == (job.priority, job.run_at):
@@ -63,12 +63,12 @@ def is_ahead(rival, job):
 
 
 def cannot_pass(job, rival, request):
-    """A parked job waits for its tenant's turn at its key, and holds up only its task's jobs that have that key."""
+    """A waitlisted job waits for its tenant's turn at its key, and delays only its task's jobs that have that key."""
     key = true_key(rival, request.limits)
     return key is None or (job.limit_key, job.task) == (key, rival.task)
 
 
-def may_be_held(model, job, request):
+def may_be_prefetched(model, job, request):
     unlimited = job.task not in request.limits and max_concurrent(model, job.tenant, request) is None
     return unlimited and job.holdable and not job.interruptions and job.task in request.quick
 
@@ -90,9 +90,9 @@ def accept(model, request, answer, late):
     for number, job in enumerate(model.jobs[each.id] for each in answer.jobs):
         candidates = startable(model, request)
         assert job in candidates, f"claimed against the rules: {job}"
-        assert number < request.slots or may_be_held(model, job, request), f"held against the rules: {job}"
+        assert number < request.slots or may_be_prefetched(model, job, request), f"prefetched against the rules: {job}"
         rivals = [each for each in candidates if cannot_pass(job, each, request) and each.id not in late]
-        assert not [each for each in rivals if is_ahead(each, job)], f"claimed out of order: {job}"
+        assert not [each for each in rivals if comes_before(each, job)], f"claimed out of order: {job}"
         started = number < request.slots
         job.claim = Claim(request.worker, request.token, model.now if started else None)
         job.state = State.RUNNING if started else job.state

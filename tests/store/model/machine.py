@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from msgspec.structs import replace
 
-from tests.store.conformance.kit import ANY_STATE, HOUR, YEAR, asks_again, catch_up, ids, new
+from tests.store.conformance.kit import ANY_STATE, HOUR, YEAR, asks_again, catch_up, ids, new, notified
 from tests.store.model import choices, claims, views
 from tests.store.model.choices import among, picks, rarely, some
 from tests.store.model.reference import Reference
@@ -41,7 +41,7 @@ graphs = some(st.tuples(choices.jobs, choices.upstream), 5)
 
 
 def chosen(things, pick):
-    """Counting from the newest."""
+    """Pick one of the things, counting from the newest."""
     return things[-1 - pick % len(things)]
 
 
@@ -53,10 +53,10 @@ class Machine(RuleBasedStateMachine):
         self.store, *handles = (self.closing.enter_context(closing(open_handle())) for _ in range(4))
         self.handles = dict(zip(choices.KNOWN, handles, strict=True))
         self.model = Reference(self.store.now())
-        self.listener = self.closing.enter_context(closing(self.store.listen([Topic.JOBS])))
+        self.listener = self.closing.enter_context(closing(self.store.listen(list(Topic))))
         self.limits, self.max_concurrent = choices.STRICTEST, None
         self.every, self.grants = [], []  # The id of each job, and the id and token of each claim, that there ever was.
-        self.asleep = {}  # By worker: its last demand, if that left a slot free and no wake-up has come since.
+        self.asleep = {}  # By worker: its last request, if that left a slot free and no wake-up has come since.
 
     def teardown(self):
         self.closing.close()
@@ -78,14 +78,18 @@ class Machine(RuleBasedStateMachine):
 
     def graph(self, drafts):
         jobs = []
-        for fields, ties in drafts:
-            if ties["any_job"]:  # It may be refused or found to be a repeat, and the protocol does not say which.
+        for fields, edges in drafts:
+            if edges["any_job"]:  # It may be refused or found to be a repeat, and the protocol does not say which.
                 fields = fields | {"idempotency_key": None, "unique_key": None}
-            keyed = ids(job for job in jobs if job.idempotency_key or job.unique_key)  # Others may stand for them.
+            keyed = ids(
+                job for job in jobs if job.idempotency_key or job.unique_key
+            )  # These may be dropped as duplicates.
             own = ids(job for job in [*self.model.jobs.values(), *jobs] if job.tenant == fields["tenant"])
-            earlier = [id for id in (self.every if ties["any_job"] and ties["after"] == 1 else own) if id not in keyed]
-            after = {chosen(earlier, ties["start"] + n): None for n in range(ties["after"]) if earlier}
-            jobs.append(self.job(**fields, after=tuple(after), allow_failed=ties["allow_failed"]))
+            earlier = [
+                id for id in (self.every if edges["any_job"] and edges["after"] == 1 else own) if id not in keyed
+            ]
+            after = {chosen(earlier, edges["start"] + n): None for n in range(edges["after"]) if earlier}
+            jobs.append(self.job(**fields, after=tuple(after), allow_failed=edges["allow_failed"]))
         return jobs
 
     @rule(graph=graphs, lost=lost)
@@ -104,14 +108,14 @@ class Machine(RuleBasedStateMachine):
         if not self.caller:
             return self.insert(graph, lost=False)
         jobs, before = self.graph(graph), self.model.jobs
-        self.begin("enlist", jobs)
+        self.begin("insert_statements", jobs)
         assert answer(insert_statements, self.store, self.caller, jobs) == answer(self.model.insert, jobs)
         if commit:
             self.caller.commit()
         else:
             self.caller.rollback()
             self.model.jobs = before
-        self.move_on()
+        self.process_dependencies()
 
     @rule(requests=some(st.tuples(choices.tenants, some(choices.jobs, 2) | picks, rarely(2)), 5), lost=lost)
     def submit(self, requests, lost):
@@ -145,11 +149,11 @@ class Machine(RuleBasedStateMachine):
         # In order of id, as a store may insert their followups.
         return sorted({id: (id, token, report) for (id, token), report in picked}.values())
 
-    @rule(worker=choices.workers, request=choices.demands, lost=lost)
+    @rule(worker=choices.workers, request=choices.requests, lost=lost)
     def claim(self, worker, request, lost):
         self.work(worker, [], [], request, lost)
 
-    @rule(worker=choices.workers, ends=some(choices.ends, 3), request=choices.demands)
+    @rule(worker=choices.workers, ends=some(choices.ends, 3), request=choices.requests)
     def turn_over(self, worker, ends, request):
         self.work(worker, [], ends, request, lost=False)
 
@@ -157,14 +161,14 @@ class Machine(RuleBasedStateMachine):
         worker=choices.workers,
         updates=st.lists(choices.updates, max_size=2),
         ends=st.lists(choices.ends, max_size=3),
-        request=st.none() | choices.demands,
+        request=st.none() | choices.requests,
         lost=lost,
     )
     def work(self, worker, updates, ends, request, lost):
         exchange = Exchange(request=request and self.request(worker, **request))
-        for id, token, news in self.by_job(updates):
+        for id, token, update in self.by_job(updates):
             exchange.updates.append(
-                ProgressUpdate(id, token, self.model.now, news["progress"], news["log"], news["lent"])
+                ProgressUpdate(id, token, self.model.now, update["progress"], update["log"], update["lent"])
             )
         for id, token, end in self.by_job(ends):
             if outcome := end["outcome"]:
@@ -189,10 +193,10 @@ class Machine(RuleBasedStateMachine):
         self.begin("exchange", exchange)
         self.listen()
         reply = self.handles[worker].exchange(exchange)
-        tell(f"claimed {ids(reply.jobs)}, unkeyed {ids(reply.unkeyed)}, due {reply.next_due} at {reply.now}")
+        log_step(f"claimed {ids(reply.jobs)}, unkeyed {ids(reply.unkeyed)}, due {reply.next_due} at {reply.now}")
         blocked = ids(model.where(lambda job: job.state is State.BLOCKED))
         assert set(reply.refused) == model.report(exchange)
-        moved = model.move_on()
+        moved = model.process_dependencies()
         model.promote()
         if request:
             moved |= self.adopt_expiries()
@@ -214,18 +218,18 @@ class Machine(RuleBasedStateMachine):
             ]
             self.exchange(worker, Exchange(ends))
         if moved and asks_again(reply):
-            self.finish_chores()
+            self.finish_dependency_events()
         return reply
 
     def adopt_expiries(self):
-        """A claim cancels those expired jobs that it happens to meet. True if dependents moved on for it."""
+        """A claim cancels those expired jobs that it happens to meet. Return True if that changed dependents."""
         model = self.model
         expired = model.where(lambda job: job.state is State.PENDING and model.is_expired(job))
         met = [job.id for job in self.store.get(ids(expired)) if job.error == EXPIRED]
         assert all(model.jobs[id].history is None for id in met)
         for id in met:
             model.end(model.jobs[id], EXPIRED)
-        return bool(met) and model.move_on() | self.adopt_expiries()
+        return bool(met) and model.process_dependencies() | self.adopt_expiries()
 
     @rule(worker=choices.workers, lease=choices.leases)
     def renew(self, worker, lease):
@@ -257,7 +261,7 @@ class Machine(RuleBasedStateMachine):
     def sweep(self, retention):
         self.begin("sweep", retention)
         catch_up(self.store, retention)
-        self.store.sweep(retention)  # What the last one let go of.
+        self.store.sweep(retention)  # This prunes the jobs that the last sweep stopped needing.
         self.model.sweep(retention)
         self.model.promote()
 
@@ -310,33 +314,33 @@ class Machine(RuleBasedStateMachine):
             until(lambda: self.listen(0.1), "a wake-up", timeout=10)
 
     def listen(self, timeout=0):
-        if heard := self.listener.wait(timeout):
+        if woken := Topic.JOBS in notified(self.listener, timeout):
             self.asleep.clear()
-        return heard
+        return woken
 
     def begin(self, *call):
-        tell(call)
+        log_step(call)
         self.model.now += 0.001
 
     def both(self, method, *arguments, lost=False):
         for _ in range(2 if lost else 1):
             self.begin(method, *arguments)
             assert answer(getattr(self.store, method), *arguments) == answer(getattr(self.model, method), *arguments)
-            self.move_on()
+            self.process_dependencies()
 
-    def move_on(self):
-        if self.model.move_on():
-            self.finish_chores()
+    def process_dependencies(self):
+        if self.model.process_dependencies():
+            self.finish_dependency_events()
 
-    def finish_chores(self):
+    def finish_dependency_events(self):
         """A store may leave dependents for later exchanges."""
         assert not all(asks_again(self.store.exchange(Exchange())) for _ in range(50))
         self.model.promote()
 
 
-def tell(news):
-    """For the report of a failure, without the zeros of ids and the fields that are unset."""
-    note(re.sub(r"00000000-[-0]{24}|, \w+=(None|False|0|0\.0|\(\)|\[\])(?=[,)])", "", f"  # {news}"))
+def log_step(step):
+    """Add a step to the report of a failure, without the zeros of ids and the fields that are unset."""
+    note(re.sub(r"00000000-[-0]{24}|, \w+=(None|False|0|0\.0|\(\)|\[\])(?=[,)])", "", f"  # {step}"))
 
 
 def answer(call, *arguments):

@@ -82,7 +82,7 @@ class Reference:
         """If it raises, `self.jobs` is as it was."""
         kept, ids = dict(self.jobs), []
         for new in jobs:
-            if not (job := stand_in(new, kept)):
+            if not (job := stored_duplicate(new, kept)):
                 if any(each not in kept or kept[each].tenant != new.tenant for each in new.after):
                     raise InvalidJob(new.id)
                 job = kept[new.id] = self._admit(new)
@@ -138,12 +138,12 @@ class Reference:
     # Working
 
     def report(self, exchange):
-        """All of an exchange but its demand. Returns the settlements that are refused."""
-        for note in exchange.updates:
-            if job := self._claimed(note.id, note.token):
+        """All of an exchange but its claim. Return the settlements that are refused."""
+        for update in exchange.updates:
+            if job := self._claimed(update.id, update.token):
                 claim = job.claim
-                claim.started_at, claim.log = claim.started_at or note.started_at, note.log or claim.log
-                claim.lent, job.progress = note.lent, note.progress or job.progress
+                claim.started_at, claim.log = claim.started_at or update.started_at, update.log or claim.log
+                claim.lent, job.progress = update.lent, update.progress or job.progress
                 job.state = job.state if claim.revoked else State.RUNNING
         accepted = [each for each in exchange.settlements if self._settle(each)]
         self.insert([each.followup for each in accepted if each.followup])
@@ -195,7 +195,7 @@ class Reference:
         gone = [id for id in job.after if id not in self.jobs or self.jobs[id].state is State.CANCELLED]
         return [] if job.allow_failed else gone
 
-    def move_on(self):
+    def process_dependencies(self):
         """Whether any blocked job was freed or cancelled. Upstream jobs come first in `jobs`, so one pass is enough."""
         blocked = self.where(lambda job: job.state is State.BLOCKED)
         for job in blocked:
@@ -206,7 +206,7 @@ class Reference:
                 job.state = State.SCHEDULED if job.run_at > self.now else State.PENDING
         return any(job.state is not State.BLOCKED for job in blocked)
 
-    # Upkeep
+    # Maintenance
 
     def is_expired(self, job):
         return job.state not in FINAL and not job.claim and job.expires_at is not None and job.expires_at <= self.now
@@ -214,7 +214,7 @@ class Reference:
     def sweep(self, retention):
         for job in self.where(lambda job: self.is_expired(job) and job.history is None):
             self.end(job, EXPIRED)
-        self.move_on()
+        self.process_dependencies()
         needed = {id for job in self.where(lambda job: job.state not in DONE) for id in job.after}
         for job in self.where(lambda job: job.state in DONE and job.finished_at <= self.now - retention):
             if not job.claim and job.id not in needed:
@@ -271,10 +271,10 @@ class Reference:
         return [swap in made for swap in swaps]
 
     def duplicates(self, jobs):
-        return {new.id: job.id for new in jobs if (job := stand_in(new, self.jobs))}
+        return {new.id: job.id for new in jobs if (job := stored_duplicate(new, self.jobs))}
 
 
-def stand_in(new, kept):
+def stored_duplicate(new, kept):
     alike = [job for job in kept.values() if (job.tenant, job.task) == (new.tenant, new.task)]
     by_key = (
         job

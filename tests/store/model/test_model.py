@@ -17,7 +17,7 @@ OPERATIONS = {name for name, member in vars(Store).items() if callable(member) a
 
 
 class Watched:
-    """A store that notes which of its operations are used."""
+    """A store that records which of its operations are used."""
 
     def __init__(self, url, namespace, used):
         self.store, self.used = open_store(url, namespace), used
@@ -50,7 +50,7 @@ def new_machine(place, request, tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_store_does_what_the_reference_does(new_machine, kind):
-    used = {"enlist"} if kind == "redis" else set()
+    used = {"insert_statements"} if kind == "redis" else set()
     options = settings(
         max_examples=settings().max_examples // 6,
         stateful_step_count=80,

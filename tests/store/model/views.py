@@ -1,4 +1,4 @@
-"""Each way of reading a store, held against the reference."""
+"""Each way of reading a store, compared with the reference."""
 
 from collections import Counter
 

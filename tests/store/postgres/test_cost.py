@@ -101,7 +101,7 @@ def test_plans_made_for_an_empty_table_use_the_indexes_of_a_full_one(store, work
     def round_of_work():
         add_many(store, 3, priority=1)
         first, second, third = worker.claim(3)
-        worker.note(first)
+        worker.update(first)
         worker.settle(first)
         worker.release(second)
         store.cancel([second, third], ANY_STATE)

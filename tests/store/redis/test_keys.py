@@ -40,7 +40,7 @@ def live_at_random(store, dice):
             if action == "settle":
                 worker.settle(job_id, outcome, result=b"1", progress=b"1", followup=dice.choice([None, new()]))
             elif action == "note":
-                worker.note(job_id, progress=b"1", log=b"1")
+                worker.update(job_id, progress=b"1", log=b"1")
             else:
                 worker.release(job_id)
     store.exchange(Exchange(releases=[(claim.id, claim.token) for claim in store.claims()]))

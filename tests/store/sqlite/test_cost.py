@@ -7,9 +7,9 @@ from treadle._model.records import Filter, LimitRule, State
 
 pytestmark = pytest.mark.stores("sqlite")
 
-CROWD = 1_000
-CROWDS = [
-    *("future", "paused", "parked", "other queue", "backlog", "full tenant", "one full key", "many full keys"),
+MANY = 1_000
+OTHER_JOBS = [
+    *("future", "paused", "unknown task", "other queue", "backlog", "full tenant", "one full key", "many full keys"),
     *("blocked", "finished", "finished of mine", "dead", "dead of mine"),
 ]
 LIMIT = LimitRule("limit", rate=1, window=YEAR, by="account")
@@ -57,14 +57,14 @@ def steps(store, call):
     return count
 
 
-def crowd(store, worker, kind, count):
+def add_others(store, worker, kind, count):
     match kind:
         case "future":
             add_many(store, count, queue="mine", priority=9, delay=YEAR, expires_in=YEAR)
         case "paused":
             store.set_paused("paused", True)
             add_many(store, count, queue="paused")
-        case "parked":
+        case "unknown task":
             add_many(store, count, queue="mine", task="unknown", priority=9)
             Worker(store, tasks=()).claim()
         case "other queue":
@@ -79,7 +79,7 @@ def crowd(store, worker, kind, count):
             keys = [key_of(f"{count}-{n}" if kind == "many full keys" else 0, "mine") for n in range(count // 2)]
             store.insert([new("limited", **MINE, priority=9, limit_key=key) for key in 2 * keys])
             worker.finish(worker.claim(count))
-            assert not worker.claim(count)  # Each key is looked at once after its claim ends.
+            assert not worker.claim(count)  # Each key is rechecked once after its claim ends.
         case "blocked":
             add_many(store, count, **MINE, priority=9, after=(add(store, tenant="mine", delay=YEAR),))
         case _:
@@ -97,21 +97,21 @@ def costs(store, worker, queues):
         "backlog": store.backlog,
         "causes": lambda: (store.causes(), store.causes("mine")),
         "tenants": store.tenants,
-        "upkeep": lambda: (store.heartbeat(worker.profile, YEAR), store.abandoned(), store.sweep(HOUR)),
-        "settle": lambda: (worker.note(jobs[0]), worker.release(jobs[0]), worker.finish(jobs[1:])),
+        "maintenance": lambda: (store.heartbeat(worker.profile, YEAR), store.abandoned(), store.sweep(HOUR)),
+        "settle": lambda: (worker.update(jobs[0]), worker.release(jobs[0]), worker.finish(jobs[1:])),
         "keys": lambda: jobs.extend(add(store, idempotency_key="i", unique_key="u") for _ in range(2)),
         "operate": lambda: [act(jobs, ANY_STATE) for act in (store.cancel, store.retry, store.delete)],
     }
     return {name: steps(store, call) for name, call in calls.items()}
 
 
-@pytest.mark.parametrize("others", CROWDS)
-def test_no_call_works_harder_behind_a_crowd(store, worker, others):
+@pytest.mark.parametrize("others", OTHER_JOBS)
+def test_no_call_works_harder_behind_many_other_jobs(store, worker, others):
     queues = ("mine",) if others == "other queue" else None
-    crowd(store, worker, others, 20)
+    add_others(store, worker, others, 20)
     costs(store, worker, queues)
     few = costs(store, worker, queues)
-    crowd(store, worker, others, CROWD)
+    add_others(store, worker, others, MANY)
     many = costs(store, worker, queues)
     assert {name: (few[name], many[name]) for name in few if not 0 < many[name] <= 1.5 * few[name]} == {}
 
@@ -119,7 +119,7 @@ def test_no_call_works_harder_behind_a_crowd(store, worker, others):
 @pytest.mark.parametrize("others", ["one full key", "many full keys"])
 def test_a_limited_job_costs_no_more_behind_those_of_other_keys(store, worker, others):
     def behind(count):
-        crowd(store, worker, others, count)
+        add_others(store, worker, others, count)
         key = key_of(f"mine-{count}", "mine")
 
         def life():
@@ -131,7 +131,7 @@ def test_a_limited_job_costs_no_more_behind_those_of_other_keys(store, worker, o
         return steps(store, life)
 
     few = behind(20)
-    assert behind(CROWD) <= 1.5 * few
+    assert behind(MANY) <= 1.5 * few
 
 
 def test_a_claim_works_no_harder_among_many_tenants(store, worker):

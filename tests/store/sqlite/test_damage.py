@@ -30,7 +30,7 @@ def test_claims_and_listings_go_on_past_a_damaged_row(store, worker, outsider, c
     assert store.sweep(0) is False
 
 
-def test_an_unreadable_job_goes_dead_is_logged_and_can_be_mended(store, worker, outsider, caplog):
+def test_an_unreadable_job_goes_dead_is_logged_and_can_be_repaired(store, worker, outsider, caplog):
     edit(outsider, job_id := add(store), "failures = 'many'")
     assert worker.claim() == store.get([job_id]) == []
     assert state(store, job_id) is State.DEAD

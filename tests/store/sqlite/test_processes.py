@@ -128,7 +128,7 @@ def test_a_turnstile_that_is_dropped_closes_its_files(tmp_path):
     assert [file.path for file in psutil.Process().open_files() if file.path.startswith(f"{tmp_path}/")] == []
 
 
-def test_a_commit_rings_its_own_topics_and_clears_away_the_bells_of_the_dead(store, path):
+def test_a_commit_notifies_its_own_topics_and_removes_the_pipes_of_dead_listeners(store, path):
     with closing(store.listen(list(Topic))) as listener:
         os.mkfifo(stale := path.with_name("jobs.db-sync") / "j-dead.bell")
         add(store)

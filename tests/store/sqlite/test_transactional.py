@@ -5,20 +5,12 @@ from contextlib import closing
 import pytest
 
 from tests.store.conformance.kit import HOUR, add, found, ids, new, record
+from tests.store.postgres.kit import insert_statements
 from tests.support.waiting import until
 from treadle._model.records import Topic
 from treadle.errors import InvalidOption, StoreError
 
 pytestmark = pytest.mark.stores("sqlite")
-
-
-def insert_statements(store, connection, jobs):
-    steps, rows = store.insert_statements(jobs), None
-    try:
-        while True:
-            rows = connection.execute(*steps.send(rows)).fetchall()
-    except StopIteration as stop:
-        return stop.value
 
 
 @pytest.mark.parametrize("exists", [True, False])
@@ -50,16 +42,16 @@ def test_it_does_not_wait_for_a_writer_that_is_waiting_for_the_caller(store, out
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(add, store)
         until(store._db._writing.locked)
-        [enlisted] = insert_statements(store, outsider, [new()])
+        [inserted] = insert_statements(store, outsider, [new()])
         outsider.commit()
-    assert found(store) == [waiting.result(), enlisted]
+    assert found(store) == [waiting.result(), inserted]
 
 
 def test_a_deferred_transaction_takes_the_write_lock_before_it_reads(store, path, outsider):
     store.migrate()
     outsider.execute("BEGIN")
-    steps = store.insert_statements([new()])
-    outsider.execute(*steps.send(outsider.execute(*next(steps)).fetchall())).fetchall()
+    statements = store.insert_statements([new()])
+    outsider.execute(*statements.send(outsider.execute(*next(statements)).fetchall())).fetchall()
     with closing(sqlite3.connect(path, timeout=0)) as rival, pytest.raises(sqlite3.OperationalError, match="locked"):
         rival.execute("BEGIN IMMEDIATE")
 
@@ -68,7 +60,7 @@ def test_the_commit_wakes_listeners(store, outsider):
     with closing(store.listen([Topic.JOBS])) as listener:
         outsider.execute("BEGIN")
         insert_statements(store, outsider, [new()])
-        assert listener.wait(0) == {Topic.JOBS}  # Early, so that a worker lines up for the write lock.
+        assert listener.wait(0) == {Topic.JOBS}  # It comes early, so that a worker waits for the write lock.
         assert listener.wait(0) == set()
         outsider.commit()
         assert until(lambda: listener.wait(0.1)) == {Topic.JOBS}

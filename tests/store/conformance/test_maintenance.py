@@ -1,3 +1,8 @@
+"""Workers' leases, abandoned jobs and sweeps.
+
+Rules: W1, W2, W3, W4, W5, W6, C1, E1, E2, M1, M2, M3, R6.
+"""
+
 import pytest
 from msgspec.structs import replace
 
@@ -104,7 +109,7 @@ def test_signing_off_is_safe_to_repeat_and_abandons_claims_at_once(store, worker
 def test_a_lost_workers_jobs_are_abandoned_until_settled_with_their_tokens(store, worker):
     lost, _, jobs = Worker(store, lease=HOUR), worker.start(), add_many(store, 2)
     lost.claim(1, prefetch=1)
-    lost.note(jobs[0], log=b"last words")
+    lost.update(jobs[0], log=b"last words")
     assert store.abandoned() == []
     store.advance_clock(2 * HOUR)
     store.sweep(0)
@@ -151,7 +156,7 @@ def test_abandoned_jobs_come_in_batches(store, worker):
 def test_a_sweep_cancels_expired_jobs_wherever_they_wait_but_no_claimed_or_final_one(store, worker):
     dead, running = (worker.start(expires_in=HOUR) for _ in range(2))
     worker.settle(dead, State.DEAD)
-    held = add(store, expires_in=HOUR)
+    prefetched = add(store, expires_in=HOUR)
     worker.claim(0, prefetch=1)
     store.set_paused("paused", True)
     expired = [add(store, expires_in=HOUR, **more) for more in ({}, {"delay": YEAR}, {"queue": "paused"})]
@@ -159,10 +164,15 @@ def test_a_sweep_cancels_expired_jobs_wherever_they_wait_but_no_claimed_or_final
     store.advance_clock(2 * HOUR)
     assert store.sweep(HOUR) is False
     assert {(job.state, job.error) for job in store.get(expired)} == {(State.CANCELLED, EXPIRED)}
-    assert [job.state for job in store.get([dead, running, held, fresh])] == ["dead", "running", "pending", "pending"]
-    worker.release(held)
+    assert [job.state for job in store.get([dead, running, prefetched, fresh])] == [
+        "dead",
+        "running",
+        "pending",
+        "pending",
+    ]
+    worker.release(prefetched)
     store.sweep(HOUR)
-    assert record(store, held).error == EXPIRED
+    assert record(store, prefetched).error == EXPIRED
 
 
 def test_a_sweep_prunes_by_the_time_of_finishing_and_spares_the_dead(store, worker):
