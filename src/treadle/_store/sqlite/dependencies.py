@@ -20,16 +20,16 @@ _UNCHECKED = "treadle_waits INDEXED BY treadle_unreviewed WHERE position IS NULL
 _ANY_WORK = f"SELECT EXISTS (SELECT 1 FROM treadle_news) OR EXISTS (SELECT 1 FROM {_UNCHECKED})"
 _NEXT_UNCHECKED = f"SELECT job, allow_failed, edges FROM {_UNCHECKED} LIMIT 1"
 _NEXT_ENDED = """
-SELECT news.rowid, upstream, state FROM treadle_news AS news LEFT JOIN treadle_jobs ON id = upstream
-ORDER BY news.rowid LIMIT 1
+SELECT event.rowid, upstream, state FROM treadle_news AS event LEFT JOIN treadle_jobs ON id = upstream
+ORDER BY event.rowid LIMIT 1
 """
 _DEPENDENTS = """
 SELECT edge.job, state = 'blocked' AND wait.position IS NOT NULL, allow_failed, wait.position
-FROM treadle_news AS news
-CROSS JOIN treadle_edges AS edge ON edge.upstream = news.upstream AND edge.job > told
+FROM treadle_news AS event
+CROSS JOIN treadle_edges AS edge ON edge.upstream = event.upstream AND edge.job > told
 LEFT JOIN treadle_waits AS wait ON wait.job = edge.job
 LEFT JOIN treadle_jobs ON seq = wait.job
-WHERE news.rowid = ? ORDER BY edge.job LIMIT ?
+WHERE event.rowid = ? ORDER BY edge.job LIMIT ?
 """
 _UPSTREAM = "treadle_edges LEFT JOIN treadle_jobs ON id = upstream WHERE job = ?"
 _AWAITED = "iif(?, finished_at IS NULL AND id IS NOT NULL, state IS NOT 'completed')"  # `?` is `allow_failed`.

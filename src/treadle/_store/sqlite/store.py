@@ -61,6 +61,7 @@ class SqliteStore:
         self._namespace, self._exchanger = namespace, Exchanger()
         self.location = self._db.location if namespace == "treadle" else f"{self._db.location} (namespace {namespace})"
 
+    # A method that has the name of a module hides that module from here on, so it comes after the others that use it.
     duplicates = _reads(inserting.duplicates)
     submit = _writes(quotas.submit)
 
