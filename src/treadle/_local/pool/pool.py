@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import replace
 from datetime import timedelta
@@ -40,35 +41,40 @@ class PoolFuture(PromptFuture[Any], Call):
     """A job of a pool. While it waits for a retry it is pending again, and can be cancelled.
 
     A `Future` cannot go back from running to pending, so the base class stays pending and this one tracks the attempt.
+    `begin` and `cancel` race to delete `startable`, which only one of them can do. With a lock for each job instead, a
+    pool would be no quicker than `ThreadPoolExecutor`.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._begun = self._withdrawn = False
-        self._attempt_lock = threading.RLock()  # Only one of `begin` and `cancel` may succeed.
+    startable: bool
+    _begun = _withdrawn = False
 
     def begin(self) -> bool:
-        with self._attempt_lock:
-            self._begun = not self._withdrawn
-            return self._begun
+        try:
+            del self.startable
+        except AttributeError:
+            return False
+        self._begun = True
+        return True
 
     def suspend(self) -> None:
-        self._begun = False
+        self._begun, self.startable = False, True
 
     def running(self) -> bool:
         return self._begun and not self.done()
 
     def set_result(self, result: Any) -> None:
         del self.function, self.args, self.kwargs  # A future that is kept should not keep its arguments.
-        super().set_result(result)
+        Future.set_result(self, result)
 
     def cancel(self) -> bool:
-        with self._attempt_lock:
-            if self._begun:
-                return False
+        if self._begun:
+            return False
+        # The lock makes a second thread that cancels wait until `_withdrawn` is set, so that it gives the same answer.
+        with self.workers.scheduler.cancel_lock, suppress(AttributeError):
+            del self.startable
             self._withdrawn = True
-        cancelled = super().cancel()
-        self.workers.scheduler.forget(self)
+        if cancelled := self._withdrawn and super().cancel():
+            self.workers.scheduler.forget(self)
         return cancelled
 
     def __repr__(self) -> str:
@@ -241,6 +247,7 @@ class Pool(PoolView):
         workers, scheduler = self._async_workers if is_async(function) else self._sync_workers, self._scheduler
         job = PoolFuture() if workers is self._sync_workers else CoroutineFuture()
         job.function, job.args, job.kwargs, job.policy, job.workers = function, args, kwargs, policy, workers
+        job.startable = True
         with self._lock:
             if scheduler.closed and (scheduler.cancelling or scheduler.finished or not scheduler.is_inside_call):
                 raise RuntimeError("This pool is shut down, and takes no more jobs. Make a new one.")

@@ -90,6 +90,7 @@ class Scheduler:
         self._threads: list[threading.Thread] = []
         self._tiebreak = itertools.count()
         self._changed = threading.Condition()
+        self.cancel_lock = threading.RLock()  # It is for calls that users can cancel from several threads.
 
     @property
     def is_inside_call(self) -> bool:

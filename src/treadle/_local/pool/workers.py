@@ -102,7 +102,8 @@ class ThreadWorkers(ThreadBackedWorkers):
         self._awaited: set[Future[Any]] = set()
 
     def serve(self) -> None:
-        self._run_calls(lambda call: self.scheduler.new_context().run(self._run, call))
+        new_context, run = self.scheduler.new_context, self._run
+        self._run_calls(lambda call: new_context().run(run, call))
 
     def interrupt(self) -> None:
         for future in self._awaited.copy():
