@@ -3,10 +3,10 @@ from tests.support.waiting import PATIENCE, until
 
 def insert_statements(store, connection, jobs):
     """Insert on a psycopg connection, and leave its transaction open."""
-    steps, rows = store.insert_statements(jobs), None
+    statements, rows = store.insert_statements(jobs), None
     try:
         while True:
-            rows = connection.execute(*steps.send(rows)).fetchall()
+            rows = connection.execute(*statements.send(rows)).fetchall()
     except StopIteration as stop:
         return stop.value
 
@@ -19,5 +19,5 @@ def await_silence(listener):
     until(lambda: not listener.wait(0.05), "silence")
 
 
-def troubles(store):
+def problems(store):
     return [finding for finding in store.diagnose() if finding.level != "ok" and "fsync" not in finding.text]

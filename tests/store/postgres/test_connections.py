@@ -28,7 +28,7 @@ pytestmark = pytest.mark.stores("postgres")
         ("{role}:sesame@{address}/postgres?target_session_attrs=most", "Mend that option"),
     ],
 )
-def test_what_needs_mending_is_an_error_with_a_remedy_and_no_password(open_at, shared_postgres, role, url, words):
+def test_a_lasting_failure_is_an_error_with_a_remedy_and_no_password(open_at, shared_postgres, role, url, words):
     store = open_at("postgresql://" + url.format(role=role, address=f"127.0.0.1:{shared_postgres.port}"))
     with pytest.raises(StoreError, match=words) as caught:
         add(store)
@@ -82,7 +82,7 @@ def test_a_restart_costs_no_call_and_an_outage_is_unavailability(open_at, postgr
         await_silence(listener)
 
         postgres_server.start()
-        await_topic(listener, Topic.JOBS)  # For what it may have missed.
+        await_topic(listener, Topic.JOBS)  # A listener that reconnects reports what it may have missed.
         job_ids.append(add(store))
         await_topic(listener, Topic.JOBS)
     assert sorted(Worker(store).claim(10)) == sorted(job_ids)
@@ -146,6 +146,6 @@ def test_a_forked_child_neither_uses_nor_closes_its_parents_connections(store):
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
         assert session() == parents
-        assert not listener.wait(0.05)  # A new connection would have rung.
+        assert not listener.wait(0.05)  # A new connection would have reported every topic.
         add(store)
         await_topic(listener, Topic.JOBS)

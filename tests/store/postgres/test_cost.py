@@ -3,7 +3,7 @@
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, key_of, limited, new, record
-from tests.store.postgres.kit import troubles
+from tests.store.postgres.kit import problems
 from tests.support.waiting import until
 from treadle._model.records import Filter, State
 from treadle._store.postgres import doctor
@@ -27,15 +27,15 @@ def pages(store, sql, monkeypatch):
     sql("ALTER TABLE {}.jobs SET (autovacuum_enabled = off)")
 
     def measure(action):
-        send, look, read = store._db.send, store._db.statement(_PAGES), []
+        send, reading, read = store._db.send, store._db.statement(_PAGES), []
 
-        def send_between_looks(statements):  # In one round trip, for the server resets its tally between them.
-            _, [(before,)], _, *answers, [(after,)] = send([BEGIN, look, COMMIT, *statements, look])
+        def send_between_readings(statements):  # One round trip, since the server resets its count after each.
+            _, [(before,)], _, *answers, [(after,)] = send([BEGIN, reading, COMMIT, *statements, reading])
             read.append(after - before)
             return answers
 
         with monkeypatch.context() as patch:
-            patch.setattr(store._db, "send", send_between_looks)
+            patch.setattr(store._db, "send", send_between_readings)
             action()
         assert sum(read) > 0
         return sum(read)
@@ -57,14 +57,14 @@ def claim_cost(store, worker, pages):
     return cost
 
 
-@pytest.mark.parametrize("others", ["future", "paused", "parked", "finished"])
+@pytest.mark.parametrize("others", ["future", "paused", "unknown", "finished"])
 def test_a_claim_is_flat_behind_other_jobs(store, worker, pages, others):
     store.set_paused("a", True)
     if others == "finished":
         pass_through(store, worker, MANY)
     else:
         add_many(
-            store, MANY, **{"future": {"delay": HOUR}, "paused": {"queue": "a"}, "parked": {"task": "new"}}[others]
+            store, MANY, **{"future": {"delay": HOUR}, "paused": {"queue": "a"}, "unknown": {"task": "new"}}[others]
         )
     assert worker.claim() == []
     worker.start()
@@ -87,13 +87,13 @@ def test_doctor_names_the_transaction_that_holds_an_old_snapshot(store, shared_p
     with shared_postgres.connect(application_name="nightly-report") as report:
         report.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
         report.execute("SELECT 'sesame'")
-        assert troubles(store) == []
+        assert problems(store) == []
         for _ in range(doctor.OLD_TRANSACTIONS + 1):
             add(store)
-        [finding] = troubles(store)
+        [finding] = problems(store)
         assert f"process {report.info.backend_pid} (user postgres, application nightly-report)" in finding.text
         assert "sesame" not in finding.text
-    until(lambda: troubles(store) == [])
+    until(lambda: problems(store) == [])
 
 
 @pytest.mark.parametrize("statistics", ["VACUUM ANALYZE {}.jobs", "SELECT"])
@@ -160,7 +160,7 @@ def test_a_tenants_jobs_of_a_few_tasks_are_found_without_reading_the_others(stor
 
 
 @pytest.mark.parametrize("keys", [1, BATCH])
-def test_a_claim_is_flat_behind_jobs_that_a_limit_holds(store, pages, keys):
+def test_a_claim_is_flat_behind_waitlisted_jobs(store, pages, keys):
     worker = limited(store, rate=1, window=HOUR, by="account")
     for _ in range(MANY // BATCH):
         store.insert([new(limit_key=key_of(n % keys), priority=9) for n in range(BATCH)])
@@ -173,7 +173,7 @@ def test_a_claim_is_flat_behind_jobs_that_a_limit_holds(store, pages, keys):
     assert pages(store.backlog) < 2 * FEW_PAGES
 
 
-def test_a_slot_is_passed_on_at_a_cost_that_owes_nothing_to_the_line(store, pages):
+def test_a_slot_is_passed_on_at_a_cost_that_does_not_grow_with_the_waitlist(store, pages):
     worker = limited(store, concurrency=1)
     add_many(store, MANY, limit_key="limit")
     [first] = worker.claim()
@@ -199,7 +199,7 @@ def test_the_end_of_one_part_of_a_wide_fan_in_reads_little(store, worker, pages)
     assert store.blockers([last])[last].remaining == BATCH - 1
 
 
-def test_figures_and_rare_finds_read_little(store, worker, pages):
+def test_counts_and_rare_finds_read_little(store, worker, pages):
     worker.settle(worker.start(idempotency_key="rare"), State.DEAD, cause="rare")
     add_many(store, MANY)
     worker.finish(worker.claim(BATCH), State.DEAD)

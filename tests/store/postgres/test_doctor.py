@@ -1,7 +1,7 @@
 import pytest
 
 from tests.store.conformance.kit import add
-from tests.store.postgres.kit import troubles
+from tests.store.postgres.kit import problems
 from treadle._store.postgres import schema
 from treadle.errors import StoreError, StoreUnavailable
 
@@ -20,14 +20,14 @@ def test_settings_that_risk_jobs_are_named_and_so_is_a_standby(open_at, postgres
     warned = [finding.text.partition(":")[0] for finding in store.diagnose() if finding.level == "warning"]
     assert warned == ["fsync is off", "autovacuum is off"]
     for options in ("-c synchronous_commit=off", "-c default_transaction_isolation=serializable"):
-        findings = troubles(open_at(f"{postgres_server.url}?options={options}"))
+        findings = problems(open_at(f"{postgres_server.url}?options={options}"))
         assert any(finding.text.startswith("synchronous_commit is off: ") for finding in findings)
 
     postgres_server.stop()
     assert "Check that the server is running" in store.diagnose()[0].text
     (postgres_server.data / "standby.signal").touch()
     postgres_server.start()
-    [finding] = troubles(store)
+    [finding] = problems(store)
     assert finding.blocking and "read-only" in finding.text
     with pytest.raises(StoreUnavailable, match="Point the URL at the primary"):
         add(store)
@@ -36,7 +36,7 @@ def test_settings_that_risk_jobs_are_named_and_so_is_a_standby(open_at, postgres
 def test_a_table_that_is_never_vacuumed_is_named(store, sql, place):
     store.migrate()
     sql("ALTER TABLE {}.jobs SET (autovacuum_enabled = off)")
-    [finding] = troubles(store)
+    [finding] = problems(store)
     assert f"ALTER TABLE {place.namespace}.jobs RESET (autovacuum_enabled)" in finding.text
 
 
@@ -45,7 +45,7 @@ def test_a_user_who_can_only_read_is_told_so(store, sql, open_at, shared_postgre
     sql(f"GRANT USAGE ON SCHEMA {{}} TO {role}; GRANT SELECT ON ALL TABLES IN SCHEMA {{}} TO {role}")
     reader = open_at(f"postgresql://{role}:sesame@127.0.0.1:{shared_postgres.port}/postgres")
     assert reader.counts() == []
-    [finding] = troubles(reader)
+    [finding] = problems(reader)
     assert finding.level == "error" and "cannot write" in finding.text
 
 
@@ -53,7 +53,7 @@ def test_a_server_that_is_too_old_is_refused(store, monkeypatch):
     monkeypatch.setattr(schema, "OLDEST_SERVER", 99)
     with pytest.raises(StoreError, match=r"on PostgreSQL \d+, and Treadle needs 99 or later\. Upgrade"):
         add(store)
-    [finding] = troubles(store)
+    [finding] = problems(store)
     assert finding.blocking and "needs 99 or later" in finding.text
 
 
@@ -62,6 +62,6 @@ def test_a_database_that_cannot_hold_all_text_is_refused(open_at, sql, place):
     store = open_at(place.url.removesuffix("postgres") + place.namespace)
     with pytest.raises(StoreError, match=r"encoding is LATIN1.*UTF8"):
         add(store)
-    [finding] = troubles(store)
+    [finding] = problems(store)
     assert finding.blocking and "LATIN1" in finding.text
     sql("DROP DATABASE {} WITH (FORCE)")

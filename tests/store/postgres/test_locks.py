@@ -167,7 +167,7 @@ def test_a_worker_that_does_not_read_its_answer_holds_no_lock(store, open_at, mo
     worker = Worker(handle)
     [connection] = handle._db._pool.idle
     receive = connection._receive
-    # So that the next answer is the exchange's.
+    # Skip the format check and the fetch of expired jobs, so that the next answer is the exchange's.
     handle._db._checked_until, handle._exchanger.fetch_expired = math.inf, False
     monkeypatch.setattr(connection, "_receive", lambda deadline: resumed.wait(PATIENCE) and receive(deadline))
     with ThreadPoolExecutor(1) as thread:

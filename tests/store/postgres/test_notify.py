@@ -1,4 +1,4 @@
-"""Wake-ups where LISTEN is not the whole story: behind a pooler, and through Redis."""
+"""Notifications where LISTEN is not enough: behind a pooler, and through Redis."""
 
 import sys
 from contextlib import closing
@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, Worker, add, new, race, totals
-from tests.store.postgres.kit import await_silence, await_topic, insert_statements, troubles
+from tests.store.postgres.kit import await_silence, await_topic, insert_statements, problems
 from tests.support.postgres import PgBouncer
 from tests.support.waiting import PATIENCE, until
 from treadle._model.records import State, Topic
@@ -43,10 +43,10 @@ def test_a_worker_runs_jobs_through_pgbouncer_and_leaves_nothing_in_its_sessions
     assert [pgbouncer.sql(SESSION_STATE) for _ in range(8)] == [[]] * 8
 
 
-def test_doctor_says_that_listen_is_deaf_in_transaction_mode(open_at, pgbouncer):
+def test_doctor_says_that_listen_receives_nothing_in_transaction_mode(open_at, pgbouncer):
     store = open_at(pgbouncer.url)
     store.migrate()
-    [finding] = troubles(store)
+    [finding] = problems(store)
     assert "LISTEN hears nothing" in finding.text and "TREADLE_WAKEUP_URL" in finding.text
 
 
@@ -59,7 +59,7 @@ def test_listen_works_through_a_pooler_in_session_mode(open_at, shared_postgres)
             assert listener.wait(3 * PATIENCE) == {Topic.JOBS}
 
 
-def test_redis_carries_wakeups_past_a_pooler(open_at, pgbouncer, shared_redis):
+def test_redis_carries_notifications_past_a_pooler(open_at, pgbouncer, shared_redis):
     store = open_at(pgbouncer.url, shared_redis.url)
     with closing(store.listen({Topic.JOBS})) as jobs, closing(store.listen({Topic.RESULTS})) as results:
         await_silence(jobs)
@@ -68,7 +68,7 @@ def test_redis_carries_wakeups_past_a_pooler(open_at, pgbouncer, shared_redis):
         await_topic(jobs, Topic.JOBS)
         worker.settle(job_id)
         await_topic(results, Topic.RESULTS)
-    assert troubles(store) == []
+    assert problems(store) == []
 
 
 def test_with_redis_only_a_callers_commit_notifies(open_at, place, shared_postgres, shared_redis):
@@ -86,7 +86,7 @@ def test_with_redis_only_a_callers_commit_notifies(open_at, place, shared_postgr
             caller.execute(f'NOTIFY "{place.namespace}.end"')
             caller.commit()
             await_topic(listener, Topic.JOBS)
-        heard = [note.channel for note in bystander.notifies(timeout=PATIENCE, stop_after=2)]
+        heard = [message.channel for message in bystander.notifies(timeout=PATIENCE, stop_after=2)]
     assert heard == [f"{place.namespace}.jobs", f"{place.namespace}.end"]
 
 
@@ -100,7 +100,7 @@ def test_losing_redis_only_slows_a_worker(project, open_at, redis_server, app):
     redis_server.kill()
     assert double.enqueue(number=2).result(PATIENCE) == 4
     store = open_at(wakeup_url=redis_server.url)
-    [finding] = troubles(store)
+    [finding] = problems(store)
     assert finding.level == "warning" and "polling" in finding.text
 
     with closing(store.listen({Topic.RESULTS})) as listener:

@@ -3,7 +3,7 @@ from contextlib import suppress
 import pytest
 
 from tests.store.conformance.kit import HOUR, Worker, add, catch_up, drain, found, limited, totals
-from tests.store.postgres.kit import troubles
+from tests.store.postgres.kit import problems
 from treadle._base.version import __version__
 from treadle._model.records import State
 from treadle._store.postgres import schema
@@ -70,7 +70,7 @@ def test_a_namespace_may_be_a_keyword(open_at, sql):
     try:
         worker = Worker(store)
         assert worker.settle(worker.start())
-        assert troubles(store) == []
+        assert problems(store) == []
     finally:
         sql('DROP SCHEMA "order" CASCADE')
 

@@ -10,7 +10,7 @@ from treadle._store.open import open_store
 
 
 @pytest.fixture
-def behind(shared_redis):
+def raw(shared_redis):
     with shared_redis.client() as client:
         yield client
 

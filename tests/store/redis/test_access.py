@@ -46,15 +46,15 @@ def lasting_error(call, remedy):
 
 
 @pytest.fixture
-def as_user(behind, place, connect, shared_redis):
+def as_user(raw, place, connect, shared_redis):
     """The test's store, as a user with these ACL rules."""
 
     def login(rules):
-        behind.execute_command("ACL", "SETUSER", place.namespace, "reset", "on", ">hunter2/@", *rules.split())
+        raw.execute_command("ACL", "SETUSER", place.namespace, "reset", "on", ">hunter2/@", *rules.split())
         return connect(f"redis://{place.namespace}:hunter2/@@127.0.0.1:{shared_redis.port}", place.namespace)
 
     yield login
-    behind.acl_deluser(place.namespace)
+    raw.acl_deluser(place.namespace)
 
 
 def test_a_user_that_is_limited_to_its_namespace_can_do_everything(as_user, place):
@@ -71,10 +71,10 @@ def test_a_user_that_may_only_read_can_look_and_not_write(as_user, store, place)
 
 
 @pytest.mark.parametrize("fault", ["resetkeys ~other:*", "-@scripting", "-time", "-zadd", "-hset", "-exists"])
-def test_a_user_that_lacks_a_permission_is_told_the_rules_and_writes_nothing(as_user, behind, place, fault):
+def test_a_user_that_lacks_a_permission_is_told_the_rules_and_writes_nothing(as_user, raw, place, fault):
     store = as_user(f"{acl_rules(place.namespace)} {fault}")
     lasting_error(lambda: add(store), r"ACL rules ~\{test_\d+\}:\*")
-    assert behind.keys(f"{{{place.namespace}}}*") == []
+    assert raw.keys(f"{{{place.namespace}}}*") == []
 
 
 def test_a_user_without_channels_can_enqueue_and_is_told_why_it_cannot_listen(as_user, place):
@@ -145,8 +145,8 @@ def test_all_keys_suit_one_slot_of_a_cluster(serve, connect):
     store = connect(server.url)
     with pytest.raises(StoreUnavailable, match="cluster"):
         add(store)
-    with server.client() as behind:
-        behind.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16_383)
-        until(lambda: behind.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
+    with server.client() as raw:
+        raw.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16_383)
+        until(lambda: raw.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
     use_in_full(store)
     lasting_error(connect(f"{server.url}/1").now, "End the URL with /0")

@@ -21,9 +21,9 @@ def errors(store):
 
 
 @pytest.mark.parametrize("garbage", GARBAGE)
-def test_a_corrupt_record_is_reported_and_made_dead_while_the_others_run(store, behind, key, caplog, garbage):
+def test_a_corrupt_record_is_reported_and_made_dead_while_the_others_run(store, raw, key, caplog, garbage):
     first, damaged, last = add_many(store, 3, tenant="acme", payload=b"kept")
-    behind.hset(key("jobs"), damaged, garbage)
+    raw.hset(key("jobs"), damaged, garbage)
     assert ids(store.get(found(store))) == [last, first]
     assert damaged in caplog.text
     caplog.clear()
@@ -36,28 +36,28 @@ def test_a_corrupt_record_is_reported_and_made_dead_while_the_others_run(store, 
     assert found(store, tenant="acme", states=frozenset({State.DEAD})) == [damaged]
 
 
-def test_a_job_without_its_payload_is_dead_and_a_held_one_gets_its_slot(store, behind, key, caplog):
+def test_a_job_without_its_payload_is_dead_and_a_prefetched_one_gets_its_slot(store, raw, key, caplog):
     damaged, second, third = add_many(store, 3)
-    behind.hdel(key("payload"), damaged)
+    raw.hdel(key("payload"), damaged)
     assert "payloads: 1" in errors(store)
     assert ids(Worker(store).ask(1, prefetch=2).jobs) == [second, third]
     assert damaged in caplog.text
     assert [state(store, job_id) for job_id in (damaged, second, third)] == [State.DEAD, State.RUNNING, State.PENDING]
 
 
-def test_a_corrupt_record_can_be_deleted_or_retried(store, behind, key):
+def test_a_corrupt_record_can_be_deleted_or_retried(store, raw, key):
     deleted, retried = add_many(store, 2)
-    behind.hset(key("jobs"), mapping=dict.fromkeys([deleted, retried], b"garbage"))
+    raw.hset(key("jobs"), mapping=dict.fromkeys([deleted, retried], b"garbage"))
     assert store.delete([deleted], ANY_STATE) == store.retry([retried], ANY_STATE) == 1
     assert Worker(store).claim(5) == found(store) == [retried]
 
 
-def test_when_all_records_are_evicted_each_unfinished_job_ends_dead(store, behind, key):
+def test_when_all_records_are_evicted_each_unfinished_job_ends_dead(store, raw, key):
     worker, gone = Worker(store), Worker(store)
     worker.settle(worker.start())
     running, abandoned = worker.start(), gone.start()
     waiting, scheduled = add(store, idempotency_key="key"), add(store, delay=HOUR)
-    behind.delete(key("jobs"))
+    raw.delete(key("jobs"))
     assert "records: 5" in errors(store)
 
     store.sign_off(gone.id)
@@ -73,9 +73,9 @@ def test_when_all_records_are_evicted_each_unfinished_job_ends_dead(store, behin
     assert not errors(store)
 
 
-def test_an_evicted_queue_is_reported_and_its_jobs_can_be_put_back(store, behind, key, caplog):
+def test_an_evicted_queue_is_reported_and_its_jobs_can_be_put_back(store, raw, key, caplog):
     stuck, other = add(store, queue="mail"), add(store)
-    behind.delete(key("ready", "mail", "default"))
+    raw.delete(key("ready", "mail", "default"))
     worker = Worker(store)
     assert worker.claim(5) == [other]
     assert "evicted" in caplog.text
@@ -87,7 +87,7 @@ def test_an_evicted_queue_is_reported_and_its_jobs_can_be_put_back(store, behind
     assert not errors(store)
 
 
-def test_new_jobs_run_and_are_listed_whichever_key_is_evicted(store, behind, key):
+def test_new_jobs_run_and_are_listed_whichever_key_is_evicted(store, raw, key):
     def fill():
         worker = Worker(store)
         worker.settle(worker.start(queue="old"), result=b"1", progress=b"1")
@@ -99,10 +99,10 @@ def test_new_jobs_run_and_are_listed_whichever_key_is_evicted(store, behind, key
         add(store)
 
     fill()
-    for evicted in behind.keys(key("*")):
-        behind.delete(*behind.keys(key("*")))
+    for evicted in raw.keys(key("*")):
+        raw.delete(*raw.keys(key("*")))
         fill()
-        assert behind.delete(evicted) or b"claims\0" in evicted
+        assert raw.delete(evicted) or b"claims\0" in evicted
         store.advance_clock(2 * HOUR)
         worker, fresh = Worker(store), add(store)
         assert fresh in worker.claim(10), evicted
@@ -115,7 +115,7 @@ def test_new_jobs_run_and_are_listed_whichever_key_is_evicted(store, behind, key
         assert state(store, fresh) is None
 
 
-def test_another_programs_key_is_named_as_the_cause(store, behind, key):
-    behind.set(key("jobs"), "theirs")
+def test_another_programs_key_is_named_as_the_cause(store, raw, key):
+    raw.set(key("jobs"), "theirs")
     with pytest.raises(StoreError, match="another program"):
         add(store)

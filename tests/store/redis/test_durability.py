@@ -32,8 +32,8 @@ TASKS = """
 
 
 def run(server, command):
-    with server.client() as behind:
-        behind.execute_command(*command.split())
+    with server.client() as raw:
+        raw.execute_command(*command.split())
 
 
 @pytest.mark.parametrize(("settings", "remedy"), LOSSY)
@@ -44,8 +44,8 @@ def test_a_server_that_can_lose_jobs_is_refused_until_the_remedy_is_applied(serv
         with pytest.raises(StoreError, match=rf"`{remedy}`.*\?durable=false") as refusal:
             call()
         assert refusal.type is StoreError
-    with server.client() as behind:
-        assert behind.dbsize() == 0
+    with server.client() as raw:
+        assert raw.dbsize() == 0
     run(server, remedy)
     assert [add(store)] == found(store)
 
@@ -71,8 +71,8 @@ def test_the_remedy_keeps_the_jobs_that_a_server_has_through_a_crash(serve, conn
     server = serve(appendonly="no")
     earlier = add_many(connect(f"{server.url}?durable=false"), 50)
     run(server, "CONFIG SET appendonly yes")
-    with server.client() as behind:
-        until(lambda: "rewrite finished successfully" in server.log and behind.info()["aof_enabled"])
+    with server.client() as raw:
+        until(lambda: "rewrite finished successfully" in server.log and raw.info()["aof_enabled"])
     server.kill()
     server.start(appendonly="yes")
     assert found(connect(server.url)) == earlier[::-1]
@@ -131,15 +131,15 @@ def test_the_settings_are_not_read_for_each_job(serve, connect, monkeypatch):
     store = connect(server.url)
     for _ in range(20):
         add(store)
-    with server.client() as behind:
-        assert behind.info("commandstats")["cmdstat_info"]["calls"] == 1
+    with server.client() as raw:
+        assert raw.info("commandstats")["cmdstat_info"]["calls"] == 1
 
 
 def test_a_server_that_is_loading_its_append_only_file_is_not_taken_for_one_that_has_none(serve, connect):
     server = serve(rdbcompression="no")
-    with server.client() as behind:
-        behind.mset({f"key{number}": bytes(2048) for number in range(1_000)})
-        behind.bgrewriteaof()
+    with server.client() as raw:
+        raw.mset({f"key{number}": bytes(2048) for number in range(1_000)})
+        raw.bgrewriteaof()
     until(lambda: "rewrite finished successfully" in server.log)
     server.kill()
     server.start(awaiting="Loading RDB", loading_process_events_interval_bytes=1024, key_load_delay=100_000)
@@ -179,8 +179,8 @@ def test_a_server_that_will_not_tell_gets_one_warning(serve, project, hidden_by,
 
 
 def test_a_server_that_only_carries_wake_ups_may_be_lossy(serve, postgres_place, caplog):
-    wakeups = serve(appendonly="no", **EVICTING).url
-    with closing(App(postgres_place.url, namespace=postgres_place.namespace, wakeup_url=wakeups)) as app:
+    wakeup_url = serve(appendonly="no", **EVICTING).url
+    with closing(App(postgres_place.url, namespace=postgres_place.namespace, wakeup_url=wakeup_url)) as app:
         app.ref("mail").enqueue()
         assert store_of(app._client).diagnose()[-1].text.endswith("carries the wake-ups")
     assert caplog.messages == []

@@ -1,4 +1,4 @@
-"""Turns where Redis keeps them differently from the other stores."""
+"""Fairness, where Redis differs from the other stores."""
 
 import pytest
 

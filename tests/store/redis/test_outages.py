@@ -25,7 +25,7 @@ def proxy(shared_redis):
 
 
 @pytest.fixture
-def distant(proxy, place, connect):
+def proxied(proxy, place, connect):
     """The test's store, through the proxy."""
     return lambda timeout=10: connect(f"redis://127.0.0.1:{proxy.port}?timeout={timeout}", place.namespace)
 
@@ -67,14 +67,14 @@ def test_batches_larger_than_the_servers_longest_message_are_stored(serve, conne
     assert totals(store) == {State.COMPLETED: 5}
 
 
-def test_scripts_that_were_flushed_are_sent_again(store, behind):
+def test_scripts_that_were_flushed_are_sent_again(store, raw):
     first = add(store)
-    behind.script_flush()
+    raw.script_flush()
     assert [add(store), first] == found(store)
 
 
-def test_an_insert_whose_reply_is_lost_is_repeated_and_stored_once(proxy, distant):
-    store = distant()
+def test_an_insert_whose_reply_is_lost_is_repeated_and_stored_once(proxy, proxied):
+    store = proxied()
     first = add(store)
     proxy.drop_next_reply()
     second = add(store, unique_key="key")
@@ -82,8 +82,8 @@ def test_an_insert_whose_reply_is_lost_is_repeated_and_stored_once(proxy, distan
     assert found(store) == [second, first]
 
 
-def test_a_claim_whose_reply_is_lost_can_be_found_and_handed_back(proxy, distant):
-    store = distant()
+def test_a_claim_whose_reply_is_lost_can_be_found_and_handed_back(proxy, proxied):
+    store = proxied()
     worker = Worker(store)
     assert worker.claim() == []
     first, second = add_many(store, 2)
@@ -95,8 +95,8 @@ def test_a_claim_whose_reply_is_lost_can_be_found_and_handed_back(proxy, distant
 
 
 @pytest.mark.slow
-def test_a_stalled_network_makes_the_store_unavailable_until_it_flows(proxy, distant, store):
-    through = distant(timeout=2)
+def test_a_stalled_network_makes_the_store_unavailable_until_it_flows(proxy, proxied, store):
+    through = proxied(timeout=2)
     add(through)
     proxy.stall()
     with pytest.raises(StoreUnavailable, match="did not answer in time"):
@@ -106,16 +106,16 @@ def test_a_stalled_network_makes_the_store_unavailable_until_it_flows(proxy, dis
 
 
 @pytest.mark.slow
-def test_a_connection_that_stalls_alone_is_replaced_within_the_call(proxy, distant):
-    store = distant(timeout=2)
+def test_a_connection_that_stalls_alone_is_replaced_within_the_call(proxy, proxied):
+    store = proxied(timeout=2)
     first = add(store)
     proxy.stall(new=False)
     assert found(store) == [first]
 
 
 @pytest.mark.parametrize("fail", [Proxy.cut, pytest.param(lambda proxy: proxy.stall(False), marks=pytest.mark.slow)])
-def test_a_listener_reconnects_and_owns_up_to_what_it_may_have_missed(proxy, distant, store, fail):
-    with closing(distant(timeout=2).listen([Topic.JOBS, Topic.RESULTS])) as listener:
+def test_a_listener_reconnects_and_reports_what_it_may_have_missed(proxy, proxied, store, fail):
+    with closing(proxied(timeout=2).listen([Topic.JOBS, Topic.RESULTS])) as listener:
         fail(proxy)
         assert listener.wait(PATIENCE) == {Topic.JOBS, Topic.RESULTS}
         add(store)
@@ -126,9 +126,9 @@ def test_a_full_server_refuses_new_jobs_and_lets_workers_make_room(serve, connec
     server = serve()
     store = connect(server.url)
     kept = add_many(store, 20, payload=bytes(200_000))
-    with server.client() as behind:
-        memory = behind.info()  # The append-only file's buffer does not count towards the limit.
-        behind.config_set("maxmemory", memory["used_memory"] - memory["mem_not_counted_for_evict"] - 1_500_000)
+    with server.client() as raw:
+        memory = raw.info()  # The append-only file's buffer does not count towards the limit.
+        raw.config_set("maxmemory", memory["used_memory"] - memory["mem_not_counted_for_evict"] - 1_500_000)
     with pytest.raises(StoreUnavailable, match="out of memory"):
         add(store)
     assert any(finding.level == "error" and "maxmemory" in finding.text for finding in store.diagnose())
@@ -146,21 +146,21 @@ def test_a_replica_is_unavailable_for_writes_until_it_is_promoted(serve, connect
     server = serve()
     store = connect(server.url)
     first = add(store)
-    with server.client() as behind:
-        behind.replicaof("127.0.0.1", free_port())
+    with server.client() as raw:
+        raw.replicaof("127.0.0.1", free_port())
         with pytest.raises(StoreUnavailable, match="replica"):
             add(store)
         assert any(finding.level == "error" and "replica" in finding.text for finding in store.diagnose())
-        behind.replicaof("NO", "ONE")
+        raw.replicaof("NO", "ONE")
     assert [add(store), first] == found(store)
 
 
 def test_a_server_that_cannot_save_is_unavailable(serve, connect):
     server = serve(save="3600 1000")
-    with server.client() as behind:
-        os.makedirs(os.path.join(behind.config_get("dir")["dir"], "dump.rdb", "in-the-way"))
-        behind.bgsave()
-        until(lambda: behind.info()["rdb_last_bgsave_status"] == "err")
+    with server.client() as raw:
+        os.makedirs(os.path.join(raw.config_get("dir")["dir"], "dump.rdb", "in-the-way"))
+        raw.bgsave()
+        until(lambda: raw.info()["rdb_last_bgsave_status"] == "err")
     with pytest.raises(StoreUnavailable, match="disk"):
         add(connect(server.url))
 
@@ -173,21 +173,21 @@ def test_a_server_that_is_busy_with_a_script_is_unavailable(serve, connect):
         with server.client(socket_timeout=PATIENCE) as client, suppress(ResponseError):
             client.eval("while true do end", 0)
 
-    with server.client() as behind:
-        behind.ping()
+    with server.client() as raw:
+        raw.ping()
         (spinner := threading.Thread(target=spin)).start()
         with pytest.raises(StoreUnavailable, match="busy"):
             until(lambda: not add(store))
-        behind.script_kill()
+        raw.script_kill()
     spinner.join()
     assert add(store)
 
 
 def test_a_server_that_is_loading_is_unavailable(serve, connect):
     server = serve(appendonly="no", rdbcompression="no")
-    with server.client() as behind:
-        behind.mset({f"key{number}": bytes(2048) for number in range(1_000)})
-        behind.save()
+    with server.client() as raw:
+        raw.mset({f"key{number}": bytes(2048) for number in range(1_000)})
+        raw.save()
     server.kill()
     server.start(awaiting="Loading RDB", loading_process_events_interval_bytes=1024, key_load_delay=100_000)
     with pytest.raises(StoreUnavailable, match="loading"):
@@ -195,17 +195,17 @@ def test_a_server_that_is_loading_is_unavailable(serve, connect):
 
 
 @pytest.mark.parametrize(("recorded", "remedy"), [("2 99.0.0", "Upgrade Treadle"), ("nonsense", "damaged format")])
-def test_a_format_that_this_release_cannot_use_is_refused_untouched(store, behind, place, recorded, remedy):
+def test_a_format_that_this_release_cannot_use_is_refused_untouched(store, raw, place, recorded, remedy):
     add(store)
-    behind.hset(f"{{{place.namespace}}}:meta", "format", recorded)
+    raw.hset(f"{{{place.namespace}}}:meta", "format", recorded)
     for call in (store.counts, store.migrate, lambda: add(store)):
         with pytest.raises(StoreError, match=remedy):
             call()
-    assert behind.hlen(f"{{{place.namespace}}}:jobs") == 1
+    assert raw.hlen(f"{{{place.namespace}}}:jobs") == 1
 
 
-def test_a_newer_format_that_admits_this_release_is_used_and_kept(store, behind, place):
-    behind.hset(f"{{{place.namespace}}}:meta", "format", "2 0.0.1")
+def test_a_newer_format_that_admits_this_release_is_used_and_kept(store, raw, place):
+    raw.hset(f"{{{place.namespace}}}:meta", "format", "2 0.0.1")
     assert [add(store)] == found(store)
     assert store.migrate() == (2, 2)
 
@@ -214,8 +214,8 @@ def test_a_newer_format_that_admits_this_release_is_used_and_kept(store, behind,
 def test_a_forked_child_leaves_its_parents_connection_alone(redis_server, connect):
     store = connect(redis_server.url)
     add(store)
-    with redis_server.client() as behind:
-        before = {client["id"] for client in behind.client_list()}
+    with redis_server.client() as raw:
+        before = {client["id"] for client in raw.client_list()}
         if not (child := os.fork()):
             try:
                 add(store)
@@ -224,4 +224,4 @@ def test_a_forked_child_leaves_its_parents_connection_alone(redis_server, connec
                 os._exit(0)
         os.waitpid(child, 0)
         assert totals(store) == {State.PENDING: 2}
-        until(lambda: {client["id"] for client in behind.client_list()} == before)
+        until(lambda: {client["id"] for client in raw.client_list()} == before)

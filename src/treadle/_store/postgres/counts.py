@@ -24,7 +24,7 @@ GROUP BY 1, 2 ORDER BY 5 DESC LIMIT {BATCH}
 """
 
 
-def counts(db: Database, tenant: str | None) -> list[Count]:
+def counts(db: Database, tenant: str | None = None) -> list[Count]:
     if tenant is None:
         rows = db.query(_COUNTS.format(""))
     else:
@@ -32,5 +32,5 @@ def counts(db: Database, tenant: str | None) -> list[Count]:
     return [Count(queue, task, State(state), jobs) for queue, task, state, jobs in rows]
 
 
-def causes(db: Database, tenant: str | None) -> list[Cause]:
+def causes(db: Database, tenant: str | None = None) -> list[Cause]:
     return [Cause(*row) for row in db.query(_CAUSES, None if tenant is None else tenant.encode())]

@@ -16,6 +16,7 @@ from treadle._store.postgres.errors import Fault
 from treadle._store.protocol import Notifier
 
 R = TypeVar("R")
+Work = Callable[[Connection, float], R]
 
 MAX_CONNECTIONS = 8
 FORMAT_CHECK_INTERVAL = 5.0
@@ -119,7 +120,7 @@ class Database:
 
         return self.borrow(work)
 
-    def borrow(self, work: Callable[[Connection, float], R]) -> R:
+    def borrow(self, work: Work[R]) -> R:
         """Call `work` with a connection and a deadline. Call it again after a stale connection or a lost conflict."""
         deadline = time.monotonic() + self.url.timeout
         pool = self._own_pool()
@@ -147,9 +148,7 @@ class Database:
         self._checked_until = 0.0
         pool.close_idle()
 
-    def _attempt(
-        self, pool: Pool, connection: Connection, work: Callable[[Connection, float], R], deadline: float
-    ) -> R:
+    def _attempt(self, pool: Pool, connection: Connection, work: Work[R], deadline: float) -> R:
         try:
             answer = work(connection, deadline)
         except BaseException:

@@ -29,3 +29,8 @@ def blockers(db: Database, ids: Sequence[str]) -> dict[str, Blocker]:
 
 def lost_upstream(db: Database, ids: Sequence[str]) -> dict[str, list[str]]:
     return {job_id: lost for job_id, lost in db.query(_LOST_UPSTREAM, array(TEXT, ids)) if lost}
+
+
+def upstream(db: Database, id: str) -> list[str]:
+    sql = "SELECT ARRAY(SELECT upstream FROM treadle.edges WHERE dependent = $1 ORDER BY position)"
+    return list(db.query(sql, id.encode())[0][0])

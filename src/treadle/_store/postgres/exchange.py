@@ -115,9 +115,8 @@ class Exchanger:
         [[(bookmark, now, claimed, unkeyed, refused, next_due, topics)]] = self._db.send([call])
         if keep_bookmark:
             self._bookmark, self._bookmark_failures = bookmark.encode(), failures
-        answer = Exchanged(
-            now, self._decode_jobs(claimed, request) if claimed and request else [], refused or [], next_due
-        )
+        jobs = self._decode_jobs(claimed, request) if claimed and request else []
+        answer = Exchanged(now, jobs, refused or [], next_due)
         if unkeyed:
             answer.unkeyed = list(map(Claimed, *codec.read_columns(unkeyed)))
         return answer, set(map(Topic, topics))

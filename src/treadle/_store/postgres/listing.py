@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
-from treadle._model.records import DEFAULT, Filter, JobSummary, State
-from treadle._store.postgres.codec import BIGINT, TEXT, Row, array
+import msgspec
+
+from treadle._model.records import DEFAULT, Filter, JobRecord, JobSummary, State
+from treadle._store.postgres import expiry
+from treadle._store.postgres.codec import BIGINT, TEXT, array
 from treadle._store.postgres.database import Database
 
 # These conditions are written so that no index can serve them. The planner can then pick only the intended index.
@@ -62,10 +65,17 @@ _SIZE = " + ".join(
 _SUMMARIES = f"""
 SELECT id, task, tenant, state::text, created_at, {_SIZE}, allow_failed IS TRUE FROM treadle.jobs WHERE id = ANY ($1)
 """
+_COLUMNS = {
+    "state": "state::text",
+    "group": "group_name",
+    "revoked": "revoked AND worker IS NOT NULL",
+    "expires_at": expiry.EXPIRES_AT,
+}
+RECORD = ", ".join(_COLUMNS.get(field, field) for field in JobRecord.__struct_fields__)
 _LAST = 2**63 - 1
 
 
-def find(db: Database, where: Filter, limit: int, before: int | None) -> list[Row]:
+def find(db: Database, where: Filter, limit: int, before: int | None = None) -> list[tuple[int, str]]:
     """Merge the newest jobs of each segment that may match. The counts say which segments exist."""
     sql = f"SELECT seq, id FROM ({_source(db, where)}) AS job ORDER BY seq DESC LIMIT $11"
     position = _LAST if before is None else min(before, _LAST)
@@ -79,6 +89,17 @@ def tally(db: Database, where: Filter) -> dict[State, int]:
         sql = f"SELECT state::text, count(*) FROM ({_source(db, where)}) AS job GROUP BY 1"
         rows = db.query(sql, *_parameters(where), BIGINT.encode(_LAST), None)
     return {State(state): jobs for state, jobs in rows}
+
+
+def get(db: Database, ids: Sequence[str]) -> list[JobRecord]:
+    rows = db.query(f"SELECT {RECORD} FROM treadle.jobs WHERE id = ANY ($1)", array(TEXT, ids))
+    by_id = {job.id: job for job in msgspec.convert(rows, list[JobRecord])}
+    return [by_id[job_id] for job_id in ids if job_id in by_id]
+
+
+def states(db: Database, ids: Sequence[str]) -> dict[str, State]:
+    rows = db.query("SELECT id, state::text FROM treadle.jobs WHERE id = ANY ($1)", array(TEXT, ids))
+    return {job_id: State(state) for job_id, state in rows}
 
 
 def summaries(db: Database, ids: Sequence[str]) -> list[JobSummary]:

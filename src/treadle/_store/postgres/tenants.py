@@ -1,9 +1,9 @@
 """Tenants' settings, and what counts against them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from treadle._model.records import TenantRecord
-from treadle._store.postgres.codec import TEXT, array
+from treadle._model.records import TenantRecord, Topic
+from treadle._store.postgres.codec import TEXT, array, as_json
 from treadle._store.postgres.database import Database
 
 _TENANTS = """
@@ -27,7 +27,12 @@ _ALL_TENANTS = _TENANTS.format(counted="true", named="treadle.tenants")
 _NAMED_TENANTS = _TENANTS.format(counted="tenant = ANY ($1)", named="unnest($1) AS name")
 
 
-def records(db: Database, names: Sequence[str] | None) -> list[TenantRecord]:
+def records(db: Database, names: Sequence[str] | None = None) -> list[TenantRecord]:
     rows = db.query(_ALL_TENANTS) if names is None else db.query(_NAMED_TENANTS, array(TEXT, names))
     found = {row[0]: TenantRecord(*row) for row in rows}
     return [found[name] for name in (found if names is None else names)]
+
+
+def set_tenant(db: Database, name: str, settings: Mapping[str, int | None]) -> None:
+    sql = "SELECT treadle.set_tenant($1, $2::json::jsonb)::text"
+    db.write({Topic.JOBS}, db.statement(sql, name.encode(), as_json(dict(settings))))

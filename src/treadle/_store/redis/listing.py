@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from operator import itemgetter
 
 from msgspec.structs import asdict
 
-from treadle._model.records import Filter, JobSummary, State
+from treadle._model.records import Count, Filter, JobSummary, State
 from treadle._store.protocol import BATCH
 from treadle._store.redis import codec
 from treadle._store.redis.scripts import Scripts, text
@@ -24,15 +23,21 @@ def find(scripts: Scripts, where: Filter, limit: int, before: int | None) -> lis
     return [(position, job.id) for position, job in islice(_matches(scripts, where, limit, before), limit)]
 
 
+def counts(scripts: Scripts, where: Filter) -> list[Count]:
+    """Count by the sizes of the listing indexes, which must be able to answer the filter."""
+    totals: Counter[tuple[str, str, State]] = Counter()
+    for jobs, state, queue, task in scripts.read("counts", where):
+        totals[text(queue), text(task), State(text(state))] += jobs
+    return [Count(*kind, jobs) for kind, jobs in sorted(totals.items()) if jobs]
+
+
 def tally(scripts: Scripts, where: Filter) -> dict[State, int]:
-    counts: Counter[State] = Counter()
-    if _has_listing_index(where):
-        for state, jobs in scripts.read("tally", where):
-            with suppress(ValueError):  # A state that only a later release knows.
-                counts[State(text(state))] += jobs
-    else:
-        counts.update(job.state for _, job in _matches(scripts, where, BATCH, None))
-    return dict(+counts)
+    if not _has_listing_index(where):
+        return dict(Counter(job.state for _, job in _matches(scripts, where, BATCH, None)))
+    totals: Counter[State] = Counter()
+    for count in counts(scripts, where):
+        totals[count.state] += count.jobs
+    return dict(totals)
 
 
 def summaries(scripts: Scripts, ids: Sequence[str]) -> list[JobSummary]:

@@ -1,7 +1,6 @@
 """The store protocol on Redis. `Store` has each method's contract, and each is one script in `lua/`."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
@@ -71,7 +70,10 @@ class RedisStore:
     def insert(self, jobs: Sequence[NewJob]) -> list[str]:
         if any(map(_upstream, jobs)):
             return edges.insert(self._scripts, jobs)
-        return [job_id for part in parts_of(jobs) for job_id in self._insert(part)]
+        ids = []
+        for part in parts_of(jobs):
+            ids += codec.ids(part, self._write("insert", [codec.draft(job) for job in part]))
+        return ids
 
     def duplicates(self, jobs: Sequence[NewJob]) -> dict[str, str]:
         names = ("tenant", "task", "idempotency_key", "unique_key")
@@ -141,12 +143,7 @@ class RedisStore:
         return listing.find(self._scripts, where, limit, before)
 
     def counts(self, tenant: str | None = None) -> list[Count]:
-        totals: Counter[tuple[str, str, State]] = Counter()
-        for jobs, *names in self._read("counts", tenant):
-            with suppress(ValueError):  # A state that only a later release knows.
-                state, queue, task = map(text, names)
-                totals[queue, task, State(state)] += jobs
-        return [Count(*kind, jobs) for kind, jobs in sorted(totals.items()) if jobs]
+        return listing.counts(self._scripts, Filter(tenant=tenant))
 
     def workers(self) -> list[WorkerRecord]:
         live = []
@@ -206,13 +203,13 @@ class RedisStore:
         return {float(start): _totals(totals) for start, totals in self._read("minutes", since)}
 
     def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate("cancel", ids, states)
+        return int(self._write("cancel", {"ids": list(ids), "states": list(states)}))
 
     def retry(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate("retry", ids, states)
+        return int(self._write("retry", {"ids": list(ids), "states": list(states)}))
 
     def delete(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate("delete", ids, states)
+        return int(self._write("delete", {"ids": list(ids), "states": list(states)}))
 
     def set_paused(self, queue: str, paused: bool) -> None:
         self._write("set_paused", (queue, paused))
@@ -257,9 +254,6 @@ class RedisStore:
     def close(self) -> None:
         self._server.close()
 
-    def _insert(self, jobs: Sequence[NewJob]) -> list[str]:
-        return codec.ids(jobs, self._write("insert", [codec.draft(job) for job in jobs]))
-
     def _exchange(self, exchange: Exchange) -> Exchanged:
         encoded = codec.exchange(exchange, self._last_queue, self._fetch_expired)
         reply, *claimed = self._write("exchange", encoded)
@@ -291,9 +285,6 @@ class RedisStore:
         for start in range(0, len(ids), BATCH):
             states |= self.states(ids[start : start + BATCH])
         return [job_id for job_id in ids if states.get(job_id) in (None, State.CANCELLED)]
-
-    def _operate(self, script: str, ids: Sequence[str], states: Collection[State]) -> int:
-        return int(self._write(script, {"ids": list(ids), "states": list(states)}))
 
     def _documents(self, kind: Kind, **which: object) -> list[Document]:
         found = self._read("documents", {"kind": kind, **which})

@@ -1,10 +1,9 @@
 #!lua flags=no-writes
+-- Returns the number of jobs that match a filter, for each state, queue and task.
 --include listing
 
 local counts = {}
-for _, listing in ipairs(scopes_for(request)) do
-  for _, name in ipairs(members(listing)) do
-    counts[#counts + 1] = { call('ZCARD', child(listing, name).key), state_queue_task(name) }
-  end
-end
+each_listing(request, function(index)
+  counts[#counts + 1] = { call('ZCARD', index.key), state_queue_task(index.name) }
+end)
 return counts

@@ -1,6 +1,5 @@
 #!lua flags=no-writes
--- Returns the position and record of a job's newest dependents: a page of those that still need it, and one of the
--- rest.
+-- Returns the position and record of a job's newest dependents: a page of those that need it, and a page of the rest.
 
 local id, before, limit = unpack(request, 1, 3)
 local key, found = PREFIX .. 'dependents' .. SEPARATOR .. id, {}

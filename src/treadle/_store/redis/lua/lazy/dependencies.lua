@@ -34,8 +34,7 @@ function M.state_of(id, record)
   return job and job.state or record and 'dead' or 'deleted', job
 end
 
--- Returns whether an upstream job in this state leaves the edge 'met', 'lost' or 'unmet', and updates the job's unmet
--- set.
+-- Returns whether an upstream job in this state leaves the edge 'met', 'lost' or 'unmet', and updates the unmet set.
 function M.check_edge(job, upstream, state)
   local gone = state == 'cancelled' or state == 'deleted'
   if state == 'completed' or job.allow_failed and (gone or state == 'dead') then
@@ -63,7 +62,7 @@ local function waits_for_none(job)
   return call('EXISTS', M.unmet_of(job.id).key) == 0
 end
 
--- Both this and `check_dependent` return how many edges they went over, and a bookmark if there may be more.
+-- Handles UPSTREAM_CHANGED. Returns how many edges it went over, and a bookmark if there may be more.
 local function update_dependents(id, bookmark, most)
   local start = '(' .. (bookmark or '0')
   local page = call('ZRANGE', child(DEPENDENTS, id).key, start, '+inf', 'BYSCORE', 'LIMIT', '0', most, 'WITHSCORES')
@@ -84,7 +83,7 @@ local function update_dependents(id, bookmark, most)
   for _, job in ipairs(met) do
     if job.blocked == 1 then
       unblock(job)
-    elseif waits_for_none(job) then -- Another upstream job may have been retried, with its event not yet processed.
+    elseif waits_for_none(job) then -- Check them all: one may have been retried, with its event still to come.
       add_event(DEPENDENT_CHANGED, job.id)
     end
   end
@@ -110,6 +109,7 @@ local function remove_edges(id, most)
   return #ids, #ids == most and 0 or nil
 end
 
+-- Handles DEPENDENT_CHANGED, by comparing a job with all its upstream jobs. Returns what `update_dependents` does.
 local function check_dependent(id, bookmark, most)
   local state, job = M.state_of(id, call('HGET', JOBS.key, id))
   if state == 'deleted' then

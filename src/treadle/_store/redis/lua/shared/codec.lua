@@ -2,8 +2,7 @@
 
 local function checked(record)
   local job = decode(record)
-  -- This raises an error unless the fields that index a job have their types. It is cheaper than calling `type` on
-  -- each.
+  -- This raises an error unless the fields that index a job have their types. Calling `type` on each would cost more.
   local _ = job.position + job.run_at + #job.state + #job.queue + #job.tenant + #job.task
   return job
 end

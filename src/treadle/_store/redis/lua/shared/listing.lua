@@ -9,7 +9,7 @@ local function state_queue_task(name)
   return string.match(name, '^(%Z*)%z(%Z*)%z(%Z*)$')
 end
 
--- Calls `visit` with each index whose jobs match a filter, and with their state.
+-- Calls `visit` with each index whose jobs match a filter.
 local function each_listing(where, visit)
   local states, tasks = set_of(where.states), where.tasks and set_of(where.tasks)
   for _, listing in ipairs(scopes_for(where.tenant, where.group, where.cause)) do
@@ -17,7 +17,7 @@ local function each_listing(where, visit)
       local state, queue, task = state_queue_task(name)
       local wanted = task == (where.task or task) and (not tasks or tasks[task])
       if wanted and states[state] and queue == (where.queue or queue) then
-        visit(child(listing, name), state)
+        visit(child(listing, name))
       end
     end
   end

@@ -7,17 +7,16 @@
 local DAMAGED = 'its record in the store is damaged'
 local UNKNOWN_TENANT = '(unknown)'
 
--- Returns those of the ids that an index may hold. Asking 3,000 small indexes for each id of a deleted batch took 1.7
--- s.
+-- Returns the ids that an index may contain. Asking 3,000 small indexes for each id of a deleted batch took 1.7 s.
 local function candidates(index, ids, wanted)
   if call('ZCARD', index.key) >= #ids then
     return ids
   end
-  local held = {}
+  local present = {}
   for _, id in ipairs(members(index)) do
-    held[#held + 1] = wanted[id] and id
+    present[#present + 1] = wanted[id] and id
   end
-  return held
+  return present
 end
 
 local function search(tenant, ids, found)

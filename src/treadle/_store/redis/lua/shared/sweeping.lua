@@ -3,8 +3,7 @@
 
 local SAMPLE = 100
 
--- Samples a set of names with job ids. It removes each entry whose job lacks `field`, and calls `removed` with its
--- name.
+-- Samples a set of names with job ids. It removes each entry whose job lacks `field`, and passes its name to `removed`.
 local function audit(set, field, removed)
   local entries, names, ids = call('ZRANDMEMBER', set.key, SAMPLE), {}, {}
   for i, entry in ipairs(entries) do
@@ -22,12 +21,10 @@ end
 local function restore_places(queue)
   local places = call('ZRANDMEMBER', queue.key, SAMPLE, 'WITHSCORES')
   for i = 1, #places, 2 do
-    local tenant = places[i]
-    if places[i + 1] == 'inf' then
-      if not (tenants().is_suspended(tenant) and call('ZSCORE', tenants().places_of(tenant), queue.name)) then
-        add(queue, ticket(), tenant)
-        topics.jobs = true
-      end
+    local tenant, at_back = places[i], places[i + 1] == 'inf'
+    if at_back and not (tenants().is_suspended(tenant) and call('ZSCORE', tenants().places_of(tenant), queue.name)) then
+      add(queue, ticket(), tenant)
+      topics.jobs = true
     end
   end
 end
@@ -41,6 +38,7 @@ local function resume_idle()
   end
 end
 
+-- Returns the first waitlist below a limit key's index, and that waitlist's first rank.
 local function first_waitlist(index)
   for _ = 1, 3 do
     local name = members(index, 1)[1]
