@@ -6,7 +6,8 @@ from typing import Any
 
 from treadle._base.async_variant import async_variant
 from treadle._client.client import Client
-from treadle._model.records import Filter, State
+from treadle._model.filters import Filter
+from treadle._model.records import State
 from treadle._ops.callers import ADMIN
 from treadle._ops.jobs import change, read
 from treadle._ops.jobs.groups import Completions

@@ -8,10 +8,26 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, TypedDict
 
+from msgspec import Struct
+
 from treadle._model import checks
-from treadle._model.records import Filter, State
+from treadle._model.records import State
 
 MAX_CAUSE = 2_000
+
+
+class Filter(Struct, frozen=True):
+    """Selects the jobs that match every field that is set."""
+
+    states: frozenset[State] = frozenset(State)
+    queue: str | None = None
+    tenant: str | None = None
+    task: str | None = None
+    group: str | None = None
+    idempotency_key: str | None = None
+    after: str | None = None  # The id of one of its upstream jobs.
+    cause: str | None = None  # Only dead jobs have one.
+    tasks: frozenset[str] | None = None  # Its task is one of these.
 
 
 class NamedTask(Protocol):
@@ -20,6 +36,8 @@ class NamedTask(Protocol):
 
 
 class Filters(TypedDict, total=False):
+    """The filters that Python takes as keywords."""
+
     state: str | Iterable[str] | None
     queue: str | None
     tenant: str | None

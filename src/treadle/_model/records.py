@@ -212,20 +212,6 @@ class Exchanged(Struct):
     expired: list[Claimed] = []  # Extra jobs, claimed only for the worker to settle them as expired (E3).
 
 
-class Filter(Struct, frozen=True):
-    """Selects the jobs that match every field that is set."""
-
-    states: frozenset[State] = frozenset(State)
-    queue: str | None = None
-    tenant: str | None = None
-    task: str | None = None
-    group: str | None = None
-    idempotency_key: str | None = None
-    after: str | None = None  # The id of one of its upstream jobs.
-    cause: str | None = None  # Only dead jobs have one.
-    tasks: frozenset[str] | None = None  # Its task is one of these.
-
-
 class Count(Struct, frozen=True):
     queue: str
     task: str

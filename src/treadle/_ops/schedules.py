@@ -10,8 +10,9 @@ from treadle._client.connection import store_of
 from treadle._client.describe import batches, decode_arguments
 from treadle._client.schedule_state import ScheduleState
 from treadle._model import checks
+from treadle._model.filters import Filter
 from treadle._model.info import ScheduleInfo
-from treadle._model.records import DEFAULT, Document, Filter, Kind, State, Swap
+from treadle._model.records import DEFAULT, Document, Kind, State, Swap
 from treadle._model.registry import Schedule
 from treadle._model.rules.moments import moment
 from treadle._model.rules.timing import Cron, Interval

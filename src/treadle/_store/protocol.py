@@ -67,6 +67,7 @@ N3. Notifications are only hints: some are merged, some are spurious, and an out
 from collections.abc import Collection, Generator, Mapping, Sequence
 from typing import Any, Protocol
 
+from treadle._model.filters import Filter
 from treadle._model.records import (
     Accepted,
     Backlog,
@@ -77,7 +78,6 @@ from treadle._model.records import (
     Document,
     Exchange,
     Exchanged,
-    Filter,
     Finding,
     JobRecord,
     JobSummary,

@@ -6,11 +6,11 @@ from uuid import uuid4
 
 import pytest
 
+from treadle._model.filters import Filter
 from treadle._model.records import (
     KEY_SEPARATOR,
     ClaimRequest,
     Exchange,
-    Filter,
     LimitRule,
     NewJob,
     ProgressUpdate,

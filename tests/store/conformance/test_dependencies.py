@@ -21,7 +21,8 @@ from tests.store.conformance.kit import (
     tenant,
     totals,
 )
-from treadle._model.records import EXPIRED, FINAL, UPSTREAM_LOST, Blocker, Filter, State, Topic
+from treadle._model.filters import Filter
+from treadle._model.records import EXPIRED, FINAL, UPSTREAM_LOST, Blocker, State, Topic
 from treadle.errors import InvalidJob
 
 LOSSES = pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from tests.store.conformance.kit import (
     race,
     record,
 )
-from treadle._model.records import FINAL, Backlog, Cause, Filter, State, Totals
+from treadle._model.filters import Filter
+from treadle._model.records import FINAL, Backlog, Cause, State, Totals
 from treadle._store.protocol import BATCH
 
 

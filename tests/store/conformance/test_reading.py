@@ -10,7 +10,8 @@ from collections import Counter
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, ids, new, record
-from treadle._model.records import FINAL, Filter, State
+from treadle._model.filters import Filter
+from treadle._model.records import FINAL, State
 from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
 
 CHOICES = {"queue": ["default", "q"], "tenant": ["default", "t"], "task": ["task", "other"], "group": [None, "g", "h"]}

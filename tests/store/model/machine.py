@@ -17,11 +17,11 @@ from tests.store.model.choices import among, picks, rarely, some
 from tests.store.model.reference import Reference
 from tests.store.postgres.kit import insert_statements
 from tests.support.waiting import until
+from treadle._model.filters import Filter
 from treadle._model.records import (
     EXPIRED,
     ClaimRequest,
     Exchange,
-    Filter,
     Kind,
     ProgressUpdate,
     Refused,

@@ -5,7 +5,8 @@ import pytest
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, key_of, limited, new, record
 from tests.store.postgres.kit import problems
 from tests.support.waiting import until
-from treadle._model.records import Filter, State
+from treadle._model.filters import Filter
+from treadle._model.records import State
 from treadle._store.postgres import doctor
 from treadle._store.postgres.schema import BEGIN, COMMIT
 from treadle._store.protocol import BATCH

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, key_of, new
-from treadle._model.records import Exchange, Filter, LimitRule, State
+from treadle._model.filters import Filter
+from treadle._model.records import Exchange, LimitRule, State
 
 pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
 

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, YEAR, Worker, add, add_many, key_of, new
-from treadle._model.records import Filter, LimitRule, State
+from treadle._model.filters import Filter
+from treadle._model.records import LimitRule, State
 
 pytestmark = pytest.mark.stores("sqlite")
 

@@ -85,11 +85,11 @@ def with_tenant(key: str, tenant: str) -> str:
     return key.replace(KEY_SEPARATOR * 2, f"{KEY_SEPARATOR}{tenant}{KEY_SEPARATOR}")
 
 
-def key_under(rule: LimitRule, stored: str | None) -> str | None:
+def key_under(rule: LimitRule, tenant: str, stored: str | None) -> str | None:
     """Return the key that a job counts under, or None if a worker has yet to compute it from the job's argument."""
     if rule.by is None:
         return rule.name
-    return stored if stored and stored.startswith(rule.name + KEY_SEPARATOR) else None
+    return stored if stored and stored.startswith(KEY_SEPARATOR.join((rule.name, tenant, ""))) else None
 
 
 def title(rule: LimitRule, key: str) -> str:

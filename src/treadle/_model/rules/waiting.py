@@ -50,7 +50,7 @@ class WaitContext:
         """Return the job's limit key and rule, according to the newest worker that could run it."""
         able = [worker for worker in self.serving(job.queue) if job.task in worker.tasks]
         rule = able[-1].limits.get(job.task) if able else None
-        return (key, rule) if rule and (key := limits.key_under(rule, job.limit_key)) else None
+        return (key, rule) if rule and (key := limits.key_under(rule, job.tenant, job.limit_key)) else None
 
     def max_concurrent(self, tenant: TenantRecord, queue: str) -> int | None:
         """Return the tenant's own limit, or else the highest default among the queue's workers. None is no limit."""

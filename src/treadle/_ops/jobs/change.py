@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model import checks, filters
-from treadle._model.records import Filter, Refused, State
+from treadle._model.filters import Filter
+from treadle._model.records import Refused, State
 from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
 from treadle._ops.callers import Caller, require_admin
 from treadle._ops.errors import Forbidden, OverQuota, WrongState

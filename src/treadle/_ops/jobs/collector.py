@@ -10,7 +10,8 @@ from treadle._client.connection import connect
 from treadle._client.describe import surroundings
 from treadle._client.isolation import pinned
 from treadle._client.watcher import Waiters, Watcher
-from treadle._model.records import FINAL, Filter, JobRecord, State
+from treadle._model.filters import Filter
+from treadle._model.records import FINAL, JobRecord, State
 from treadle._model.rules.waiting import is_waiting
 from treadle._ops.callers import ADMIN
 from treadle._ops.jobs import change

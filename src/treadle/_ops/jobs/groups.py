@@ -11,7 +11,8 @@ from treadle._client.connection import store_of
 from treadle._client.describe import batches
 from treadle._client.isolation import pinned
 from treadle._model.context import running
-from treadle._model.records import FINAL, Filter
+from treadle._model.filters import Filter
+from treadle._model.records import FINAL
 from treadle._ops.jobs import read
 from treadle._ops.jobs.enqueue import H, Handle
 from treadle._ops.jobs.results import Deadline, slot_lent, timed_out, watching

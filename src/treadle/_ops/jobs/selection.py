@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model import checks
-from treadle._model.records import Filter, JobRecord, State
+from treadle._model.filters import Filter
+from treadle._model.records import JobRecord, State
 from treadle._model.rules import history
 from treadle._ops.callers import ADMIN, Caller
 from treadle._ops.jobs.read import matching

@@ -15,8 +15,9 @@ from msgspec.structs import replace
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._client.describe import describe_jobs
+from treadle._model.filters import Filter
 from treadle._model.info import JobInfo
-from treadle._model.records import Filter, JobRecord, JobSummary
+from treadle._model.records import JobRecord, JobSummary
 from treadle._ops.callers import Caller
 from treadle._ops.jobs import read
 from treadle._ops.tenant_view import job_for_tenant, wait_reason_for_tenant

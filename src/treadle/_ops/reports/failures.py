@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from treadle._client.client import Client
 from treadle._client.connection import store_of
-from treadle._model.records import Filter, State
+from treadle._model.filters import Filter
+from treadle._model.records import State
 from treadle._model.rules.moments import moment
 from treadle._ops.callers import Caller
 from treadle._ops.jobs.views import describe

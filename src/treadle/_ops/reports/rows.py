@@ -10,8 +10,9 @@ from msgspec.structs import asdict, replace
 from treadle._base.text import shorten
 from treadle._client.client import Client
 from treadle._client.connection import store_of
+from treadle._model.filters import Filter
 from treadle._model.info import Attempt, JobInfo, Progress
-from treadle._model.records import Filter, JobRecord, State
+from treadle._model.records import JobRecord, State
 from treadle._ops.callers import Caller
 from treadle._ops.jobs import read
 from treadle._ops.jobs.views import JsonObject, describe, in_parts

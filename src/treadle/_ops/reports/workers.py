@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._client.describe import describe_worker
+from treadle._model.filters import Filter
 from treadle._model.info import WorkerInfo
-from treadle._model.records import Filter, State
+from treadle._model.records import State
 from treadle._ops.callers import Caller, require_admin
 from treadle._ops.reports import rows
 

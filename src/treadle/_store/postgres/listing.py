@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from treadle._model.records import DEFAULT, Filter, JobRecord, JobSummary, State
+from treadle._model.filters import Filter
+from treadle._model.records import DEFAULT, JobRecord, JobSummary, State
 from treadle._store.postgres import expiry
 from treadle._store.postgres.codec import BIGINT, TEXT, array
 from treadle._store.postgres.database import Database

@@ -7,7 +7,8 @@ from operator import itemgetter
 
 from msgspec.structs import asdict
 
-from treadle._model.records import Count, Filter, JobSummary, State
+from treadle._model.filters import Filter
+from treadle._model.records import Count, JobSummary, State
 from treadle._store.protocol import BATCH
 from treadle._store.redis import codec
 from treadle._store.redis.scripts import Scripts, text

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from treadle._model.filters import Filter
 from treadle._model.records import (
     DAMAGED_CAUSE,
     Accepted,
@@ -21,7 +22,6 @@ from treadle._model.records import (
     Document,
     Exchange,
     Exchanged,
-    Filter,
     Finding,
     JobRecord,
     JobSummary,

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import msgspec
 
 from treadle._model.records import DAMAGED_CAUSE, EXPIRED, Claimed, ClaimRequest, Exchanged, Topic
+from treadle._model.rules.limits import key_under
 from treadle._store.protocol import BATCH, EXPIRED_BATCH
 from treadle._store.sqlite import expiry, operating, settling, unknown_tasks
 from treadle._store.sqlite.codec import LISTED, Row, as_list
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.fairness import Fairness
-from treadle._store.sqlite.limits import key_under
 from treadle._store.sqlite.tenants import Shares
 from treadle._store.sqlite.waitlists import Waitlists
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import Literal
 
-from treadle._model.records import KEY_SEPARATOR, LimitRule, LimitUse
+from treadle._model.records import LimitRule, LimitUse
 from treadle._store.sqlite.database import Transaction
 
 _USE = """
@@ -80,13 +80,6 @@ class Limit:
 
 def use(tx: Transaction, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
     return {key: Limit(tx, key, rule).use() for key, rule in rules.items()}
-
-
-def key_under(rule: LimitRule, tenant: str, stored: str | None) -> str | None:
-    """Return a job's key under the rule, or None if only a worker can compute it (L8)."""
-    if rule.by is None:
-        return rule.name
-    return stored if stored and stored.startswith(KEY_SEPARATOR.join((rule.name, tenant, ""))) else None
 
 
 def hold(tx: Transaction, job_id: str, seconds: float) -> None:

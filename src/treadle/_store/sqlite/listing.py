@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle._model.records import DEFAULT, Filter, JobRecord, JobSummary, State
+from treadle._model.filters import Filter
+from treadle._model.records import DEFAULT, JobRecord, JobSummary, State
 from treadle._store.sqlite.codec import LISTED, RECORD, as_list, distinct_names, job_record, next_name_sql
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.operating import CHOSEN

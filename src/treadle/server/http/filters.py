@@ -9,7 +9,8 @@ from fastapi import Depends, Query
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, to_builtins
 
 from treadle._model import checks, filters
-from treadle._model.records import Filter, State
+from treadle._model.filters import Filter
+from treadle._model.records import State
 from treadle._ops.jobs import selection
 from treadle.errors import InvalidOption
 from treadle.server.http.shapes import MAX_BATCH

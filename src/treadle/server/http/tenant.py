@@ -12,7 +12,8 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator
 
 from treadle._model import checks
-from treadle._model.records import FINAL, Filter, NewJob, State
+from treadle._model.filters import Filter
+from treadle._model.records import FINAL, NewJob, State
 from treadle._ops import queues, tenants
 from treadle._ops.errors import TooLarge
 from treadle._ops.jobs import change, read, requests, results, views

@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from treadle._model import checks
-from treadle._model.records import Filter, NewJob, State
+from treadle._model.filters import Filter
+from treadle._model.records import NewJob, State
 from treadle._ops import queues
 from treadle._ops.callers import ADMIN, Caller, explain, require_admin
 from treadle._ops.errors import Unauthorized, WrongState
