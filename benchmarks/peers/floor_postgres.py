@@ -46,10 +46,10 @@ def connect():
 
 
 if __name__ == "__main__":
-    bell = psycopg.connect(URL, autocommit=True)
-    bell.execute("LISTEN jobs")
+    listener = psycopg.connect(URL, autocommit=True)
+    listener.execute("LISTEN jobs")
     done, old = {}, new_id()
     while True:
         jobs = db.execute(EXCHANGE, ([*done], [*done.values()], old, old := new_id()), binary=True).fetchall()
         if not (done := {job_id: run(arguments) for job_id, arguments in sorted(jobs)}):
-            list(bell.notifies(timeout=POLL, stop_after=1))
+            list(listener.notifies(timeout=POLL, stop_after=1))

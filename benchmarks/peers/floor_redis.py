@@ -57,10 +57,10 @@ def connect():
 
 
 if __name__ == "__main__":
-    bell = db.pubsub()
-    bell.subscribe("ready")
+    listener = db.pubsub()
+    listener.subscribe("ready")
     ids, results, old = [], [], new_id()
     while True:
         ids, jobs = exchange(args=[*ids, *results, old, old := new_id()])
         if not (results := [run(arguments) for arguments in jobs]):
-            bell.get_message(timeout=POLL)
+            listener.get_message(timeout=POLL)

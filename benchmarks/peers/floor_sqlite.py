@@ -20,7 +20,7 @@ db.executescript("""
     );
     CREATE INDEX IF NOT EXISTS ready ON jobs (queue, tenant, priority DESC, seq) WHERE state = 'pending';
 """)
-bell = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+wakeups = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 
 INSERT = "INSERT OR IGNORE INTO jobs VALUES (NULL, ?, 'default', 'default', 'task', 0, 'pending', ?, NULL, NULL)"
 SETTLE = "UPDATE jobs SET state = 'completed', result = ?, token = NULL WHERE seq = ? AND token = ?"
@@ -36,7 +36,7 @@ def enqueue_many(numbers):
     with db:
         db.executemany(INSERT, [(new_id(), payload(n)) for n in numbers])
     with suppress(OSError):  # Nobody may be listening.
-        bell.sendto(b".", socket.MSG_DONTWAIT, f"{PATH}-bell")
+        wakeups.sendto(b".", socket.MSG_DONTWAIT, f"{PATH}-wakeups")
 
 
 def connect():
@@ -44,8 +44,8 @@ def connect():
 
 
 if __name__ == "__main__":
-    bell.bind(f"{PATH}-bell")
-    bell.settimeout(POLL)
+    wakeups.bind(f"{PATH}-wakeups")
+    wakeups.settimeout(POLL)
     done = []
     while True:
         token = new_id()
@@ -54,4 +54,4 @@ if __name__ == "__main__":
             jobs = db.execute(CLAIM, [token]).fetchall()
         if not (done := [(run(arguments), seq, token) for seq, arguments in sorted(jobs)]):
             with suppress(TimeoutError):
-                bell.recv(1)
+                wakeups.recv(1)

@@ -1,4 +1,4 @@
-"""tests/test_docs.py runs the guides, and so each example's own tests, as long as a guide has its example's files."""
+"""test_docs.py runs the guides, and so each example's own tests, as long as a guide has its example's files."""
 
 import pytest
 

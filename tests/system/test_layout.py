@@ -1,6 +1,7 @@
-"""The import contracts in pyproject.toml can fail, and there is no way round them."""
+"""The import contracts in pyproject.toml can fail and have no bypass, and the architecture page matches the code."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PACKAGE = ROOT / "src/treadle"
 ONE_DOOR = "reach a store only through _ops BROKEN"
 
 
@@ -25,7 +27,7 @@ ONE_DOOR = "reach a store only through _ops BROKEN"
     ],
 )
 def test_a_forbidden_import_breaks_its_contract(tmp_path, file, line, verdict):
-    package = shutil.copytree(ROOT / "src/treadle", tmp_path / "treadle", ignore=shutil.ignore_patterns("dashboard"))
+    package = shutil.copytree(PACKAGE, tmp_path / "treadle", ignore=shutil.ignore_patterns("dashboard"))
     with (package / file).open("a") as source:
         source.write(f"{line}\n")
 
@@ -46,3 +48,17 @@ def test_no_attribute_leads_from_an_app_or_a_job_to_the_store(app, add, store):
 
     assert id(app._client.registry) in seen
     assert id(store) not in seen
+
+
+def test_the_architecture_page_names_every_top_entry_and_only_code_that_exists():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`([\w/]+(?:/|\.py|\.lua))`", page)
+    cited_code = re.findall(r"\| `([\w/]+\.py)` \| `(\w+)` \|", page)
+
+    assert [path for path in paths if not (PACKAGE / path).exists()] == []
+    assert {entry.name for entry in PACKAGE.iterdir() if not entry.name.startswith(("__", "py."))} <= {
+        path.rstrip("/") for path in paths
+    }
+    assert len(cited_code) >= 10
+    for path, name in cited_code:
+        assert re.search(rf"(def|class) {name}\b", (PACKAGE / path).read_text()), f"{path} has no {name}"
