@@ -42,6 +42,21 @@ def test_the_json_log_has_one_object_for_each_line(rig):
     assert "in fail" in dead["traceback"]
 
 
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_a_tasks_line_names_its_job_even_if_the_app_replaces_the_record_factory(rig, log_format):
+    replaces_factory = """
+        import logging
+
+        app.on_startup(lambda: logging.setLogRecordFactory(logging.LogRecord))
+    """
+    job = rig.enqueue("report", "work")
+    output = rig.burst("--log-format", log_format, code=replaces_factory).output
+
+    [line] = (line for line in output.splitlines() if "at work" in line)
+    assert job.id in line
+
+
 def test_progress_and_log_show_while_a_job_runs_and_stay_when_it_ends(rig):
     rig.worker()
     job = rig.run("report", "halfway", "go")

@@ -1,1 +1,1 @@
-"""The operating system, processes, threads, logging and text. It imports nothing else of Treadle's."""
+"""The operating system, processes, threads and text. It imports nothing else of Treadle's."""

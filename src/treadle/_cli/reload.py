@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle._base.init import act_as_init
-from treadle._base.logs import LogOptions, configure_logs
 from treadle._base.signals import stop_handler
 from treadle._base.system import STOP_SIGNALS, describe_exit
 from treadle._cli.worker_process import WorkerProcess
+from treadle._worker.logs import LogOptions, configure_logs
 from treadle.errors import WorkerError
 
 log = logging.getLogger("treadle.worker")

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from typer import Option
 
 from treadle._base.init import act_as_init
-from treadle._base.logs import configure_logs
 from treadle._cli import flags, target
 from treadle._cli.worker import AppArgument, Launch, LogFormat, LogLevel, launching, logging_as
 from treadle._cli.worker_process import WorkerProcess
 from treadle._model import checks
+from treadle._worker.logs import configure_logs
 from treadle.errors import InvalidOption
 from treadle.server.options import ServerOptions
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from msgspec import Struct
 from typer import Argument, Option
 
-from treadle._base.logs import LogOptions
 from treadle._cli import flags, target
 from treadle._cli.failures import named_as_flags
 from treadle._model import checks
+from treadle._worker.logs import LogOptions
 from treadle._worker.options import WorkerOptions
 from treadle.errors import InvalidOption
 

@@ -12,10 +12,10 @@ from functools import partial
 from typing import Self
 
 from treadle._base.async_variant import async_variant
-from treadle._base.log_queue import LogQueue
 from treadle._base.threads import post
 from treadle._client.client import Client
 from treadle._worker.child.runner import Runner
+from treadle._worker.log_queue import LogQueue
 from treadle._worker.messages import TakenJobs
 from treadle._worker.monkey_patches import refuse_monkey_patch
 from treadle._worker.options import WorkerOptions

@@ -6,11 +6,11 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from treadle._base.logs import LogOptions
 from treadle._model.context import JobFacts
 from treadle._model.rules.attempts import AttemptResult
 from treadle._model.rules.history import Outcome
 from treadle._model.settings import Settings
+from treadle._worker.logs import LogOptions
 
 
 class ChildConfig(msgspec.Struct):

@@ -11,9 +11,9 @@ from contextlib import AsyncExitStack, ExitStack, closing
 from ipaddress import ip_address
 from typing import Protocol
 
-from treadle._base.log_queue import LogQueue
 from treadle._base.signals import on_stop_signal
 from treadle._base.system import allow_open_files, describe_exit
+from treadle._worker.log_queue import LogQueue
 from treadle.app import App
 from treadle.errors import TreadleError, WorkerError
 from treadle.server.banner import banner

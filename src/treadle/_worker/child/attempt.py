@@ -257,7 +257,7 @@ def trace(error: BaseException) -> str:
 
 @cache
 def capture_logs() -> None:
-    """Keep what each task logs with its attempt, and add the job to its records for `_base/logs.py` and the app.
+    """Keep what each task logs with its attempt, and add the job to its records for the app's own formatters.
 
     A handler on the root logger would turn the app's own `basicConfig` into a no-op, and `dictConfig` would drop it.
     """

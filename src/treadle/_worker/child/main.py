@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from treadle._base.logs import configure_logs
 from treadle._base.spawn import inherit, kill_own_tree
 from treadle._base.system import STOP_SIGNALS, in_forked_child
 from treadle._client.client import Client
 from treadle._worker.child.runner import Runner
+from treadle._worker.logs import configure_logs
 from treadle._worker.messages import ChildConfig, StartFailed, TakenJobs, frame
 from treadle.errors import TreadleError
 

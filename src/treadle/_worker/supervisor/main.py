@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 
 from treadle._base.init import act_as_init
-from treadle._base.log_queue import LogQueue
-from treadle._base.logs import LogOptions, configure_logs
 from treadle._base.signals import on_stop_signal
 from treadle._base.spawn import Program
 from treadle._client.client import Client
+from treadle._worker.log_queue import LogQueue
+from treadle._worker.logs import LogOptions, configure_logs
 from treadle._worker.messages import ChildConfig, TakenJobs
 from treadle._worker.monkey_patches import refuse_monkey_patch
 from treadle._worker.options import WorkerOptions

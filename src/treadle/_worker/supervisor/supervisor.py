@@ -16,13 +16,13 @@ from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any
 
-from treadle._base.log_queue import LogQueue
 from treadle._base.threads import post, wait
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.records import Exchange, Exchanged, State, Topic
 from treadle._model.rules.history import next_number
 from treadle._store.protocol import Listener
+from treadle._worker.log_queue import LogQueue
 from treadle._worker.options import WorkerOptions
 from treadle._worker.supervisor.child_pool import ChildPool
 from treadle._worker.supervisor.identity import Identity

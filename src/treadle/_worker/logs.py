@@ -1,8 +1,4 @@
-"""The log of a worker or a server on stderr: a readable line or a JSON object for each record.
-
-A record that was made inside a task names its job in `treadle_job`, `treadle_task` and `treadle_attempt`. The worker's
-`capture_logs` adds those.
-"""
+"""The log of a worker or a server on stderr: a readable line or a JSON object for each record."""
 
 import json
 import logging
@@ -13,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from treadle._base.text import printable
+from treadle._model.context import running
 
 
 class LogOptions(Struct):
@@ -22,7 +19,7 @@ class LogOptions(Struct):
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        inside = "{treadle_task} {treadle_job} | ".format_map(vars(record)) if is_from_task(record) else ""
+        inside = f"{attempt.facts.task} {attempt.facts.id} | " if (attempt := running.get()) else ""
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
         lines = [f"{time} {record.levelname:<7} {inside}{record.getMessage()}"]
         if record.exc_info:
@@ -38,16 +35,12 @@ class JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
         }
-        if is_from_task(record):
-            entry |= {name: getattr(record, f"treadle_{name}") for name in ("job", "task", "attempt")}
+        if attempt := running.get():
+            entry |= {"job": attempt.facts.id, "task": attempt.facts.task, "attempt": attempt.facts.attempt}
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
         entry |= getattr(record, "treadle", {})
         return json.dumps({key: value for key, value in entry.items() if value is not None}, default=str)
-
-
-def is_from_task(record: logging.LogRecord) -> bool:
-    return hasattr(record, "treadle_job") and hasattr(record, "treadle_task") and hasattr(record, "treadle_attempt")
 
 
 def configure_logs(options: LogOptions) -> None:

@@ -8,7 +8,7 @@ import time
 from queue import SimpleQueue
 from typing import Self
 
-from treadle._base.logs import is_from_task
+from treadle._model.context import running
 
 LOGGERS = ("treadle.worker", "treadle.job", "treadle.store")
 MAX_QUEUED = 5_000
@@ -50,8 +50,8 @@ class LogQueue(logging.Filter):
             os._exit(1 if error_type else 0)
 
     def filter(self, record: logging.LogRecord) -> bool:
-        # A task's record stays on its thread, where the app's formatters see its context. A fork has no writer.
-        if threading.current_thread().name == _WRITER or is_from_task(record) or os.getpid() != self._pid:
+        # A task's record stays on its thread, where the formatters can see its job. A fork has no writer.
+        if threading.current_thread().name == _WRITER or running.get() or os.getpid() != self._pid:
             return True
         if self._records.qsize() < MAX_QUEUED:
             self._records.put(record)
