@@ -41,6 +41,15 @@ def test_it_is_an_executor(app, divide):
         executor.submit(divide, 1)
 
 
+def test_a_callback_that_closes_the_app_does_not_wait_for_its_own_thread(app, divide, monkeypatch):
+    monkeypatch.setattr("treadle._client.watcher.CHECK_TIMEOUT", 2 * PATIENCE)
+    closed = threading.Event()
+    future = app.executor().submit(divide, 1)
+    future.add_done_callback(lambda _: (app.close(), closed.set()))
+    future.job.cancel()
+    assert closed.wait(PATIENCE)
+
+
 def test_a_stage_runs_on_the_workers(app, divide):
     got = []
     with app.worker():

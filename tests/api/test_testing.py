@@ -161,6 +161,15 @@ def test_the_apps_own_store_is_left_alone_whatever_the_code_under_test_does(tmp_
     app.close()
 
 
+def test_a_block_fails_what_it_left_waiting_even_if_the_app_was_configured_meanwhile(app):
+    with isolated(app):
+        left = app.executor().submit(app.ref("task"))
+        app.configure(poll_interval=0.2)
+        app.ref("task").enqueue()
+    with pytest.raises(StoreError, match="Drain its queue within the block"):
+        left.result(0)
+
+
 def test_an_executor_fails_what_one_block_left_waiting_and_serves_the_next(tmp_path):
     app = App(f"sqlite:///{tmp_path / 'own.db'}")
     double, executor = app.task(lambda n: 2 * n, name="double"), app.executor()

@@ -15,7 +15,7 @@ from treadle._model.settings import Settings
 from treadle._store.open import open_store
 from treadle._store.protocol import Store
 
-_what_it_depends_on = attrgetter("url", "namespace", "wakeup_url", "poll_interval")
+_address = attrgetter("url", "namespace", "wakeup_url")
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class Connection:
     store: Store
     inserts: GroupCommit[NewJob, str]
     watcher: Watcher
-    forks: int
+    forks: int  # The value of `_forks` in the process that opened it.
     all_watchers: WeakSet[Watcher]  # Each executor adds one of its own.
 
 
@@ -43,8 +43,8 @@ def connect(client: Client) -> Connection:
     with _connecting:
         connection = connections.get(client)
         if connection and connection.forks == _forks:
-            if _what_it_depends_on(connection.settings) == _what_it_depends_on(settings):
-                connection.settings = settings
+            if _address(connection.settings) == _address(settings):
+                connection.settings, connection.watcher.poll_interval = settings, settings.poll_interval
                 return connection
             disconnect(client)
         store = open_store(settings.url, settings.namespace, settings.wakeup_url)

@@ -23,13 +23,14 @@ class Watcher:
     """The thread checks all waiters at each notification or poll. It ends once nobody has waited for a while."""
 
     def __init__(self, store: Store, poll_interval: float) -> None:
-        self._store, self._poll_interval = store, poll_interval
+        self._store, self.poll_interval = store, poll_interval
         self._idle_seconds = self._max_wait = IDLE_SECONDS
         self._waiting: Waiters = {}
         self._unchecked: Waiters = {}  # The thread checks these as soon as it wakes, notified or not.
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
-        self._checking = threading.Lock()  # The thread holds this while it uses the store.
+        # The thread holds this while it uses the store. It is reentrant since a future's callback may close the app.
+        self._checking = threading.RLock()
 
     @contextmanager
     def watching(self, job_id: str | None) -> Iterator[Future[None]]:
@@ -99,13 +100,13 @@ class Watcher:
                 began = time.monotonic()
                 with self._lock:  # The list is taken after listening has begun, or a job could end between the two.
                     waiters, self._unchecked = self._unchecked, {}
-                    if notified or began - polled_at >= min(self._poll_interval, IDLE_SECONDS):
+                    if notified or began - polled_at >= min(self.poll_interval, IDLE_SECONDS):
                         waiters, polled_at = self._waiting.copy(), began
                 with suppress(StoreUnavailable):  # The jobs are safe, and each caller has its own timeout.
                     self._check(waiters)
             # A busy queue notifies all the time. The pause keeps this thread from using the store over half the time.
             time.sleep(max(MIN_PAUSE, min(time.monotonic() - began, MAX_PAUSE)))
-            notified = bool((listener.wait if listener else time.sleep)(min(self._poll_interval, self._max_wait)))
+            notified = bool((listener.wait if listener else time.sleep)(min(self.poll_interval, self._max_wait)))
 
     def _check(self, waiters: Waiters) -> None:
         for batch in batches([*waiters.items()]):

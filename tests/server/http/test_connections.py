@@ -124,6 +124,15 @@ def test_a_slow_request_is_given_up_and_a_long_wait_is_not(start):
     assert reply(waiting)[0] == 200
 
 
+def test_a_connection_is_not_idle_once_a_request_has_begun(start):
+    connection = start("serving.IDLE_TIMEOUT = 1").send(HEALTH)
+    assert reply(connection)[0] == 200
+    connection.sendall(HEALTH[:10])
+    assert not select.select([connection], [], [], 1.5)[0]
+    connection.sendall(HEALTH[10:])
+    assert reply(connection)[0] == 200
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the server's connections")
 def test_a_client_that_stops_reading_is_dropped(start):
     server = start("connection.CLIENT_TIMEOUT = 1")

@@ -17,9 +17,7 @@ RUNNING_SHOWN = 200
 
 @dataclass(frozen=True)
 class Worker(WorkerInfo):
-    """A worker with a live lease, and the newest of the jobs that it runs."""
-
-    jobs: list[rows.JobRow]
+    jobs: list[rows.JobRow]  # The newest of the jobs that it runs.
 
 
 def workers(client: Client, caller: Caller) -> list[WorkerInfo]:

@@ -101,8 +101,8 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._closing:
             return
-        if forwarded := self._requests.feed(data):
-            self._uvicorn.data_received(forwarded)
+        # uvicorn is called even if half a head leaves nothing to forward yet, so that it stops its idle timer.
+        self._uvicorn.data_received(self._requests.feed(data))
         if self._requests.incomplete or not self.waits_for_server:
             self._start_request_timer()
 
