@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from treadle._base.async_variant import async_variant
+from treadle._base.calls import async_variant
 from treadle._client.client import Client
 from treadle._model import checks
 from treadle._model.filters import Filters, from_keywords, position

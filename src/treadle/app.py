@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
-from treadle._base.async_variant import async_variant
+from treadle._base.calls import async_variant
 from treadle._base.text import shown
 from treadle._client.client import Client
 from treadle._model import checks, connections, hooks

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from treadle._base.durations import to_seconds
+from treadle._base.times import to_seconds
 
 
 class TreadleError(Exception):
@@ -50,10 +50,7 @@ class RetryLater(Exception):
     hold = False
 
     def __init__(self, delay: float | timedelta, *, hold: bool = False) -> None:
-        try:
-            self.delay, self.hold = to_seconds("RetryLater's delay", delay), hold
-        except ValueError as error:
-            raise InvalidOption(str(error)) from None
+        self.delay, self.hold = to_seconds("RetryLater's delay", delay, InvalidOption), hold
         super().__init__(self.delay)
 
 

@@ -9,8 +9,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from treadle._base.futures import PromptFuture
 from treadle._client.client import Client
-from treadle._model.records import JobRecord, NewJob, State
-from treadle._model.rules.transitions import CANCELLABLE
+from treadle._model.records import CANCELLABLE, WAITING, JobRecord, NewJob, State
 from treadle._ops.jobs import read
 from treadle._ops.jobs.collector import Collector
 from treadle._ops.jobs.enqueue import Bulk
@@ -105,7 +104,7 @@ class TaskExecutor(Executor):
         self._closed = True
         for collector in [*self._collectors]:
             if cancel_futures:
-                collector.cancel(CANCELLABLE - {State.RUNNING})
+                collector.cancel(WAITING)
             if wait:
                 collector.join()
 

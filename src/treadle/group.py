@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from treadle._base.async_variant import async_variant
+from treadle._base.calls import async_variant
 from treadle._client.client import Client
 from treadle._model.filters import Filter
 from treadle._model.records import State

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Generic, TypeVar, cast
 
-from treadle._base.async_variant import async_variant
+from treadle._base.calls import async_variant
 from treadle._client.client import Client
 from treadle._model.info import JobInfo
 from treadle._ops.callers import ADMIN

@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Unpack
 from urllib.parse import quote
 
+from treadle._base.calls import running_loop
 from treadle._base.contexts import context_copier
-from treadle._base.event_loop import running_loop
 from treadle._client import isolation
 from treadle._model import checks
 from treadle._model.filters import Filters

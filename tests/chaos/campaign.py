@@ -25,8 +25,8 @@ def run_round(kind, folder, *, seed, faults, jobs, bulk, calm=0, package=PACKAGE
     with Scene(kind, folder, package) as scene:
         scene.set_up(seed, bulk)
         with Driver(scene, seed) as driver:
-            while (dealt := driver.inflicted.total()) < faults:
-                _await_jobs(scene, driver, calm + jobs * dealt / faults)
+            while (inflicted := driver.inflicted.total()) < faults:
+                _await_jobs(scene, driver, calm + jobs * inflicted / faults)
                 driver.strike()
         _await_jobs(scene, driver, calm + jobs)
         scene.operator.finish()

@@ -1,4 +1,4 @@
-"""The promises, held against the evidence. Each check yields its breaches, and none depends on the machine's speed."""
+"""The promises, checked against the evidence. Each check yields its breaches, and none depends on the machine's speed."""
 
 from collections import Counter
 from math import inf
@@ -219,16 +219,16 @@ def only_its_own_failures_count_against_a_job(evidence):
 @check
 def no_concurrency_limit_is_exceeded(evidence):
     for account, jobs in grouped(evidence.of_task("limited"), lambda job: job.args["account"]).items():
-        yield from _crowds(evidence.spans(jobs), tasks.CONCURRENCY, f"account {account}")
+        yield from _over_limit(evidence.spans(jobs), tasks.CONCURRENCY, f"account {account}")
 
 
 @check
 def no_tenants_limit_is_exceeded(evidence):
     jobs = [job for job in evidence.jobs.values() if job.tenant == tasks.CAPPED_TENANT]
-    yield from _crowds(evidence.spans(jobs), tasks.CAP, "the capped tenant")
+    yield from _over_limit(evidence.spans(jobs), tasks.CAP, "the capped tenant")
 
 
-def _crowds(spans, most, whose):
+def _over_limit(spans, most, whose):
     running = 0
     for at, change in sorted([(start, +1) for start, _ in spans] + [(end, -1) for _, end in spans]):
         running += change

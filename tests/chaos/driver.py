@@ -1,4 +1,4 @@
-"""Dealing faults to a scene. The seed fixes their order and lengths; what each one meets is up to the machine."""
+"""Inflicting faults on a scene. The seed fixes their order and lengths; what each one meets is up to the machine."""
 
 import random
 import time

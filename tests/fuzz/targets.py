@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from treadle import App, InvalidOption, Limit
-from treadle._base.durations import MAX_SECONDS
+from treadle._base.times import MAX_SECONDS
 from treadle._model import checks
 from treadle._model.rules.limits import parse_rate, rate_text
 from treadle.server.line.session import Session

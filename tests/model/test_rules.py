@@ -76,8 +76,8 @@ def test_a_job_that_was_interrupted_twice_is_a_suspect():
 
 
 def test_a_rescue_spends_no_retry_and_shows_an_attempt_only_if_one_started():
-    held = replace(JOB, worker="w", token="t")
-    unstarted, started = rescue([held, replace(held, started_at=5.0, log=b"so far")], 6.0, 9.0)
+    prefetched = replace(JOB, worker="w", token="t")
+    unstarted, started = rescue([prefetched, replace(prefetched, started_at=5.0, log=b"so far")], 6.0, 9.0)
     assert {(each.state, each.failures, each.interruptions) for each in (unstarted, started)} == {("pending", 0, 1)}
     assert unstarted.history is None
     [attempt] = history.read(started.history)

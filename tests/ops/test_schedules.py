@@ -11,12 +11,12 @@ from tests.support.waiting import PATIENCE, until
 from treadle import InvalidJob, InvalidOption, current_job
 from treadle._client.connection import store_of
 from treadle._model.records import Kind, Swap
-from treadle._worker.supervisor.ticks import Scheduler
+from treadle._worker.supervisor.schedules import Scheduler
 
 
 def started(app):
     """What a new worker of this app does about schedules, as a function to call."""
-    scheduler = Scheduler(store_of(app._client), lateness=10)
+    scheduler = Scheduler(store_of(app._client), max_lateness=10)
 
     def fire():
         while not (seconds := scheduler.fire(app._client.registry.schedules)):

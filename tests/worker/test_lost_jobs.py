@@ -146,9 +146,9 @@ def test_lost_replies_neither_strand_a_job_nor_double_it(rig):
         def around(call, exchange):
             answer = call()
             carried = {"claim": answer.jobs, "release": exchange.releases, "settlement": exchange.settlements}
-            if news := {what for what, items in carried.items() if items} - lost:
-                lost.update(news)
-                for what in news:
+            if kinds := {what for what, items in carried.items() if items} - lost:
+                lost.update(kinds)
+                for what in kinds:
                     record("lost", what)
                 raise StoreUnavailable("The reply was lost.")
             return answer

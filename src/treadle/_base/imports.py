@@ -10,10 +10,10 @@ import threading
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from treadle._base.system import around_fork
+from treadle._base.system import register_at_fork
 
 late_imports = threading.RLock()
-around_fork(late_imports.acquire, late_imports.release)
+register_at_fork(before=late_imports.acquire, after_in_parent=late_imports.release, after_in_child=late_imports.release)
 
 if TYPE_CHECKING:
     lazy_property = cached_property

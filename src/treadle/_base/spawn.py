@@ -14,10 +14,14 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import suppress
+from functools import cache
 from typing import IO, NamedTuple
 
-from treadle._base.system import in_forked_child
+from treadle._base.system import STOP_SIGNALS, register_at_fork
+
+REAP_INTERVAL = 0.1
 
 
 class Program(NamedTuple):
@@ -57,7 +61,7 @@ def inherit() -> tuple[socket.socket, mmap.mmap, bytes]:
 if sys.platform != "win32":
     import fcntl
 
-    _tree_pids: set[int] = set()  # A `ProcessTree` waits for each of these, so `reap_orphan` must not.
+    _tree_pids: set[int] = set()  # A `ProcessTree` waits for each of these, so `_reap_orphans` must not.
     _launching = threading.Lock()
 
     class ProcessTree:
@@ -96,13 +100,24 @@ if sys.platform != "win32":
     def kill_own_tree() -> None:
         os.killpg(0, signal.SIGKILL)
 
-    def reap_orphan() -> bool:
-        """Wait until a child of this process has ended, and reap it. False if there is none, or it is not an orphan."""
-        with suppress(ChildProcessError):
-            if ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT):
-                with _launching:
-                    return ended.si_pid not in _tree_pids and bool(os.waitpid(ended.si_pid, os.WNOHANG))
-        return False
+    @cache
+    def act_as_init() -> None:
+        """Do the duties of process 1, if a container has started us as that. Call this before the app is imported."""
+        if os.getpid() == 1:
+            for number in STOP_SIGNALS:  # The kernel drops the signals for which process 1 has no handler yet.
+                signal.signal(number, lambda received, _: os._exit(128 + received))
+            threading.Thread(target=_reap_orphans, name="treadle-reaper", daemon=True).start()
+
+    def _reap_orphans() -> None:
+        """Process 1 inherits every process whose parent has ended, and each stays a zombie until it is waited for."""
+        while True:
+            with suppress(ChildProcessError):
+                if ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT):
+                    with _launching:
+                        if ended.si_pid not in _tree_pids:
+                            os.waitpid(ended.si_pid, os.WNOHANG)
+                            continue
+            time.sleep(REAP_INTERVAL)  # There is no child, or the one that has ended is not an orphan.
 
     def _anonymous_file() -> IO[bytes]:
         """The file is in memory where possible, so that a process can start while the disk is full or read-only."""
@@ -119,7 +134,7 @@ if sys.platform != "win32":
         _launching = threading.Lock()  # Another thread may have held it at the fork.
         _tree_pids.clear()
 
-    in_forked_child(_forget_trees)
+    register_at_fork(after_in_child=_forget_trees)
 
 else:  # On Windows, a task's subprocesses are not killed with it.
 
@@ -146,8 +161,8 @@ else:  # On Windows, a task's subprocesses are not killed with it.
     def kill_own_tree() -> None:
         os._exit(1)
 
-    def reap_orphan() -> bool:
-        return False
+    def act_as_init() -> None:
+        pass
 
     def _open_inherited(channel: int, memory: str, size: int) -> tuple[mmap.mmap, bytes]:
         return mmap.mmap(-1, size, tagname=memory), os.environ.pop(memory).encode()

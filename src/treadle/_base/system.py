@@ -18,6 +18,8 @@ if sys.platform != "win32":
     import fcntl
     import resource
 
+    register_at_fork = os.register_at_fork
+
     def try_lock(fd: int) -> bool:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -27,12 +29,6 @@ if sys.platform != "win32":
 
     def unlock(fd: int) -> None:
         fcntl.flock(fd, fcntl.LOCK_UN)
-
-    def around_fork(before: Callable[[], object], after: Callable[[], None]) -> None:
-        os.register_at_fork(before=before, after_in_parent=after, after_in_child=after)
-
-    def in_forked_child(callback: Callable[[], object]) -> None:
-        os.register_at_fork(after_in_child=callback)
 
     def open_fifo(path: str, mode: int) -> int | None:
         """Make a named pipe and listen on it. It is renamed into place once open, or it would look stale."""
@@ -80,10 +76,7 @@ else:
     def unlock(fd: int) -> None:
         pass
 
-    def around_fork(before: Callable[[], object], after: Callable[[], None]) -> None:
-        pass
-
-    def in_forked_child(callback: Callable[[], object]) -> None:
+    def register_at_fork(**hooks: Callable[[], object]) -> None:
         pass
 
     def open_fifo(path: str, mode: int) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from treadle._model.values import incoming
 from treadle._model.values.codec import Unfit
-from treadle._model.values.repeats import refuse_repeated_keys
+from treadle._model.values.incoming import refuse_repeated_keys
 from treadle._model.values.signature import Signature
 from treadle.errors import InvalidJob
 

@@ -11,8 +11,7 @@ from typer import Option
 from typer.core import TyperGroup
 
 from treadle._model import checks
-from treadle._model.values.incoming import Number
-from treadle._model.values.repeats import refuse_repeated_keys
+from treadle._model.values.incoming import Number, refuse_repeated_keys
 from treadle.errors import InvalidOption
 
 R = TypeVar("R")

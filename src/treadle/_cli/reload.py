@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle._base.init import act_as_init
 from treadle._base.signals import stop_handler
+from treadle._base.spawn import act_as_init
 from treadle._base.system import STOP_SIGNALS, describe_exit
 from treadle._cli.worker_process import WorkerProcess
 from treadle._worker.logs import LogOptions, configure_logs

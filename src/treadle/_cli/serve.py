@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from typer import Option
 
-from treadle._base.init import act_as_init
+from treadle._base.spawn import act_as_init
 from treadle._cli import flags, target
 from treadle._cli.worker import AppArgument, Launch, LogFormat, LogLevel, launching, logging_as
 from treadle._cli.worker_process import WorkerProcess

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from weakref import WeakKeyDictionary, WeakSet
 
-from treadle._base.system import in_forked_child
+from treadle._base.system import register_at_fork
 from treadle._client.client import Client
 from treadle._client.group_commit import GroupCommit
 from treadle._client.watcher import Watcher
@@ -72,4 +72,4 @@ def _forked() -> None:
     _forks, _connecting = _forks + 1, threading.Lock()  # Another thread may have held the lock at the fork.
 
 
-in_forked_child(_forked)
+register_at_fork(after_in_child=_forked)

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from treadle._base.times import is_moment, moment
 from treadle._model.info import Attempt, JobInfo, Progress, WorkerInfo
-from treadle._model.records import JobRecord, State, WorkerRecord
+from treadle._model.records import WAITING, JobRecord, State, WorkerRecord
 from treadle._model.rules import history
 from treadle._model.rules.history import Outcome
-from treadle._model.rules.moments import is_moment, moment
-from treadle._model.rules.waiting import WaitContext, is_waiting, wait_reason
+from treadle._model.rules.waiting import WaitContext, wait_reason
 from treadle._model.values import meta
 from treadle._store.protocol import BATCH, Store
 
@@ -32,9 +32,9 @@ def surroundings(store: Store) -> WaitContext:
 def describe_jobs(
     store: Store, jobs: Sequence[JobRecord], reason: Callable[[JobRecord, WaitContext], str] = wait_reason
 ) -> list[JobInfo]:
-    waiting = [*filter(is_waiting, jobs)]
+    waiting = [job for job in jobs if job.state in WAITING]
     around = _surroundings_of(store, waiting) if waiting else None
-    return [describe_job(job, reason(job, around) if around and is_waiting(job) else None) for job in jobs]
+    return [describe_job(job, reason(job, around) if around and job.state in WAITING else None) for job in jobs]
 
 
 def describe_upstream(store: Store, job_id: str) -> list[JobInfo]:

@@ -38,14 +38,11 @@ QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
 
 def apply_theme(application: QApplication) -> None:
     role, palette = QPalette.ColorRole, QPalette(QColor(SURFACE), QColor(MANTLE))
-    for colour, roles in {
-        BASE: [role.Base],
-        BORDER: [role.Highlight],
-        MUTED: [role.PlaceholderText],
-        TEXT: [role.WindowText, role.Text, role.ButtonText, role.HighlightedText],
-    }.items():
-        for each in roles:
-            palette.setColor(each, QColor(colour))
+    palette.setColor(role.Base, QColor(BASE))
+    palette.setColor(role.Highlight, QColor(BORDER))
+    palette.setColor(role.PlaceholderText, QColor(MUTED))
+    for text_role in (role.WindowText, role.Text, role.ButtonText, role.HighlightedText):
+        palette.setColor(text_role, QColor(TEXT))
     application.setStyle("Fusion")  # The native styles ignore parts of a palette.
     application.setPalette(palette)
     application.setStyleSheet(_STYLE)

@@ -7,7 +7,7 @@ import atexit
 import sys
 from typing import Protocol
 
-from treadle._base.system import in_forked_child
+from treadle._base.system import register_at_fork
 
 STOP_TIMEOUT = 2.0
 """Seconds that work gets to end once it was told to stop. A thread that is still in a user's function is then left."""
@@ -29,4 +29,4 @@ def _finish() -> None:
         unfinished.popitem()[0].at_exit(interrupted)
 
 
-in_forked_child(unfinished.clear)
+register_at_fork(after_in_child=unfinished.clear)

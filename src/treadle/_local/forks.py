@@ -10,7 +10,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
-from treadle._base.system import in_forked_child
+from treadle._base.system import register_at_fork
 
 T = TypeVar("T")
 
@@ -68,4 +68,4 @@ def _after_fork() -> None:
     _process = ProcessMarker()
 
 
-in_forked_child(_after_fork)
+register_at_fork(after_in_child=_after_fork)

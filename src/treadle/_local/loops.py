@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
-from treadle._base.event_loop import running_loop
+from treadle._base.calls import running_loop
 from treadle._local import forks
 from treadle._local.exits import STOP_TIMEOUT
 

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from typing import Any
 from uuid import UUID
 
-from treadle._base.durations import to_seconds
 from treadle._base.text import shown
+from treadle._base.times import to_seconds
 from treadle.errors import InvalidOption
 
 Check = Callable[[str, Any], Any]
@@ -51,10 +51,7 @@ def options(where: str, given: Mapping[str, Any], checks: Mapping[str, Check]) -
 
 
 def duration(option: str, value: object) -> float:
-    try:
-        return to_seconds(option, value)
-    except ValueError as error:
-        raise InvalidOption(str(error)) from None
+    return to_seconds(option, value, InvalidOption)
 
 
 def positive_duration(option: str, value: object) -> float:

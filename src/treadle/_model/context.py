@@ -16,31 +16,6 @@ from treadle.errors import TreadleError
 MAX_MESSAGE = 1_000
 
 
-class Running(Protocol):
-    """The attempt behind `current_job()`."""
-
-    @property
-    def facts(self) -> "JobFacts": ...
-
-    @property
-    def client(self) -> object: ...
-
-    @property
-    def stopping(self) -> object: ...
-
-    @property
-    def is_drained(self) -> bool:
-        """Whether a test runs the attempt in its own process, with no worker."""
-
-    @property
-    def upstream(self) -> list[JobInfo]: ...
-
-    def report_progress(self, progress: tuple[float, float | None, str]) -> None: ...
-
-    def lend_slot(self) -> AbstractContextManager[None]:
-        """Let another job run while this one waits."""
-
-
 class JobFacts(msgspec.Struct, array_like=True, gc=False):
     """The fields of a job that its task can read. The supervisor sends them to the child with each attempt."""
 
@@ -51,6 +26,27 @@ class JobFacts(msgspec.Struct, array_like=True, gc=False):
     tenant: str
     meta: bytes | None
     run_at: float
+
+
+class Running(Protocol):
+    """The attempt behind `current_job()`."""
+
+    facts: JobFacts
+    is_drained: bool  # Whether a test runs the attempt in its own process, with no worker.
+
+    @property
+    def client(self) -> object: ...
+
+    @property
+    def stopping(self) -> object: ...
+
+    @property
+    def upstream(self) -> list[JobInfo]: ...
+
+    def report_progress(self, progress: tuple[float, float | None, str]) -> None: ...
+
+    def lend_slot(self) -> AbstractContextManager[None]:
+        """Let another job run while this one waits."""
 
 
 running: ContextVar[Running | None] = ContextVar("treadle.running", default=None)

@@ -29,6 +29,9 @@ class State(StrEnum):
 
 
 FINAL = frozenset({State.COMPLETED, State.CANCELLED, State.DEAD})
+CANCELLABLE = frozenset(State) - FINAL
+WAITING = CANCELLABLE - {State.RUNNING}
+RETRYABLE = frozenset({State.DEAD, State.CANCELLED, State.RETRY, State.SCHEDULED})  # An operator may retry these.
 EXPIRED = "expired before it started"
 UPSTREAM_LOST = "upstream job {} was cancelled or deleted"
 DAMAGED_CAUSE = "damaged in the store"  # The cause of a job that a store made dead because it was unreadable.
@@ -67,7 +70,7 @@ class NewJob(Struct, frozen=True, gc=False):
     meta: bytes | None = None
     holdable: bool = True  # Whether a worker may prefetch it. A job with a unique key is never prefetched.
     limit_key: str | None = None  # The producer's guess. A claim corrects it by the worker's rule (L8).
-    after: tuple[str, ...] = ()  # The distinct ids of its upstream jobs. There may be a hundred batches of them.
+    after: tuple[str, ...] = ()  # The distinct ids of its upstream jobs. There may be far more than a batch.
     allow_failed: bool = False
 
 

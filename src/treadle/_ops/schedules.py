@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from treadle._base.times import moment
 from treadle._client import schedule_state
 from treadle._client.client import Client
 from treadle._client.connection import store_of
@@ -14,7 +15,6 @@ from treadle._model.filters import Filter
 from treadle._model.info import ScheduleInfo
 from treadle._model.records import DEFAULT, Document, Kind, State, Swap
 from treadle._model.registry import Schedule
-from treadle._model.rules.moments import moment
 from treadle._model.rules.timing import Cron, Interval
 from treadle._ops.callers import Caller, require_admin
 from treadle._store.protocol import Store

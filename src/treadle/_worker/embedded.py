@@ -11,15 +11,15 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Self
 
-from treadle._base.async_variant import async_variant
+from treadle._base.calls import async_variant, in_background
 from treadle._base.threads import post
 from treadle._client.client import Client
 from treadle._worker.child.runner import Runner
 from treadle._worker.log_queue import LogQueue
 from treadle._worker.messages import TakenJobs
-from treadle._worker.monkey_patches import refuse_monkey_patch
 from treadle._worker.options import WorkerOptions
-from treadle._worker.supervisor.launchers import Launcher
+from treadle._worker.self_checks import refuse_monkey_patch
+from treadle._worker.supervisor.child_handle import Launcher
 from treadle._worker.supervisor.supervisor import Supervisor
 from treadle.errors import WorkerError
 
@@ -65,8 +65,8 @@ class EmbeddedWorker:
         refuse_monkey_patch()
         started: Future[Callable[[], None]] = Future()
         started.set_running_or_notify_cancel()
-        ended: Future[None] = Future()
-        threading.Thread(target=self._run, args=(started, ended), name="treadle-supervisor", daemon=True).start()
+        ended = in_background(partial(self._run, started), "treadle-supervisor")
+        ended.add_done_callback(lambda _: None if started.done() else started.set_exception(ended.exception()))
         try:
             yield started
         except BaseException:
@@ -74,25 +74,20 @@ class EmbeddedWorker:
             raise
         self._running = started.result(), ended
 
-    def _run(self, started: Future[Callable[[], None]], ended: Future[None]) -> None:
+    def _run(self, started: Future[Callable[[], None]]) -> None:
         async def supervise(log_queue: LogQueue) -> None:
             launcher = Launcher(partial(ChildThread, self._client), uses_processes=False)
             supervisor = Supervisor(self._client, self._options, launcher, log_queue)
             stop = partial(post, asyncio.get_running_loop(), supervisor.stop)
             await supervisor.run(lambda: started.set_result(stop))
 
-        try:
-            with LogQueue() as log_queue:
-                try:
-                    asyncio.run(supervise(log_queue))
-                except BaseException as error:
-                    if started.done():
-                        log.error("The worker has stopped: %s", error)
-                    raise
-        except BaseException as error:
-            (ended if started.done() else started).set_exception(error)
-        else:
-            ended.set_result(None)
+        with LogQueue() as log_queue:
+            try:
+                asyncio.run(supervise(log_queue))
+            except BaseException as error:
+                if started.done():
+                    log.error("The worker has stopped: %s", error)
+                raise
 
 
 class ChildThread:

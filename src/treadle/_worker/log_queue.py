@@ -12,7 +12,7 @@ from treadle._model.context import running
 
 LOGGERS = ("treadle.worker", "treadle.job", "treadle.store")
 MAX_QUEUED = 5_000
-CATCH_UP_THRESHOLD = 1_000
+BEHIND_AT = 1_000  # With more records queued than this, the writer counts as behind.
 CATCH_UP_TIMEOUT = 0.25
 CLOSE_TIMEOUT = 2.0
 _WRITER = "treadle-log"
@@ -63,10 +63,7 @@ class LogQueue(logging.Filter):
     async def catch_up(self) -> None:
         """Wait briefly if the writer is behind but making progress, so that a fast worker loses no lines."""
         began = time.monotonic()
-        while (
-            self._records.qsize() > CATCH_UP_THRESHOLD
-            and time.monotonic() < min(began, self._wrote_at) + CATCH_UP_TIMEOUT
-        ):
+        while self._records.qsize() > BEHIND_AT and time.monotonic() < min(began, self._wrote_at) + CATCH_UP_TIMEOUT:
             await asyncio.sleep(0.002)
 
     def _write(self) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from treadle._base.durations import MAX_SECONDS
+from treadle._base.times import MAX_SECONDS
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.records import ClaimRequest, Exchanged
@@ -17,7 +17,7 @@ from treadle._worker.options import WorkerOptions
 from treadle._worker.supervisor.identity import Identity
 from treadle._worker.supervisor.in_flight import InFlightJob
 from treadle._worker.supervisor.outbox import Outbox
-from treadle._worker.supervisor.ticks import Scheduler
+from treadle._worker.supervisor.schedules import Scheduler
 
 
 class Stepper:
@@ -27,7 +27,7 @@ class Stepper:
         self.client, self.meanwhile = client, meanwhile
         self._store = store_of(client)
         self._identity = Identity(client, WorkerOptions(concurrency=1))
-        self._scheduler = Scheduler(self._store, lateness=math.inf)
+        self._scheduler = Scheduler(self._store, max_lateness=math.inf)
         self.outbox = Outbox(self._identity.id, counted=lambda job, attempt: None, changed=lambda: None)
         capture_logs()
 

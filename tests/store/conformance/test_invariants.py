@@ -9,8 +9,7 @@ from collections import Counter
 import pytest
 
 from tests.store.conformance.kit import HOUR, YEAR, Worker, asks_again, found, ids, key_of, new
-from treadle._model.records import FINAL, Exchange, LimitRule, State, Submission
-from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
+from treadle._model.records import CANCELLABLE, FINAL, RETRYABLE, Exchange, LimitRule, State, Submission
 
 RULES = {
     "shared": LimitRule("shared", concurrency=2),

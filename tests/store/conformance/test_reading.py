@@ -11,8 +11,7 @@ import pytest
 
 from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add, add_many, found, ids, new, record
 from treadle._model.filters import Filter
-from treadle._model.records import FINAL, State
-from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
+from treadle._model.records import CANCELLABLE, FINAL, RETRYABLE, State
 
 CHOICES = {"queue": ["default", "q"], "tenant": ["default", "t"], "task": ["task", "other"], "group": [None, "g", "h"]}
 NAMES = [

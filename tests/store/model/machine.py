@@ -19,7 +19,9 @@ from tests.store.postgres.kit import insert_statements
 from tests.support.waiting import until
 from treadle._model.filters import Filter
 from treadle._model.records import (
+    CANCELLABLE,
     EXPIRED,
+    RETRYABLE,
     ClaimRequest,
     Exchange,
     Kind,
@@ -33,7 +35,6 @@ from treadle._model.records import (
     Totals,
     WorkerProfile,
 )
-from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
 from treadle.errors import InvalidJob
 
 lost = rarely(True)  # The call's reply is lost, so it is made again.

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle._base.contexts import context_copier
 from treadle._base.spawn import inherit
-from treadle._base.system import in_forked_child
+from treadle._base.system import register_at_fork
 from treadle._local import forks
 from treadle._local.pool.messages import RECORD, Batch, Reply, ResultBuffer
 from treadle._local.pool.pickling import Serializer, received
@@ -98,7 +98,7 @@ child = Child()
 def main() -> None:
     channel, memory, argv = inherit()
     sys.argv[:] = json.loads(argv)
-    in_forked_child(lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     channel.setblocking(True)
     with suppress(Terminated), child.managers:
         signal.signal(signal.SIGTERM, _terminate)

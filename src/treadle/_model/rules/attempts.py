@@ -47,18 +47,9 @@ def settle(
 
     `retries` is the task's, and applies unless the job has its own.
     """
-    after = Settlement(
-        job.id,
-        token,
-        State.COMPLETED,
-        history.append(job.history, attempt),
-        job.failures,
-        job.interruptions,
-        job.crashes,
-        result=result.result,
-        error=result.error,
-        progress=result.progress,
-    )
+    past = history.append(job.history, attempt)
+    after = Settlement(job.id, token, State.COMPLETED, past, job.failures, job.interruptions, job.crashes)
+    after.result, after.error, after.progress = result.result, result.error, result.progress
     match result.outcome:
         case Outcome.COMPLETED:
             pass

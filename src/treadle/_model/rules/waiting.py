@@ -3,19 +3,9 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from treadle._model.records import (
-    DEFAULT,
-    FINAL,
-    Blocker,
-    JobRecord,
-    LimitRule,
-    LimitUse,
-    State,
-    TenantRecord,
-    WorkerProfile,
-)
+from treadle._base.times import moment
+from treadle._model.records import DEFAULT, Blocker, JobRecord, LimitRule, LimitUse, State, TenantRecord, WorkerProfile
 from treadle._model.rules import limits
-from treadle._model.rules.moments import moment
 
 
 @dataclass(frozen=True)
@@ -61,10 +51,6 @@ class WaitContext:
 
     def serving(self, queue: str) -> list[WorkerProfile]:
         return [worker for worker in self.workers if worker.queues is None or queue in worker.queues]
-
-
-def is_waiting(job: JobRecord) -> bool:
-    return job.state not in FINAL and job.state is not State.RUNNING
 
 
 def wait_reason(job: JobRecord, context: WaitContext) -> str:

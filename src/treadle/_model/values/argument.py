@@ -15,17 +15,14 @@ from treadle._model.values.codec import Unfit, encode_unchecked, normalised
 from treadle._model.values.signature import Signature, split_arguments
 from treadle.errors import InvalidOption
 
-if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    _UNEVALUATED: dict[str, Any] = {"annotation_format": Format.FORWARDREF}
-else:
-    _UNEVALUATED: dict[str, Any] = {}
-
 
 def unevaluated_signature(function: Callable[..., Any]) -> inspect.Signature:
     """Return the signature without evaluating its annotations, which may name types that are not defined yet."""
-    return inspect.signature(function, **_UNEVALUATED)
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 class Argument:

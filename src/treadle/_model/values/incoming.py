@@ -4,10 +4,12 @@ pydantic reads every fraction through a float, takes any number for a Unix time,
 not have. So each decoded argument (`value`) is compared here with the JSON that it came from (`given`).
 """
 
+import json
 import math
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import is_dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -20,7 +22,7 @@ from treadle._base.text import shown
 from treadle._model import checks
 from treadle._model.values.codec import Codec, Unfit
 from treadle._model.values.signature import Signature
-from treadle.errors import InvalidJob
+from treadle.errors import InvalidJob, InvalidOption
 
 JsonPath = tuple[str | int, ...]
 
@@ -43,8 +45,21 @@ def _as_written(value: object) -> msgspec.Raw:
     return msgspec.Raw(value.text)
 
 
+def _check_keys(fields: list[tuple[str, object]]) -> None:
+    if len(dict(fields)) < len(fields):
+        [(name, _)] = Counter(name for name, _ in fields).most_common(1)
+        raise InvalidOption(f"The field {shown(name)} is given more than once. Keep one.")
+
+
 parse = msgspec.json.Decoder(float_hook=Number).decode
 encode = msgspec.json.Encoder(enc_hook=_as_written).encode
+_key_checker = json.JSONDecoder(object_pairs_hook=_check_keys, parse_int=str)  # `int` refuses very long numbers.
+
+
+def refuse_repeated_keys(text: str) -> None:
+    """Refuse valid JSON that has a key twice in one object. msgspec would keep the last value and drop the other."""
+    with suppress(RecursionError):  # Deep nesting is refused elsewhere, with a message of its own.
+        _key_checker.decode(text)
 
 
 def rebuild(signature: Signature, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:

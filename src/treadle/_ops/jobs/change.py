@@ -13,8 +13,7 @@ from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model import checks, filters
 from treadle._model.filters import Filter
-from treadle._model.records import Refused, State
-from treadle._model.rules.transitions import CANCELLABLE, RETRYABLE
+from treadle._model.records import CANCELLABLE, RETRYABLE, WAITING, Refused, State
 from treadle._ops.callers import Caller, require_admin
 from treadle._ops.errors import Forbidden, OverQuota, WrongState
 from treadle._ops.jobs import read, retry_order, views
@@ -103,7 +102,7 @@ DELETE = Action("delete", "deleted", frozenset(State), delete)
 def cancel_one(client: Client, caller: Caller, job_id: str, force: bool = False) -> JobView:
     """Return the cancelled job, or raise why it was not cancelled. Only `force` cancels a running job."""
     job_id = read.record(client, caller, job_id).id
-    states = CANCELLABLE if force else CANCELLABLE - {State.RUNNING}
+    states = CANCELLABLE if force else WAITING
     cancelled, refusal = cancel(client, caller, Selection([job_id], Filter(states)))
     if refusal:
         raise refusal

@@ -11,8 +11,7 @@ from treadle._client.describe import surroundings
 from treadle._client.isolation import pinned
 from treadle._client.watcher import Waiters, Watcher
 from treadle._model.filters import Filter
-from treadle._model.records import FINAL, JobRecord, State
-from treadle._model.rules.waiting import is_waiting
+from treadle._model.records import FINAL, WAITING, JobRecord, State
 from treadle._ops.callers import ADMIN
 from treadle._ops.jobs import change
 from treadle._ops.jobs.selection import Selection
@@ -74,7 +73,7 @@ class Collector(Watcher):
     def _warn_if_stuck(self) -> None:
         with self._lock:
             oldest = next(iter(self._waiting.values()), None)
-        for job in filter(is_waiting, self._store.get([oldest]) if oldest else []):
+        if oldest and (jobs := self._store.get([oldest])) and (job := jobs[0]).state in WAITING:
             obstacle = surroundings(self._store).obstacle(job.queue, job.task)
             if obstacle and obstacle != self._obstacle:
                 log.warning("Jobs of %s are waiting: %s.", job.task, obstacle)

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.filters import Filter
-from treadle._model.records import JobSummary, State
-from treadle._model.rules.transitions import CANCELLABLE
+from treadle._model.records import CANCELLABLE, JobSummary, State
 from treadle._ops.callers import Caller
 from treadle._ops.jobs.read import matching
 from treadle._ops.visibility import can_see

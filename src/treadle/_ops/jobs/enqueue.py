@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
-from treadle._base.background import in_background
+from treadle._base.calls import in_background
 from treadle._client import transactional
 from treadle._client.client import Client, Deferral
 from treadle._client.connection import connect, store_of

@@ -8,11 +8,11 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle._base.times import moment
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.filters import Filter
 from treadle._model.records import State
-from treadle._model.rules.moments import moment
 from treadle._ops.callers import Caller
 from treadle._ops.jobs.read import matching, tally
 from treadle._ops.jobs.selection import Selection

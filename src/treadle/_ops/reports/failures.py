@@ -5,11 +5,11 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle._base.times import moment
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.filters import Filter
 from treadle._model.records import State
-from treadle._model.rules.moments import moment
 from treadle._ops.callers import Caller
 from treadle._ops.jobs.views import describe
 from treadle._ops.tenant_view import cause_for_tenant

@@ -6,11 +6,11 @@ from math import ceil
 
 from msgspec import Struct
 
+from treadle._base.times import moment
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.rules import totals
 from treadle._model.rules.history import Outcome
-from treadle._model.rules.moments import moment
 from treadle._ops.callers import Caller, require_admin
 
 MAX_MINUTES = 24 * 60

@@ -8,11 +8,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from treadle._base.times import moment
 from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._client.describe import surroundings
 from treadle._model.records import Backlog, Count, State
-from treadle._model.rules.moments import moment
 from treadle._model.rules.waiting import WaitContext
 from treadle._ops.callers import Caller
 from treadle._ops.queues import summarize

@@ -6,7 +6,7 @@ from operator import attrgetter
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
-from treadle._base.background import in_background
+from treadle._base.calls import in_background
 from treadle._model.records import Claimed, ClaimRequest, Exchange, Exchanged, ProgressUpdate, Settlement, State, Topic
 from treadle._store.postgres import codec, expiry
 from treadle._store.postgres.codec import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT, as_json

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from treadle._base.system import around_fork
+from treadle._base.system import register_at_fork
 from treadle._model.records import Topic
 from treadle._model.urls.sqlite import SqliteUrl
 from treadle._store.sqlite import files, schema
@@ -222,4 +222,4 @@ def _after_fork() -> None:
     _registering.release()
 
 
-around_fork(_before_fork, _after_fork)
+register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -27,8 +27,8 @@ from treadle._model.registry import TaskDefinition
 from treadle._model.rules.attempts import AttemptResult, Blame
 from treadle._model.rules.errors import decisive, is_retryable, leaves
 from treadle._model.rules.history import Outcome
-from treadle._worker.child.self_checks import lacks_descriptors
 from treadle._worker.messages import Assignment, Finished, Lent, Progressed, Report
+from treadle._worker.self_checks import lacks_descriptors
 from treadle.errors import InvalidJob, InvalidOption, RetryLater, TreadleError
 
 log = logging.getLogger("treadle.job")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from treadle._base.spawn import inherit, kill_own_tree
-from treadle._base.system import STOP_SIGNALS, in_forked_child
+from treadle._base.system import STOP_SIGNALS, register_at_fork
 from treadle._client.client import Client
 from treadle._worker.child.runner import Runner
 from treadle._worker.logs import configure_logs
@@ -40,4 +40,4 @@ def _leave_signals_to_the_supervisor() -> None:
 
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
-    in_forked_child(restore)
+    register_at_fork(after_in_child=restore)

@@ -6,19 +6,18 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NoReturn
 
-from treadle._base.system import exit_fork, exit_if_forked, in_forked_child
+from treadle._base.system import exit_fork, exit_if_forked, register_at_fork
 from treadle._client.client import Client
 from treadle._model.hooks import ProcessHook
 from treadle._worker.child.attempt import Attempt, capture_logs, describe
 from treadle._worker.child.reporter import Reporter
-from treadle._worker.child.self_checks import SelfCheck
 from treadle._worker.child.slots import Slots
 from treadle._worker.messages import Assign, Command, Deframer, Quit, Ready, SkipQueued, StartFailed, Stop, TakenJobs
-from treadle._worker.monkey_patches import refuse_monkey_patch
+from treadle._worker.self_checks import SelfCheck, refuse_monkey_patch
 from treadle.errors import WorkerError
 
 log = logging.getLogger("treadle.worker")
@@ -110,8 +109,8 @@ class Runner:
                 result = hook()
             finally:
                 exit_if_forked(self._pid)
-            if inspect.isawaitable(result):
-                asyncio.run_coroutine_threadsafe(_as_coroutine(result), self._loop).result()
+            if inspect.isawaitable(result):  # `wait_for` makes a coroutine of any kind of awaitable.
+                asyncio.run_coroutine_threadsafe(asyncio.wait_for(result, timeout=None), self._loop).result()
         except BaseException as error:
             log.exception("The hook %s failed", _name(hook))
             return error
@@ -152,11 +151,7 @@ def _disable_inherited_loop() -> None:
         loop.call_soon = end_fork
 
 
-in_forked_child(_disable_inherited_loop)
-
-
-async def _as_coroutine(awaitable: Awaitable[object]) -> None:
-    await awaitable
+register_at_fork(after_in_child=_disable_inherited_loop)
 
 
 def _name(hook: ProcessHook) -> str:

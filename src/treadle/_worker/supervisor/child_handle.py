@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -16,9 +17,8 @@ from treadle._base.threads import CallThread
 from treadle._model.rules.attempts import AttemptResult, Blame
 from treadle._model.rules.history import Outcome
 from treadle._worker import messages
-from treadle._worker.messages import Command, Deframer, Finished, Report
+from treadle._worker.messages import Command, Deframer, Finished, Report, TakenJobs
 from treadle._worker.supervisor.in_flight import InFlightJob
-from treadle._worker.supervisor.launchers import Launcher
 from treadle._worker.supervisor.outbox import Outbox
 from treadle._worker.supervisor.prefetch import SLOW_SECONDS, Prefetcher
 
@@ -27,6 +27,22 @@ log = logging.getLogger("treadle.worker")
 START_CHECK_INTERVAL = 0.02  # How often to check which of its queued jobs the child has taken.
 STOP_TIMEOUT = 3.0  # How long a cancelled job has to end, and a child to exit while jobs still run in it.
 QUIT_TIMEOUT = 10.0  # How long an idle child has for its shutdown hooks.
+
+
+class LaunchedChild(Protocol):
+    taken: TakenJobs
+
+    def kill(self) -> None: ...
+
+    def wait(self) -> str:
+        """Block until the child has ended, and say how it did."""
+
+
+class Launcher(NamedTuple):
+    """How children are started: as a `ChildProcess` in main.py, or as a `ChildThread` in embedded.py."""
+
+    launch: Callable[[socket.socket], LaunchedChild]  # The child takes over the given end of the channel.
+    uses_processes: bool  # Only a process can be killed, replaced, or given one job to run alone.
 
 
 class ChildHandle(asyncio.Protocol):
@@ -111,7 +127,7 @@ class ChildHandle(asyncio.Protocol):
             self._transport.abort()
         if self._killed_because:
             how = f"was killed because {self._killed_because}"
-        elif unexpected and self.tasks is not None and not self.jobs:  # Otherwise its jobs' outcomes say so.
+        elif unexpected and self.tasks is not None and not self.jobs:  # If it had jobs, their errors report it.
             log.warning("An idle process %s", how)
         self._settle_remaining(how)
         return how
@@ -300,7 +316,7 @@ class ChildHandle(asyncio.Protocol):
             if job.started is not None:
                 if not job.prefetched:
                     del self._unstarted[serial]
-                elif now - job.started > SLOW_SECONDS:  # Reporting sooner would cost 50 ms jobs a third write each.
+                elif now - job.started > SLOW_SECONDS:  # A quicker job is not worth an extra write to the store.
                     self._outbox.update(job, job.started)
             elif self._child.taken.is_marked(serial):
                 job.started = now

@@ -14,9 +14,8 @@ from treadle._model.rules.history import Outcome
 from treadle._store.protocol import BATCH
 from treadle._worker.options import WorkerOptions
 from treadle._worker.supervisor.assign import Allocation, assign
-from treadle._worker.supervisor.child_handle import ChildHandle
+from treadle._worker.supervisor.child_handle import ChildHandle, Launcher
 from treadle._worker.supervisor.in_flight import InFlightJob
-from treadle._worker.supervisor.launchers import Launcher
 from treadle._worker.supervisor.outbox import Outbox
 from treadle._worker.supervisor.prefetch import PREFETCH_TIMEOUT, Prefetcher
 from treadle._worker.supervisor.solo import SoloQueue, needs_solo_child
@@ -51,10 +50,6 @@ class ChildPool:
         self._was_ready = self._closing = self._backing_off = False
 
     @property
-    def has_slot(self) -> bool:
-        return self._claimable_slots() > 0
-
-    @property
     def unusable_for(self) -> float:
         """For how long no child has been able to run anything."""
         if self._closing or self._shared() or not self.idle:
@@ -74,9 +69,14 @@ class ChildPool:
         for _ in range(max(1, min(backlog, self._max_shared))):
             self._spawn(solo=False)
 
+    def claimable_slots(self) -> int:
+        # We learn that a job needs a solo child only after claiming it. While some do, assume that the next will too.
+        solo_slots = BATCH if (spare := self.solo.spare) is None else spare
+        return int(max(0, min(self._free_slots(), sum(child.jobs_left for child in self._shared()), solo_slots)))
+
     def capacity(self) -> tuple[int, int]:
         """Return how many jobs to claim for free slots, and how many more to prefetch."""
-        slots, shared = self._claimable_slots(), self._shared()
+        slots, shared = self.claimable_slots(), self._shared()
         jobs_left = sum(child.jobs_left for child in shared)
         quick_slots = slots + sum(child.busy - child.slow_slots for child in shared)
         prefetch = self.prefetcher.depth(quick_slots) - sum(child.queued for child in shared)
@@ -233,11 +233,6 @@ class ChildPool:
     def _shared(self) -> list[ChildHandle]:
         """The shared children that can be sent jobs."""
         return [] if self._closing else [child for child in self._children if child.available and not child.solo]
-
-    def _claimable_slots(self) -> int:
-        # We learn that a job needs a solo child only after claiming it. While some do, assume that the next will too.
-        solo_slots = BATCH if (spare := self.solo.spare) is None else spare
-        return int(max(0, min(self._free_slots(), sum(child.jobs_left for child in self._shared()), solo_slots)))
 
     def _free_slots(self) -> int:
         queued = sum(map(len, self.solo.groups))

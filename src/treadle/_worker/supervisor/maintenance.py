@@ -16,15 +16,15 @@ BACKLOG_INTERVAL = 10.0
 
 
 class Maintenance:
-    def __init__(self, store: Store, settings: Settings, rescuer: Rescuer) -> None:
-        self._store, self._settings, self._rescuer = store, settings, rescuer
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._settings, self.rescuer = store, settings, Rescuer(store, settings.lease_timeout)
         self.interval = min(settings.lease_timeout / 4, MAX_HEARTBEAT_INTERVAL)
         self._heartbeat_at = self._connected_since = self._swept_at = self._measured_at = -math.inf
 
     def heartbeat(self, profile: WorkerProfile) -> bool:
         """Renew the lease. Return whether it may have lapsed, in which case claims may have been refused."""
         now = self._store.heartbeat(profile, self._settings.lease_timeout)
-        self._rescuer.record_heartbeat(now)
+        self.rescuer.record_heartbeat(now)
         # The gap is measured by the store's clock, since the monotonic clock stands still while this host sleeps.
         if gap := not 0 <= now - self._heartbeat_at <= max(2 * self.interval, self._settings.lease_timeout / 2):
             self._connected_since, self._swept_at = now, -math.inf
@@ -39,9 +39,9 @@ class Maintenance:
     def run_batch(self) -> bool:
         """Do one batch of rescuing, sweeping and measuring, where each is due. Return whether more is waiting."""
         may_rescue = self._heartbeat_at - self._connected_since >= RESCUE_DELAY
-        more = may_rescue and self._rescuer.rescue(within=2 * self.interval)
+        more = may_rescue and self.rescuer.rescue(within=2 * self.interval)
         if self._heartbeat_at - self._swept_at >= SWEEP_INTERVAL:
-            self._rescuer.check_for_restart()
+            self.rescuer.check_for_restart()
             if self._store.sweep(self._settings.retention):
                 return True
             self._swept_at = self._heartbeat_at

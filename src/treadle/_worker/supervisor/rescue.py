@@ -60,7 +60,7 @@ class Rescuer:
         self._serving_since, self._checked_at = since, now
 
     def rescue(self, within: float) -> bool:
-        """Rescue a batch, unless the last heartbeat is older than `within`. True if more may be waiting."""
+        """Rescue a batch, if the last heartbeat is at most `within` seconds old. Return whether more may be waiting."""
         by_worker, seen = self._find_lost()
         abandoned, now = [job for jobs in by_worker.values() for job in jobs], self._heartbeat_at
         settlements = []

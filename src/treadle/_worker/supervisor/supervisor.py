@@ -24,16 +24,16 @@ from treadle._model.rules.history import next_number
 from treadle._store.protocol import Listener
 from treadle._worker.log_queue import LogQueue
 from treadle._worker.options import WorkerOptions
+from treadle._worker.supervisor.child_handle import Launcher
 from treadle._worker.supervisor.child_pool import ChildPool
 from treadle._worker.supervisor.identity import Identity
 from treadle._worker.supervisor.in_flight import InFlightJob
-from treadle._worker.supervisor.launchers import Launcher
 from treadle._worker.supervisor.maintenance import Maintenance
 from treadle._worker.supervisor.metrics import Metrics
 from treadle._worker.supervisor.outbox import Outbox
 from treadle._worker.supervisor.probation import Probation
-from treadle._worker.supervisor.rescue import Rescuer
-from treadle._worker.supervisor.schedules import Schedules
+from treadle._worker.supervisor.removed_schedules import RemovedSchedules
+from treadle._worker.supervisor.schedules import Scheduler
 from treadle._worker.supervisor.store_caller import RETRY_INTERVAL, StoreCaller
 from treadle.errors import StoreUnavailable, WorkerError
 
@@ -49,12 +49,13 @@ class Supervisor:
         self._options, self._registry, self._settings = options, client.registry, client.settings
         self._loop = asyncio.get_running_loop()
         self._store = store_of(client)
-        rescuer = Rescuer(self._store, self._settings.lease_timeout)
-        self._caller = StoreCaller(self._store.location, on_failure=rescuer.record_failure)
-        self._maintenance = Maintenance(self._store, self._settings, rescuer)
-        self._schedules = Schedules(self._store, self._caller, self._registry, self._settings)
+        self._maintenance = Maintenance(self._store, self._settings)
+        self._caller = StoreCaller(self._store.location, on_failure=self._maintenance.rescuer.record_failure)
+        self._scheduler = Scheduler(self._store, max_lateness=self._settings.lease_timeout)
+        self._removed_schedules = RemovedSchedules(self._store, self._registry)
         self._metrics = Metrics(self._identity.id, self._store, self._caller)
         self._wake_exchange_loop = asyncio.Event()  # Something has happened that may call for an exchange.
+        self._wake_schedule_loop = asyncio.Event()
         self._wake_run = asyncio.Event()  # Something has happened that `_wait_for` may be waiting for.
         self._outbox = Outbox(self._identity.id, self._metrics.count, self._wake_exchange_loop.set)
         self._pool = ChildPool(launcher, options, self._registry, self._outbox, self._wake, self._fail)
@@ -100,7 +101,6 @@ class Supervisor:
             log.warning("Stopping. Running jobs have %g s to finish; Ctrl-C ends that.", self._options.grace)
         self._stop_by = time.monotonic() + (0 if self._stopping else self._options.grace)
         self._pool.stop_starting_jobs()
-        self._schedules.stop()
         self._wake()
 
     @property
@@ -111,7 +111,7 @@ class Supervisor:
         await self._register()
         self._loops += [self._in_background(self._heartbeat_loop()), self._in_background(self._metrics.run())]
         if not self._options.burst:
-            self._loops.append(self._in_background(self._schedules.run()))
+            self._loops.append(self._in_background(self._schedule_loop()))
         await self._wait_for(lambda: not self._pool.booting)
         if not self._stopping:
             self._loops.append(self._in_background(self._exchange_loop()))
@@ -121,7 +121,9 @@ class Supervisor:
         await self._caller.call(self._maintenance.heartbeat, self._identity.profile())
         listener = await self._caller.call(self._store.listen, {Topic.JOBS, Topic.REVOCATIONS, Topic.SCHEDULES})
         threading.Thread(target=self._listen, args=(listener,), name="treadle-listener", daemon=True).start()
-        await self._schedules.catch_up()
+        while await self._caller.call(self._scheduler.catch_up, self._registry.schedules):
+            pass
+        await self._caller.call(self._removed_schedules.check)
         counts = [each for each in await self._caller.call(self._store.counts) if self._identity.serves(each.queue)]
         self._pool.start(sum(each.jobs for each in counts if each.state is State.PENDING))
         self._identity.log_startup(self._store.location)
@@ -164,6 +166,16 @@ class Supervisor:
         if await self._caller.call_or_warn(self._maintenance.heartbeat, self._identity.profile()):
             self._on_notification({Topic.JOBS})
 
+    async def _schedule_loop(self) -> None:
+        while not self._stopping:
+            self._wake_schedule_loop.clear()
+            try:
+                seconds = await self._caller.call_or_warn(self._scheduler.fire, self._registry.schedules)
+                seconds = min(seconds, await self._caller.call_or_warn(self._removed_schedules.check))
+            except StoreUnavailable:
+                seconds = RETRY_INTERVAL
+            await wait(self._wake_schedule_loop, time.monotonic() + min(seconds, self._settings.poll_interval))
+
     async def _exchange_loop(self) -> None:
         while True:
             self._wake_exchange_loop.clear()
@@ -183,7 +195,7 @@ class Supervisor:
                 await asyncio.sleep(RETRY_INTERVAL)
 
     def _should_claim(self) -> bool:
-        return self._may_have_jobs and self._pool.has_slot and not self._probation.stops_claims
+        return self._may_have_jobs and self._pool.claimable_slots() > 0 and not self._probation.stops_claims
 
     async def _exchange(self) -> None:
         exchange, (slots, prefetch) = self._outbox.draft(), self._pool.capacity()
@@ -255,7 +267,7 @@ class Supervisor:
         self._may_have_jobs |= Topic.JOBS in topics
         self._must_reconcile |= Topic.REVOCATIONS in topics
         if Topic.SCHEDULES in topics:
-            self._schedules.wake()
+            self._wake_schedule_loop.set()
         self._wake_exchange_loop.set()
 
     def _app_changed(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import connections
 
-from treadle._base.event_loop import running_loop
+from treadle._base.calls import running_loop
 from treadle._model.context import CurrentJob
 
 

@@ -11,8 +11,7 @@ from msgspec.inspect import StructType, UnionType, type_info
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from treadle._model.values.incoming import Number
-from treadle._model.values.repeats import refuse_repeated_keys
+from treadle._model.values.incoming import Number, refuse_repeated_keys
 from treadle._ops.errors import TooLarge
 from treadle.errors import InvalidOption
 from treadle.server.budget import SMALL

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct, defstruct
 from msgspec.structs import astuple
 
-from treadle._base.durations import MAX_SECONDS
+from treadle._base.times import MAX_SECONDS
 from treadle._client.client import Client
 from treadle._model import checks
 from treadle._model.info import Attempt, Progress

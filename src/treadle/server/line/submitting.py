@@ -13,7 +13,7 @@ from treadle._model import checks
 from treadle._model.records import NewJob
 from treadle._model.registry import TaskDefinition
 from treadle._model.values import incoming
-from treadle._model.values.repeats import refuse_repeated_keys
+from treadle._model.values.incoming import refuse_repeated_keys
 from treadle._ops.callers import Caller
 from treadle._ops.jobs import requests
 from treadle._ops.tenant_view import SUBMITTED_META

@@ -2,12 +2,32 @@
 
 import errno
 import os
+import sys
 
 from treadle._base.system import open_files_limit
 from treadle._model.rules.errors import leaves
-from treadle._worker.monkey_patches import monkey_patch
+from treadle.errors import WorkerError
 
 SPARE_DESCRIPTORS = 8  # If no more than this many are free, a task's failure is blamed on their lack.
+
+
+def monkey_patch() -> str | None:
+    """Return the call that has replaced this process's threads with greenlets, if one has."""
+    # Either module lacks its function while another thread is still importing it.
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if gevent and hasattr(gevent, "is_module_patched") and gevent.is_module_patched("threading"):
+        return "gevent.monkey.patch_all()"
+    if eventlet and hasattr(eventlet, "is_monkey_patched") and eventlet.is_monkey_patched("thread"):
+        return "eventlet.monkey_patch()"
+    return None
+
+
+def refuse_monkey_patch() -> None:
+    if patch := monkey_patch():
+        raise WorkerError(
+            f"A worker needs real threads, and {patch} has replaced them. "
+            "Move that call to a module that only your web server imports. Enqueueing works with it."
+        )
 
 
 def lacks_descriptors(error: BaseException) -> bool:
