@@ -1,4 +1,4 @@
-"""The promises, checked against the evidence. Each check yields its breaches, and none depends on the machine's speed."""
+"""Checking the promises on the evidence. Each check yields its breaches, and none depends on the machine's speed."""
 
 from collections import Counter
 from math import inf

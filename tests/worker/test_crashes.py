@@ -43,13 +43,13 @@ def workers_lost_until(rig, condition):
     """Start a worker whenever the last has died, as a process manager does, and count the deaths."""
     lost, worker = 0, rig.launch(code=KILLERS, lease=LEASE)
 
-    def tend():
+    def restart_and_check():
         nonlocal lost, worker
         if worker.popen.poll() is not None:
             lost, worker = lost + 1, rig.launch(code=KILLERS, lease=LEASE)
         return lost > 5 or condition()
 
-    until(tend, "the jobs to end", timeout=3 * PATIENCE)
+    until(restart_and_check, "the jobs to end", timeout=3 * PATIENCE)
     return lost
 
 
