@@ -49,6 +49,6 @@ MUTANTS = [
     ),
     Mutant("postgres", *_LOCK, f"{_SQL}/*.sql", "treadle.try_lock('treadle.gates', key)", "true"),
     Mutant(
-        "redis", *_COUNT, "_store/redis/lua/lazy/usage.lua", "counting().count_under(waitlists().KEY_CLAIMS, key)", "0"
+        "redis", *_COUNT, "_store/redis/lua/lazy/limits.lua", "counting().count_under(waitlists().KEY_CLAIMS, key)", "0"
     ),
 ]

@@ -1,8 +1,8 @@
 """From the store's records to what users read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -13,16 +13,10 @@ from treadle._model.rules import history
 from treadle._model.rules.history import Outcome
 from treadle._model.rules.waiting import WaitContext, wait_reason
 from treadle._model.values import meta
-from treadle._store.protocol import BATCH, Store
-
-T = TypeVar("T")
+from treadle._store.protocol import Store, batches
 
 decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 _decode_progress = msgspec.json.Decoder(tuple[int | float, int | float | None, str]).decode
-
-
-def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
 
 
 def surroundings(store: Store) -> WaitContext:

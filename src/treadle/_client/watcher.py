@@ -7,9 +7,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
-from treadle._client.describe import batches
 from treadle._model.records import FINAL, Topic
-from treadle._store.protocol import Listener, Store
+from treadle._store.protocol import Listener, Store, batches
 from treadle.errors import StoreUnavailable
 
 IDLE_SECONDS = 5.0

@@ -35,6 +35,7 @@ RETRYABLE = frozenset({State.DEAD, State.CANCELLED, State.RETRY, State.SCHEDULED
 EXPIRED = "expired before it started"
 UPSTREAM_LOST = "upstream job {} was cancelled or deleted"
 DAMAGED_CAUSE = "damaged in the store"  # The cause of a job that a store made dead because it was unreadable.
+OPAQUE = ("payload", "meta", "history", "result", "progress", "log")  # The fields of a job that hold `bytes`.
 KEY_SEPARATOR = "\x1f"  # It joins the parts of a limit key. No name may contain it.
 
 
@@ -153,6 +154,10 @@ class ClaimRequest(Struct, frozen=True):
     stride: int = 1  # The jobs in a tenant's turn, for each unit of its weight.
     limits: dict[str, LimitRule] = {}  # By task.
     max_concurrent: int | None = None  # The limit of tenants that have none of their own, except the default tenant.
+
+    @property
+    def wanted(self) -> int:
+        return self.slots + self.prefetch
 
 
 class Claim(Struct, frozen=True, gc=False):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from treadle._base.imports import late_imports
 from treadle._model.urls import kind_of
 from treadle._model.urls.sqlite import SqliteUrl
-from treadle._store.protocol import Notifier, Store
+from treadle._store.protocol import Store
 from treadle._store.sqlite.store import SqliteStore
 from treadle.errors import StoreError
 
@@ -20,19 +20,17 @@ def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store
             with _extra("postgres", driver="psycopg"):
                 from treadle._store.postgres.store import PostgresStore
 
-            return PostgresStore(url, namespace, _open_notifier(wakeup_url, namespace) if wakeup_url else None)
+            if not wakeup_url:
+                return PostgresStore(url, namespace)
+            with _extra("redis", driver="redis"):
+                from treadle._store.redis.notify import RedisNotifier
+
+            return PostgresStore(url, namespace, RedisNotifier(wakeup_url, namespace))
         case "redis":
             with _extra("redis", driver="redis"):
                 from treadle._store.redis.store import RedisStore
 
             return RedisStore(url, namespace)
-
-
-def _open_notifier(url: str, namespace: str) -> Notifier:
-    with _extra("redis", driver="redis"):
-        from treadle._store.redis.notify import RedisNotifier
-
-    return RedisNotifier(url, namespace)
 
 
 @contextmanager

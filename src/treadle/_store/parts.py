@@ -1,19 +1,22 @@
 """Splitting a batch into parts (G1). A server limits the size of one message, and keeps copies of it in memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from operator import attrgetter
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from treadle._model.records import Exchange, Exchanged, NewJob
+
+T = TypeVar("T")
 
 PART_BYTES = 32 * 2**20
 _unique_key = attrgetter("unique_key")
 
 
 def parts_of(jobs: Sequence[NewJob]) -> list[Sequence[NewJob]]:
-    return [jobs[part] for part in _cut(len(job.payload) + len(job.meta or b"") for job in jobs)]
+    return cut(jobs, (len(job.payload) + len(job.meta or b"") for job in jobs), PART_BYTES)
 
 
 def runs_of(jobs: Sequence[NewJob]) -> list[Sequence[NewJob]]:
@@ -37,20 +40,21 @@ def runs_of(jobs: Sequence[NewJob]) -> list[Sequence[NewJob]]:
 def exchange_in_parts(exchange: Exchange, send: Callable[[Exchange], Exchanged]) -> Exchanged:
     """Send a large exchange in parts. To keep the order of X1, updates go first and all but settlements go last."""
     ends = exchange.settlements
-    parts = [ends[part] for part in _cut(len(end.result or b"") + len(end.history or b"") for end in ends)]
+    parts = cut(ends, (len(end.result or b"") + len(end.history or b"") for end in ends), PART_BYTES)
     if len(parts) < 2:
         return send(exchange)
-    first = send(Exchange(parts[0], updates=exchange.updates))
-    between = [job_id for part in parts[1:-1] for job_id in send(Exchange(part)).refused]
-    last = send(replace(exchange, settlements=parts[-1], updates=[]))
+    first = send(Exchange(list(parts[0]), updates=exchange.updates))
+    between = [job_id for part in parts[1:-1] for job_id in send(Exchange(list(part))).refused]
+    last = send(replace(exchange, settlements=list(parts[-1]), updates=[]))
     return replace(last, refused=first.refused + between + last.refused)
 
 
-def _cut(sizes: Iterable[int]) -> Iterator[slice]:
-    start = total = 0
+def cut(items: Sequence[T], sizes: Iterable[int], most: int) -> list[Sequence[T]]:
+    """Split items, in order, into parts whose sizes add up to at most `most`. A larger item is a part by itself."""
+    parts, start, total = [], 0, 0
     for end, size in enumerate(sizes):
         total += size
-        if total > PART_BYTES and end > start:
-            yield slice(start, end)
+        if total > most and end > start:
+            parts.append(items[start:end])
             start, total = end, size
-    yield slice(start, None)
+    return [*parts, items[start:]]

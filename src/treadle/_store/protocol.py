@@ -11,7 +11,7 @@ by its label, so a label is never changed or reused. `tests/store/conformance` c
 General
 
 G1. Each call is atomic and may come from any thread. Only a batch of many megabytes may be applied in parts.
-G2. Each call takes a bounded time. It moves at most a batch of jobs beyond those that it was given.
+G2. Each call takes a bounded time. Beyond the jobs that it is given, it does at most a batch of each kind of work.
 G3. Each call is safe to repeat after a lost reply.
 G4. A store connects at its first call, and again after an outage.
 G5. A call that fails raises `StoreUnavailable` if it may work later, and otherwise `StoreError`. It raises nothing else
@@ -64,37 +64,13 @@ N2. A listener receives the notifications of everything that is committed after 
 N3. Notifications are only hints: some are merged, some are spurious, and an outage loses some.
 """
 
-from collections.abc import Collection, Generator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
+from treadle._model import records
 from treadle._model.filters import Filter
-from treadle._model.records import (
-    Accepted,
-    Backlog,
-    Blocker,
-    Cause,
-    Claim,
-    Count,
-    Document,
-    Exchange,
-    Exchanged,
-    Finding,
-    JobRecord,
-    JobSummary,
-    Kind,
-    LimitRule,
-    LimitUse,
-    NewJob,
-    Refused,
-    State,
-    Submission,
-    Swap,
-    TenantRecord,
-    Topic,
-    Totals,
-    WorkerProfile,
-    WorkerRecord,
-)
+
+T = TypeVar("T")
 
 BATCH = 1_000
 """The most items in any list that a call is given, and the most jobs that a store moves unasked in one call."""
@@ -106,11 +82,15 @@ Statements = Generator[tuple[str, Sequence[object]], Sequence[Sequence[Any]], li
 """A generator that yields SQL with its parameters, is sent the resulting rows, and returns what `insert` would."""
 
 
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+
+
 class Listener(Protocol):
     """Receives notifications for one thread."""
 
-    def wait(self, timeout: float) -> set[Topic]:
-        """Return the topics notified since the last call, or none after `timeout`. No outage makes it raise or end."""
+    def wait(self, timeout: float) -> set[records.Topic]:
+        """Return the topics notified since the last call, or none after `timeout`. An outage never makes it raise."""
 
     def close(self) -> None: ...
 
@@ -118,13 +98,13 @@ class Listener(Protocol):
 class Notifier(Protocol):
     """Carries a store's notifications through another server, which is the one at `wakeup_url`."""
 
-    def notify(self, topics: Collection[Topic]) -> None:
+    def notify(self, topics: Collection[records.Topic]) -> None:
         """Send the topics. If the server is down, this neither raises nor keeps the caller waiting."""
 
-    def listen(self, topics: Collection[Topic]) -> Listener:
+    def listen(self, topics: Collection[records.Topic]) -> Listener:
         """Return a listener. If the server is down this does not raise, and the listener connects once it is back."""
 
-    def diagnose(self) -> list[Finding]: ...
+    def diagnose(self) -> list[records.Finding]: ...
 
     def close(self) -> None: ...
 
@@ -136,7 +116,7 @@ class Store(Protocol):
 
     # Inserting
 
-    def insert(self, jobs: Sequence[NewJob]) -> list[str]:
+    def insert(self, jobs: Sequence[records.NewJob]) -> list[str]:
         """Add jobs, and return an id for each.
 
         I1. Each job is stored durably with all its fields, and its own id is returned, unless I2 to I4 apply.
@@ -147,10 +127,10 @@ class Store(Protocol):
         I6. If an upstream job is missing or another tenant's, the call raises `InvalidJob` naming it and adds nothing.
         """
 
-    def duplicates(self, jobs: Sequence[NewJob]) -> dict[str, str]:
-        """I7. Map the id of each job that `insert` would now drop to the id of the stored job. It writes nothing."""
+    def duplicates(self, jobs: Sequence[records.NewJob]) -> dict[str, str]:
+        """I7. Map the id of each new job that I3 or I4 would now drop to that of the stored job. It writes nothing."""
 
-    def submit(self, submissions: Sequence[Submission]) -> list[Accepted | Refused]:
+    def submit(self, submissions: Sequence[records.Submission]) -> list[records.Accepted | records.Refused]:
         """Do an `insert` or a `retry` for each submission, within its tenant's quotas. They total at most a batch.
 
         Q1. Each submission is accepted whole or refused whole.
@@ -158,7 +138,7 @@ class Store(Protocol):
         Q3. The quotas are exact, whoever else submits at the same time.
         """
 
-    def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
+    def insert_statements(self, jobs: Sequence[records.NewJob]) -> Statements:
         """Return `insert` as statements, which the caller runs in one transaction on a connection of its own.
 
         T1. The jobs commit or roll back with that transaction. Their upstream jobs may be of the same transaction.
@@ -172,7 +152,7 @@ class Store(Protocol):
 
     # Working
 
-    def exchange(self, exchange: Exchange) -> Exchanged:
+    def exchange(self, exchange: records.Exchange) -> records.Exchanged:
         """Record what a worker reports, and claim its next jobs.
 
         X1. The order is: progress updates, settlements, releases, limit keys, making due jobs pending, and the claim.
@@ -209,18 +189,18 @@ class Store(Protocol):
         F5. Once a tenant has been skipped, a call that ends or lends one of its claims notifies `JOBS`.
         """
 
-    def heartbeat(self, worker: WorkerProfile, lease: float) -> float:
+    def heartbeat(self, worker: records.WorkerProfile, lease: float) -> float:
         """W1. Register the worker or renew its lease, which covers all its claims. Return the store's time."""
 
     def sign_off(self, worker: str) -> None:
         """W2. End the worker's lease now."""
 
-    def claims(self, worker: str | None = None) -> list[Claim]:
+    def claims(self, worker: str | None = None) -> list[records.Claim]:
         """W3. Return the claims of one worker, or of all."""
 
     # Maintenance
 
-    def abandoned(self, except_of: Sequence[str] = ()) -> list[JobRecord]:
+    def abandoned(self, except_of: Sequence[str] = ()) -> list[records.JobRecord]:
         """W4. Return a batch of the jobs claimed by workers whose lease has ended, except for the workers named.
 
         The caller rescues such a job by settling it with the token that it has.
@@ -230,7 +210,7 @@ class Store(Protocol):
         """W5. Return the time of each worker's last heartbeat. It is known for as long as the worker has claims."""
 
     def serving_since(self) -> float | None:
-        """W6. Return when the server last started, recovered or took over, by its own clock. None if there is none."""
+        """W6. Return when the server last started, recovered or took over, by its clock. None if there is no server."""
 
     def sweep(self, retention: float) -> bool:
         """Do a batch of each kind of periodic maintenance.
@@ -241,18 +221,18 @@ class Store(Protocol):
         M3. It returns True if more work may be left.
         """
 
-    def add_totals(self, added: Totals, /) -> None:
+    def add_totals(self, added: records.Totals, /) -> None:
         """M4. Add to the totals, unless the worker has sent this serial or a later one. It need not be durable."""
 
     # Reading
 
-    def get(self, ids: Sequence[str]) -> list[JobRecord]:
+    def get(self, ids: Sequence[str]) -> list[records.JobRecord]:
         """R1. Return the jobs that exist, in the order asked. An unreadable job is logged and left out."""
 
-    def summaries(self, ids: Sequence[str]) -> list[JobSummary]:
+    def summaries(self, ids: Sequence[str]) -> list[records.JobSummary]:
         """R2. Return the same jobs as `get`, but without reading their values."""
 
-    def states(self, ids: Sequence[str]) -> dict[str, State]:
+    def states(self, ids: Sequence[str]) -> dict[str, records.State]:
         """R3. Return the state of each job that exists."""
 
     def find(self, where: Filter, limit: int, before: int | None = None) -> list[tuple[int, str]]:
@@ -261,22 +241,22 @@ class Store(Protocol):
         To get the next page, the caller passes the last position as `before`.
         """
 
-    def counts(self, tenant: str | None = None) -> list[Count]:
+    def counts(self, tenant: str | None = None) -> list[records.Count]:
         """R5. Return the counts that are above zero. The store keeps them up to date, and does not scan the jobs."""
 
-    def workers(self) -> list[WorkerRecord]:
+    def workers(self) -> list[records.WorkerRecord]:
         """R6. Return the workers that have a live lease, oldest first."""
 
     def paused(self) -> set[str]:
         """R7. Return the names of the paused queues."""
 
-    def tally(self, where: Filter) -> dict[State, int]:
+    def tally(self, where: Filter) -> dict[records.State, int]:
         """R8. Count the matching jobs by state, leaving out zeros. It may scan them only if `counts` cannot tell."""
 
     def upstream(self, id: str) -> list[str]:
         """R9. Return the job's `after`, as it was inserted."""
 
-    def blockers(self, ids: Sequence[str]) -> dict[str, Blocker]:
+    def blockers(self, ids: Sequence[str]) -> dict[str, records.Blocker]:
         """R10. Return a `Blocker` for each of the jobs that is blocked and still has an upstream job to wait for."""
 
     def lost_upstream(self, ids: Sequence[str]) -> dict[str, list[str]]:
@@ -285,13 +265,13 @@ class Store(Protocol):
         Such a job was never unblocked and has no `allow_failed`. Its cancelled or deleted upstream jobs come in order.
         """
 
-    def limit_use(self, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
+    def limit_use(self, rules: Mapping[str, records.LimitRule]) -> dict[str, records.LimitUse]:
         """R12. Return the present use of each of these limit keys, under the rule that is given for it."""
 
-    def tenants(self, names: Sequence[str] | None = None) -> list[TenantRecord]:
+    def tenants(self, names: Sequence[str] | None = None) -> list[records.TenantRecord]:
         """R13. Return the named tenants in that order, known or not, or else all with settings or jobs, by name."""
 
-    def backlog(self) -> list[Backlog]:
+    def backlog(self) -> list[records.Backlog]:
         """Count the jobs that more workers could start. The cost does not grow with their number.
 
         R14. The backlog is the unclaimed due jobs in unpaused queues. Due jobs that no exchange has made pending yet
@@ -300,7 +280,7 @@ class Store(Protocol):
              can grow from no workers.
         """
 
-    def causes(self, tenant: str | None = None) -> list[Cause]:
+    def causes(self, tenant: str | None = None) -> list[records.Cause]:
         """R16. Return a batch of the causes of dead jobs, the latest first. The cost does not grow with the jobs."""
 
     def lasting_totals(self) -> dict[str, float]:
@@ -316,17 +296,17 @@ class Store(Protocol):
     #
     # O1. `cancel`, `retry` and `delete` act on those of the jobs that are in one of `states`, and return how many.
 
-    def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
+    def cancel(self, ids: Sequence[str], states: Collection[records.State]) -> int:
         """O2. Make jobs cancelled at once, with no error. A claim is *revoked*, and lasts until settled or released."""
 
-    def retry(self, ids: Sequence[str], states: Collection[State]) -> int:
+    def retry(self, ids: Sequence[str], states: Collection[records.State]) -> int:
         """Make jobs pending now. The caller's `states` never select a blocked job or one with an unrevoked claim.
 
         O3. A job that was final gets its counters back at zero, and loses its error and its expiry.
         O4. A job with a revoked claim cannot be claimed again until that claim has ended.
         """
 
-    def delete(self, ids: Sequence[str], states: Collection[State]) -> int:
+    def delete(self, ids: Sequence[str], states: Collection[records.State]) -> int:
         """O5. Remove jobs, with their claims and their keys."""
 
     def set_paused(self, queue: str, paused: bool) -> None:
@@ -337,13 +317,13 @@ class Store(Protocol):
 
     # Documents, which hold schedules and API keys
 
-    def documents(self, kind: Kind, names: Sequence[str] | None = None) -> list[Document]:
+    def documents(self, kind: records.Kind, names: Sequence[str] | None = None) -> list[records.Document]:
         """K1. Return those of the named documents that exist, or all, sorted by the code points of their names."""
 
-    def soonest(self, kind: Kind, limit: int) -> list[Document]:
+    def soonest(self, kind: records.Kind, limit: int) -> list[records.Document]:
         """K2. Return the first `limit` of the documents that have a due time, earliest first."""
 
-    def swap(self, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
+    def swap(self, kind: records.Kind, swaps: Sequence[records.Swap]) -> list[bool]:
         """Compare and swap documents, and return which swaps were made. The caller names no document twice.
 
         K3. A swap is made only if the document's value is its `old`. It is durable, and inserts its job atomically.
@@ -352,7 +332,7 @@ class Store(Protocol):
 
     # The store itself
 
-    def listen(self, topics: Collection[Topic]) -> Listener:
+    def listen(self, topics: Collection[records.Topic]) -> Listener:
         """Start to receive the notifications of these topics (N1 to N3)."""
 
     def now(self) -> float:
@@ -367,7 +347,7 @@ class Store(Protocol):
     def migrate(self) -> tuple[int, int]:
         """S4. Bring the format up to date, and return its number before (0 if new) and after. It is safe to race."""
 
-    def diagnose(self) -> list[Finding]:
+    def diagnose(self) -> list[records.Finding]:
         """S5. Look for this kind of store's dangers, and change nothing. A missing store is a blocking finding."""
 
     def close(self) -> None:

@@ -29,6 +29,6 @@ def test_the_conformance_tests_cite_every_rule_and_nothing_else():
 
 
 def test_the_stores_cite_only_rules_that_exist():
-    sources = [Path(records.__file__), *PROTOCOL.parent.rglob("*.py")]
+    sources = [Path(records.__file__), *PROTOCOL.parent.rglob("*.py"), *PROTOCOL.parent.rglob("*.lua")]
     cited = {(path.name, label) for path in sources for label in re.findall(LABEL, path.read_text())}
     assert {(name, label) for name, label in cited if label not in RULES} == set()

@@ -30,7 +30,7 @@ def act_at_random(store, rng):
         known.append(add(store, **{name: rng.choice(values) for name, values in OPTIONS.items()}))
         worker.take(1, prefetch=1)
         job_id, outcome = rng.choice(known), rng.choice([State.COMPLETED, State.DEAD, State.RETRY, State.PENDING])
-        action = rng.choice(["settle", "settle", "note", "release", "cancel", "retry", "delete", "wait"])
+        action = rng.choice(["settle", "settle", "update", "release", "cancel", "retry", "delete", "wait"])
         if action == "wait":
             store.advance_clock(HOUR / 3)
             store.sweep(HOUR)
@@ -40,7 +40,7 @@ def act_at_random(store, rng):
             job_id = rng.choice(list(worker.tokens))
             if action == "settle":
                 worker.settle(job_id, outcome, result=b"1", progress=b"1", followup=rng.choice([None, new()]))
-            elif action == "note":
+            elif action == "update":
                 worker.update(job_id, progress=b"1", log=b"1")
             else:
                 worker.release(job_id)

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from treadle._client.client import Chunks, Client, Deferral
 from treadle._client.connection import store_of
-from treadle._client.describe import batches
 from treadle._model.records import NewJob, State
 from treadle._model.urls import kind_of
-from treadle._store.upstream import missing_upstream
+from treadle._store.errors import missing_upstream
+from treadle._store.protocol import batches
 from treadle.errors import InvalidJob, TreadleError
 
 Key = tuple[str, ...]  # A job can be found by its id, its idempotency key or its unique key.

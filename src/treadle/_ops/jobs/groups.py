@@ -8,7 +8,6 @@ from typing import Generic, Self
 
 from treadle._client.client import Client
 from treadle._client.connection import store_of
-from treadle._client.describe import batches
 from treadle._client.isolation import pinned
 from treadle._model.context import running
 from treadle._model.filters import Filter
@@ -16,7 +15,7 @@ from treadle._model.records import FINAL
 from treadle._ops.jobs import read
 from treadle._ops.jobs.enqueue import H, Handle
 from treadle._ops.jobs.results import Deadline, slot_lent, timed_out, watching
-from treadle._store.protocol import BATCH
+from treadle._store.protocol import BATCH, batches
 from treadle.errors import StoreUnavailable
 
 PAUSE_FACTOR = 3  # A pause lasts this many times as long as the check before it, so a large group spares the store.

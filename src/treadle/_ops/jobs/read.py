@@ -7,14 +7,14 @@ from typing import NamedTuple
 from treadle._base.text import shown
 from treadle._client.client import Client
 from treadle._client.connection import store_of
-from treadle._client.describe import batches, describe_job, describe_jobs
+from treadle._client.describe import describe_job, describe_jobs
 from treadle._model import checks
 from treadle._model.filters import Filter
 from treadle._model.info import JobInfo, JobPage
 from treadle._model.records import JobRecord, JobSummary, State
 from treadle._ops.callers import ADMIN, Caller
 from treadle._ops.visibility import can_see, visible_filter
-from treadle._store.protocol import BATCH, Store
+from treadle._store.protocol import BATCH, Store, batches
 from treadle.errors import JobNotFound
 
 

@@ -7,10 +7,9 @@ cancelled. Such a job is therefore retried only after its upstream jobs, and is 
 from collections.abc import Collection, Iterable, Sequence
 from graphlib import TopologicalSorter
 
-from treadle._client.describe import batches
 from treadle._model.records import State
 from treadle._ops.errors import WrongState
-from treadle._store.protocol import Store
+from treadle._store.protocol import Store, batches
 
 
 def retry(store: Store, selected: Iterable[Sequence[str]], states: Collection[State]) -> tuple[int, WrongState | None]:

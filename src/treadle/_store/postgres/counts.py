@@ -1,6 +1,7 @@
-"""Reading the counts that triggers keep."""
+"""The counts of jobs that triggers keep, and the totals that workers and servers add up (R5, R16 to R18, M4)."""
 
-from treadle._model.records import Cause, Count, State
+from treadle._model.records import Cause, Count, State, Totals
+from treadle._store.postgres.codec import FLOAT, as_json
 from treadle._store.postgres.database import Database
 from treadle._store.protocol import BATCH
 
@@ -22,6 +23,7 @@ FROM (
     LATERAL ({_DEAD_ALIKE} ORDER BY finished_at DESC LIMIT 1) AS last
 GROUP BY 1, 2 ORDER BY 5 DESC LIMIT {BATCH}
 """
+_MINUTES = "SELECT * FROM treadle.figures WHERE minute >= floor($1::float8 / 60) * 60 AND minute < 'infinity'"
 
 
 def counts(db: Database, tenant: str | None = None) -> list[Count]:
@@ -34,3 +36,18 @@ def counts(db: Database, tenant: str | None = None) -> list[Count]:
 
 def causes(db: Database, tenant: str | None = None) -> list[Cause]:
     return [Cause(*row) for row in db.query(_CAUSES, None if tenant is None else tenant.encode())]
+
+
+def add_totals(db: Database, totals: Totals, /) -> None:
+    db.query("SELECT treadle.add_totals($1)::text", as_json(totals))
+
+
+def lasting_totals(db: Database) -> dict[str, float]:
+    return dict(db.query("SELECT name, value FROM treadle.figures WHERE minute = 'infinity'"))
+
+
+def minutes(db: Database, since: float) -> dict[float, dict[str, float]]:
+    found: dict[float, dict[str, float]] = {}
+    for minute, name, value in db.query(_MINUTES, FLOAT.encode(since)):
+        found.setdefault(minute, {})[name] = value
+    return found

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from treadle._model.records import Topic
 from treadle._model.urls.postgres import PostgresUrl
-from treadle._store.formats import check_format
+from treadle._store.errors import check_format
 from treadle._store.postgres import durability, schema
 from treadle._store.postgres.codec import BOOLEAN, TEXT, Row, array
 from treadle._store.postgres.connection import Connection, Statement, milliseconds
@@ -51,7 +51,7 @@ class Database:
         self.location = url.location if namespace == "treadle" else f"{url.location} (namespace {namespace})"
         # The server gives up first, so that no abandoned statement stays in the queue for a lock.
         self.lock_timeout = b"%d" % milliseconds(0.8 * url.timeout)
-        self.failures = 0  # After a failure the URL may lead to another server, so others drop their bookmarks.
+        self.failures = 0  # After each, the URL may lead to another server, so saved scan positions are dropped.
         self._store_id: str | None = None
         self._checked_until = 0.0
         self._must_flush = False

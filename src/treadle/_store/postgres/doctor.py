@@ -6,7 +6,7 @@ from contextlib import closing
 
 from treadle._base.text import printable, shorten
 from treadle._model.records import Finding
-from treadle._store.formats import check_format
+from treadle._store.errors import check_format
 from treadle._store.postgres import durability, schema
 from treadle._store.postgres.codec import Row
 from treadle._store.postgres.connection import Connection

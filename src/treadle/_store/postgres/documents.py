@@ -1,4 +1,4 @@
-"""Schedules and keys."""
+"""Documents, which hold schedules and API keys (K1 to K4)."""
 
 from collections.abc import Sequence
 

@@ -55,8 +55,7 @@ class Exchanger:
     def exchange(self, exchange: Exchange) -> Exchanged:
         expiry.defer(self._db, exchange.settlements)
         request = exchange.request
-        wants_jobs = request and request.slots + request.prefetch
-        answer, topics = self._with_claim(exchange, request) if request and wants_jobs else self._call(exchange)
+        answer, topics = self._with_claim(exchange, request) if request and request.wanted else self._call(exchange)
         self._db.notify(topics)
         return answer
 
@@ -109,7 +108,7 @@ class Exchanger:
             settlements,
             as_json(extras) if extras else None,
             codec.columns((TEXT, TEXT, TEXT), [(*claim, None) for claim in exchange.releases] + exchange.keyed),
-            self._encode_request(request) if request and request.slots + request.prefetch else None,
+            self._encode_request(request) if request and request.wanted else None,
             self._bookmark if failures == self._bookmark_failures else None,
         )
         [[(bookmark, now, claimed, unkeyed, refused, next_due, topics)]] = self._db.send([call])
@@ -144,12 +143,7 @@ class Exchanger:
 def _is_worth_splitting(exchange: Exchange) -> bool:
     """Return whether both halves are large, and the claim gains nothing by coming after the settlements."""
     request, ends = exchange.request, exchange.settlements
-    if (
-        not request
-        or min(len(ends), request.slots + request.prefetch) < PARALLEL_SIZE
-        or exchange.releases
-        or exchange.keyed
-    ):
+    if not request or min(len(ends), request.wanted) < PARALLEL_SIZE or exchange.releases or exchange.keyed:
         return False
     return all(end.state is State.COMPLETED and end.hold is None for end in ends)
 

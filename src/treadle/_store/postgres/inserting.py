@@ -6,10 +6,11 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from treadle._model.records import NewJob, Topic
+from treadle._store.errors import missing_upstream
 from treadle._store.parts import parts_of, runs_of
-from treadle._store.postgres.codec import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT, array, as_json, columns
+from treadle._store.postgres.codec import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT, as_json, columns
 from treadle._store.postgres.database import Database
-from treadle._store.upstream import missing_upstream
+from treadle._store.postgres.listing import states
 
 _INSERT = "SELECT treadle.insert_jobs($1, $2, $3, $4)"
 _INSERT_PLAIN = "SELECT treadle.insert_plain($1, $2, $3)"
@@ -52,7 +53,6 @@ _DUPLICATES = """
 SELECT number::integer, id FROM unnest(treadle.stand_ins($1, false)) WITH ORDINALITY AS kept (id, number)
 WHERE id IS NOT NULL
 """
-_STORED = "SELECT id FROM treadle.jobs WHERE id = ANY ($1)"
 _INSERT_DEPENDENTS = "SELECT * FROM treadle.insert_dependents($1, $2, $3, false, false)"
 FOLLOW_UP = "SELECT more FROM treadle.follow_up(treadle.now(), '{}')"  # It processes a batch of dependency events.
 
@@ -81,12 +81,11 @@ def _insert_independent(db: Database, jobs: Sequence[NewJob]) -> list[str]:
 
 
 def _insert_dependents(db: Database, jobs: Sequence[NewJob]) -> list[str]:
-    job_ids = [job.id for job in jobs]
-    stored = set(db.query(_STORED, array(TEXT, job_ids))) if len(runs_of(jobs)) > 1 else None
+    stored = states(db, [job.id for job in jobs]) if len(runs_of(jobs)) > 1 else None
     statement = db.statement(_INSERT_DEPENDENTS, as_json(jobs), INTEGER.encode(len(jobs)), external_upstream(jobs))
     ids = stand_ins(jobs, *db.write({Topic.JOBS, Topic.RESULTS}, statement, db.statement(FOLLOW_UP))[0][0])
     if stored is not None:
-        correct_stand_ins(db, jobs, ids, [(job_id,) not in stored for job_id in job_ids])
+        correct_stand_ins(db, jobs, ids, [job.id not in stored for job in jobs])
     return ids
 
 

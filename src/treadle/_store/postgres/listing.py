@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import msgspec
 
 from treadle._model.filters import Filter
-from treadle._model.records import DEFAULT, JobRecord, JobSummary, State
+from treadle._model.records import DEFAULT, OPAQUE, JobRecord, JobSummary, State
 from treadle._store.postgres import expiry
 from treadle._store.postgres.codec import BIGINT, TEXT, array
 from treadle._store.postgres.database import Database
 
 # These conditions are written so that no index can serve them. The planner can then pick only the intended index.
-# The counts have the columns of _COUNTED too, and only jobs have the rest of _MATCHES.
+# _COUNTED applies both to `counts` and to `jobs`. _MATCHES adds the columns that only `jobs` has.
 _COUNTED = """
 (queue = $1 OR $1 IS NULL) AND (tenant = $2 OR $2 IS NULL) AND (task = $3 OR $3 IS NULL) AND state::text = ANY ($4)
 AND (cause_hash = hashtextextended($5, 0) OR $5::text IS NULL) AND (task = ANY ($6) OR $6 IS NULL)
@@ -60,9 +60,7 @@ SELECT coalesce(sum(jobs) FILTER (WHERE (state, queue, task, cause_hash) IN (TAB
     < coalesce(sum(jobs) FILTER (WHERE tenant = $2 AND state IN (SELECT state FROM wanted)), 0)
 FROM treadle.counts
 """
-_SIZE = " + ".join(
-    f"coalesce(octet_length({name}), 0)::bigint" for name in ("payload", "meta", "history", "result", "progress", "log")
-)
+_SIZE = " + ".join(f"coalesce(octet_length({name}), 0)::bigint" for name in OPAQUE)
 _SUMMARIES = f"""
 SELECT id, task, tenant, state::text, created_at, {_SIZE}, allow_failed IS TRUE FROM treadle.jobs WHERE id = ANY ($1)
 """

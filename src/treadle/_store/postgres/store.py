@@ -1,9 +1,9 @@
 """The store protocol on PostgreSQL. `Store` has each method's contract."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Concatenate, ParamSpec, TypeVar
 
-from treadle._model.records import Backlog, Exchange, Exchanged, Finding, LimitRule, LimitUse, State, Topic, Totals
+from treadle._model.records import Backlog, Exchange, Exchanged, Finding, LimitRule, LimitUse, Topic
 from treadle._model.urls.postgres import PostgresUrl
 from treadle._store.parts import exchange_in_parts
 from treadle._store.postgres import (
@@ -14,11 +14,12 @@ from treadle._store.postgres import (
     inserting,
     leases,
     listing,
+    operating,
     quotas,
     tenants,
     transactional,
 )
-from treadle._store.postgres.codec import FLOAT, TEXT, array, as_json
+from treadle._store.postgres.codec import FLOAT, as_json
 from treadle._store.postgres.database import Database
 from treadle._store.postgres.exchange import Exchanger
 from treadle._store.postgres.notify import MergedListener, PostgresListener
@@ -33,7 +34,6 @@ _SERVING_SINCE = """
 SELECT extract(epoch FROM greatest(pg_postmaster_start_time(), stats_reset, pg_last_xact_replay_timestamp()))::float8
 FROM pg_stat_archiver
 """
-_MINUTES = "SELECT * FROM treadle.figures WHERE minute >= floor($1::float8 / 60) * 60 AND minute < 'infinity'"
 _LIMIT_USE = """
 SELECT key, running, rate_opens_at, held_until
 FROM treadle.now(), jsonb_each($1::json::jsonb), treadle.limit_use(key, value, now)
@@ -66,11 +66,19 @@ class PostgresStore:
     states = _method(listing.states)
     find = _method(listing.find)
     tally = _method(listing.tally)
+    add_totals = _method(counts.add_totals)
+    lasting_totals = _method(counts.lasting_totals)
+    minutes = _method(counts.minutes)
     causes = _method(counts.causes)
     counts = _method(counts.counts)
     upstream = _method(dependencies.upstream)
     blockers = _method(dependencies.blockers)
     lost_upstream = _method(dependencies.lost_upstream)
+    cancel = _method(operating.cancel)
+    retry = _method(operating.retry)
+    delete = _method(operating.delete)
+    set_paused = _method(operating.set_paused)
+    paused = _method(operating.paused)
     set_tenant = _method(tenants.set_tenant)
     tenants = _method(tenants.records)
     swap = _method(documents.swap)
@@ -92,42 +100,11 @@ class PostgresStore:
         self._db.notify(set(map(Topic, topics)))
         return bool(more)
 
-    def add_totals(self, totals: Totals) -> None:
-        self._db.query("SELECT treadle.add_totals($1)::text", as_json(totals))
-
-    def paused(self) -> set[str]:
-        return {queue for (queue,) in self._db.query("SELECT queue FROM treadle.paused")}
-
     def limit_use(self, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
         return {key: LimitUse(*use) for key, *use in self._db.query(_LIMIT_USE, as_json(dict(rules)))}
 
     def backlog(self) -> list[Backlog]:
         return [Backlog(*row) for row in self._db.query("SELECT * FROM treadle.backlog()")]
-
-    def lasting_totals(self) -> dict[str, float]:
-        return dict(self._db.query("SELECT name, value FROM treadle.figures WHERE minute = 'infinity'"))
-
-    def minutes(self, since: float) -> dict[float, dict[str, float]]:
-        found: dict[float, dict[str, float]] = {}
-        for minute, name, value in self._db.query(_MINUTES, FLOAT.encode(since)):
-            found.setdefault(minute, {})[name] = value
-        return found
-
-    def cancel(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate("cancel", ids, states, {Topic.JOBS, Topic.RESULTS, Topic.REVOCATIONS})
-
-    def retry(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate("retry", ids, states, {Topic.JOBS, Topic.RESULTS})
-
-    def delete(self, ids: Sequence[str], states: Collection[State]) -> int:
-        return self._operate("delete", ids, states, {Topic.JOBS, Topic.RESULTS, Topic.REVOCATIONS})
-
-    def set_paused(self, queue: str, paused: bool) -> None:
-        if paused:
-            self._db.query("INSERT INTO treadle.paused VALUES ($1) ON CONFLICT DO NOTHING", queue.encode())
-        else:
-            statement = self._db.statement("DELETE FROM treadle.paused WHERE queue = $1", queue.encode())
-            self._db.write({Topic.JOBS}, statement)
 
     def listen(self, topics: Collection[Topic]) -> Listener:
         if not self._db.notifier:
@@ -150,7 +127,3 @@ class PostgresStore:
         self._db.close()
         if self._db.notifier:
             self._db.notifier.close()
-
-    def _operate(self, verb: str, ids: Sequence[str], states: Collection[State], topics: set[Topic]) -> int:
-        change = self._db.statement(f"SELECT treadle.{verb}($1, $2)", array(TEXT, ids), array(TEXT, states))
-        return int(self._db.write(topics, change, self._db.statement(inserting.FOLLOW_UP))[0][0][0])

@@ -8,29 +8,16 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from treadle._model.records import (
-    JSON,
-    Claimed,
-    ClaimRequest,
-    Exchange,
-    JobRecord,
-    NewJob,
-    Settlement,
-    State,
-    Submission,
-    Swap,
-)
-from treadle._store.protocol import EXPIRED_BATCH
-from treadle._store.redis.scripts import text
+from treadle._model.records import JSON, Accepted, Claimed, JobRecord, NewJob, Refused, State, Submission, Swap
+from treadle._store.redis.database import text
 
 log = logging.getLogger("treadle.store")
 
 _string_header = Layout(">BI").pack
 _STR32 = 0xDB
-_NOTHING = (None,) * 9
 
 
-def _string(value: bytes | None) -> Raw | None:
+def string(value: bytes | None) -> Raw | None:
     """Encode bytes as a string. Redis's MessagePack has no binary type, but its strings hold any bytes."""
     return None if value is None else Raw(_string_header(_STR32, len(value)) + value)
 
@@ -112,10 +99,10 @@ def draft(job: NewJob) -> Draft:
         job.group,
         job.parent_id,
         job.limit_key,
-        None,  # edges.py sets `blocked` and `allow_failed`.
+        None,  # inserting.py sets `blocked` and `allow_failed`.
         False,
-        _string(job.payload),
-        _string(job.meta),
+        string(job.payload),
+        string(job.meta),
         job.delay or None,
         job.at,
         job.expires_in,
@@ -136,37 +123,14 @@ def submission(s: Submission) -> dict[str, object]:
     return msgspec.structs.asdict(s) | {"jobs": [draft(job) for job in s.jobs]}
 
 
+def answers(reply: bytes) -> list[Accepted | Refused]:
+    """Decode the reply of submit.lua."""
+    decoded = msgspec.msgpack.decode(reply)
+    return [Refused(**{"retry_in": None} | each) if "quota" in each else Accepted(**each) for each in decoded]
+
+
 def swap(s: Swap) -> dict[str, object]:
-    return msgspec.structs.asdict(s) | {"old": _string(s.old), "new": _string(s.new), "job": s.job and draft(s.job)}
-
-
-def exchange(e: Exchange, last_queue: str, fetch_expired: bool) -> dict[str, object]:
-    updates = [(u.id, u.token, u.started_at, _string(u.progress), _string(u.log), u.lent or None) for u in e.updates]
-    request = e.request if e.request and e.request.slots + e.request.prefetch else None
-    return {
-        "updates": updates,
-        "settlements": [_settlement(each) for each in e.settlements],
-        "releases": e.releases + e.keyed,
-        "claim_request": request and _claim_request(request, last_queue, fetch_expired),
-    }
-
-
-def _claim_request(request: ClaimRequest, last_queue: str, fetch_expired: bool) -> dict[str, object]:
-    queues = request.queues and sorted(set(request.queues), key=lambda queue: (queue <= last_queue, queue))
-    return msgspec.structs.asdict(request) | {
-        "queues": queues,
-        "limits": request.limits or None,
-        "last_queue": last_queue,
-        "fetch_expired": EXPIRED_BATCH if fetch_expired else None,
-    }
-
-
-def _settlement(s: Settlement) -> tuple[object, ...]:
-    """Return the arguments of `settle` in settling.lua. A first attempt that went well needs only the first few."""
-    start = s.id, s.token, s.state, _string(s.history), _string(s.result)
-    counters = s.failures or None, s.interruptions or None, s.crashes or None
-    rest = *counters, s.delay, s.error, _string(s.progress), s.followup and draft(s.followup), s.hold, s.cause
-    return start if rest == _NOTHING else start + rest
+    return msgspec.structs.asdict(s) | {"old": string(s.old), "new": string(s.new), "job": s.job and draft(s.job)}
 
 
 def stored(record: bytes | None) -> Stored | None:
@@ -176,7 +140,7 @@ def stored(record: bytes | None) -> Stored | None:
         return None
 
 
-def claimed(record: bytes, payload: bytes | None, meta: bytes | None, history: bytes | None) -> Claimed | None:
+def _claimed(record: bytes, payload: bytes | None, meta: bytes | None, history: bytes | None) -> Claimed | None:
     if payload is None or not (job := stored(record)):
         return None
     return Claimed(
@@ -196,6 +160,16 @@ def claimed(record: bytes, payload: bytes | None, meta: bytes | None, history: b
         job.interruptions,
         job.crashes,
     )
+
+
+def readable_jobs(columns: Sequence[Sequence[Any]], damaged: dict[str, bytes | None]) -> list[Claimed]:
+    """Return the claimed jobs that can be decoded, and add the histories of the others to `damaged`."""
+    ids, stored, payloads, metas, histories = columns
+    jobs = list(map(_claimed, stored, payloads, metas, histories))
+    readable = [job for job in jobs if job is not None]
+    if len(readable) < len(jobs):
+        damaged |= {text(job_id): past for job_id, past, job in zip(ids, histories, jobs, strict=True) if not job}
+    return readable
 
 
 def records(columns: Sequence[Sequence[Any]]) -> Iterator[JobRecord]:

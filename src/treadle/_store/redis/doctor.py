@@ -7,13 +7,12 @@ from redis.exceptions import ResponseError
 
 from treadle._model.records import Finding
 from treadle._store.redis.connection import FAILURES, Server
+from treadle._store.redis.database import Database
 from treadle._store.redis.durability import OR_ACCEPT, Durability, read_info, read_setting, unchecked
 from treadle._store.redis.notify import probe
-from treadle._store.redis.scripts import Scripts
 from treadle.errors import StoreError
 
 NEARLY_FULL = 0.8
-Facts = Mapping[str, str]
 
 
 class Census(msgspec.Struct):
@@ -25,27 +24,22 @@ class Census(msgspec.Struct):
 
 
 def diagnose(server: Server) -> Iterator[Finding]:
-    scripts = Scripts(server, durable=False)  # The doctor must also examine a server that the store refuses.
+    db = Database(server, durable=False)  # The doctor must also examine a server that the store refuses.
     try:
-        census = msgspec.msgpack.decode(scripts.read("census"), type=Census)
-        scripts.read("permissions")
+        census = msgspec.msgpack.decode(db.read("census"), type=Census)
+        db.read("permissions")
         info = read_info(server.call)
         if info:
-            yield _version(info)
+            valkey = info.get("valkey_version")  # The version needs no check: an older server cannot run census.lua.
+            yield Finding("ok", f"Valkey {valkey}" if valkey else f"Redis {info.get('redis_version')}")
         yield from _contents(census, server.location)
         yield from _notifications(server)
         yield from _durability(server, Durability.read(server.call, info))
-        yield from (*_memory(info), *_disk(info), *_replication(info))
+        yield from _health(info)
     except FAILURES as error:
         yield Finding("error", str(server.explain(error)), blocking=True)
     except StoreError as error:
         yield Finding("error", str(error), blocking=True)
-
-
-def _version(info: Facts) -> Finding:
-    """Name the version. It needs no check, since an older server could not have run census.lua."""
-    valkey = info.get("valkey_version")
-    return Finding("ok", f"Valkey {valkey}" if valkey else f"Redis {info.get('redis_version')}")
 
 
 def _contents(census: Census, location: str) -> Iterator[Finding]:
@@ -87,7 +81,8 @@ def _durability(server: Server, durability: Durability) -> Iterator[Finding]:
         yield from _flushing(server)
 
 
-def _memory(info: Facts) -> Iterator[Finding]:
+def _health(info: Mapping[str, str]) -> Iterator[Finding]:
+    """Check what INFO says of the server's memory, its disk and its replication."""
     used, limit = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
     if limit and used >= NEARLY_FULL * limit:
         yield Finding(
@@ -95,11 +90,16 @@ def _memory(info: Facts) -> Iterator[Finding]:
             f"It uses {used / limit:.0%} of its maxmemory, and when full it refuses new jobs. "
             "Raise maxmemory, shorten the retention, or delete jobs.",
         )
-
-
-def _disk(info: Facts) -> Iterator[Finding]:
     if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
         yield Finding("error", "It has failed to write to its disk. Free some space there, and read its log.")
+    if info.get("role", "master") != "master":
+        yield Finding("error", "It is a replica, so it cannot keep new jobs. Point the URL at the primary.")
+    elif int(info.get("connected_slaves", 0)):
+        yield Finding(
+            "warning",
+            "It has replicas, which lag behind it: a failover can lose the latest jobs, and run finished ones again. "
+            "Use PostgreSQL if that is too much to lose.",
+        )
 
 
 def _flushing(server: Server) -> Iterator[Finding]:
@@ -119,15 +119,4 @@ def _flushing(server: Server) -> Iterator[Finding]:
             "warning",
             "CONFIG is not allowed here, so appendfsync went unchecked. Unless it is always, a power cut can lose "
             "the latest jobs. Look it up in the server's or the provider's settings.",
-        )
-
-
-def _replication(info: Facts) -> Iterator[Finding]:
-    if info.get("role", "master") != "master":
-        yield Finding("error", "It is a replica, so it cannot keep new jobs. Point the URL at the primary.")
-    elif int(info.get("connected_slaves", 0)):
-        yield Finding(
-            "warning",
-            "It has replicas, which lag behind it: a failover can lose the latest jobs, and run finished ones again. "
-            "Use PostgreSQL if that is too much to lose.",
         )

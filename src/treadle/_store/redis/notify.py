@@ -41,7 +41,7 @@ class RedisListener:
         self._subscribed, self._closed = threading.Event(), threading.Event()
 
     def subscribe(self) -> None:
-        """Raises one of `FAILURES`."""
+        """Connect and subscribe to the topics, or raise one of `FAILURES`."""
         connection = self._server.connect()
         try:
             for channel in self._topics:

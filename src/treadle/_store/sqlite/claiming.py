@@ -106,7 +106,7 @@ class Scan:
 
     def read(self, rows: Iterator[Row]) -> None:
         """Read until the request is met, the rows are exhausted, or a batch of them has been passed over (G2)."""
-        wanted = self._request.slots + self._request.prefetch
+        wanted = self._request.wanted
         for row in rows:
             if self.rows_read - len(self.jobs) >= BATCH:
                 self.cut_short = True

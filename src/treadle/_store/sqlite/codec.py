@@ -7,17 +7,15 @@ from typing import Any
 
 import msgspec
 
-from treadle._model.records import Claimed, JobRecord, WorkerProfile, WorkerRecord
+from treadle._model.records import OPAQUE, Claimed, JobRecord, WorkerProfile, WorkerRecord
 from treadle._store.sqlite.database import Transaction
 
 log = logging.getLogger("treadle.store")
 
-_OPAQUE = {"payload", "meta", "history", "result", "progress", "log"}
-
 
 def _columns(record: type[msgspec.Struct]) -> str:
     # The cast is for values that someone has edited by hand, and so turned into text.
-    columns = (f"CAST({field} AS BLOB)" if field in _OPAQUE else field for field in record.__struct_fields__)
+    columns = (f"CAST({field} AS BLOB)" if field in OPAQUE else field for field in record.__struct_fields__)
     return ", ".join("group_name" if column == "group" else column for column in columns)
 
 

@@ -49,7 +49,7 @@ class Database:
     """
 
     def __init__(self, url: SqliteUrl, namespace: str) -> None:
-        self.path, self.timeout, self._namespace = url.path, url.timeout, namespace
+        self.path, self.timeout, self.namespace = url.path, url.timeout, namespace
         self.location = str(url.path)
         self._folder = Path(f"{url.path}-sync")
         self.notifier = PipeNotifier(self._folder)
@@ -134,7 +134,7 @@ class Database:
         self._closed = False
         files.require_local_disk(self.path)
         files.create_database(self.path)
-        return Connection(self.path, self._namespace, self.timeout)
+        return Connection(self.path, self.namespace, self.timeout)
 
     def _open_writer(self, deadline: float) -> tuple[Connection, Turnstile]:
         db = self.connect()

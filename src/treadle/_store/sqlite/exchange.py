@@ -22,7 +22,7 @@ class Exchanger:
         more = settling.advance_waiting_jobs(tx) if made_room else dependencies.process_events(tx)
         due = claiming.promote(tx)
         answer = Exchanged(tx.now)
-        if (request := exchange.request) and request.slots + request.prefetch:
+        if (request := exchange.request) and request.wanted:
             answer = claiming.claim(tx, request, self._fairness, self.fetch_expired)
             self.fetch_expired &= len(answer.expired) >= EXPIRED_BATCH
         answer.refused = refused

@@ -84,9 +84,8 @@ class Fairness:
             queues: Iterable[str] = _rotated_names(tx, _NEXT_QUEUE, self._last_queue)
         else:
             queues = sorted(set(request.queues), key=lambda queue: (queue <= self._last_queue, queue))
-        wanted = request.slots + request.prefetch
         return _round_robin(
-            (_READY_LISTS.rows(tx, (queue,), self.turns[queue], shares, wanted, request.stride), 1)
+            (_READY_LISTS.rows(tx, (queue,), self.turns[queue], shares, request.wanted, request.stride), 1)
             for queue in queues
             if queue not in paused
         )

@@ -6,9 +6,10 @@ from itertools import groupby
 from operator import attrgetter
 
 from treadle._model.records import Accepted, NewJob, Topic
+from treadle._store.errors import missing_upstream
 from treadle._store.parts import runs_of
-from treadle._store.sqlite import dependencies, edges, waitlists
-from treadle._store.sqlite.codec import as_list, as_tables
+from treadle._store.sqlite import dependencies, waitlists
+from treadle._store.sqlite.codec import LISTED, as_list, as_tables
 from treadle._store.sqlite.database import Script, Statement, Transaction
 
 _SHARED = attrgetter(*(field for field in NewJob.__struct_fields__ if field not in ("id", "payload")))
@@ -28,6 +29,16 @@ UNION ALL SELECT id FROM treadle_jobs WHERE idempotency_key = ? AND tenant = ? A
 UNION ALL SELECT id FROM treadle_jobs WHERE unique_key = ? AND tenant = ? AND task = ?
 LIMIT 1
 """
+_MISSING_UPSTREAM = """
+SELECT key FROM json_each(?) AS upstream
+WHERE NOT EXISTS (SELECT 1 FROM treadle_jobs WHERE id = upstream.value AND +tenant = ?) LIMIT 1
+"""
+_WAIT = "INSERT INTO treadle_waits SELECT seq, ?, ?, NULL FROM treadle_jobs WHERE id = ?"
+_EDGES = """
+INSERT INTO treadle_edges SELECT job.seq, upstream.key, upstream.value
+FROM treadle_jobs AS job CROSS JOIN json_each(?) AS upstream WHERE job.id = ?
+"""
+_FLAG_BOTH_ENDS = f"UPDATE treadle_jobs SET tied = 1 WHERE NOT tied AND id IN {LISTED}"
 
 
 def insert(tx: Transaction, jobs: Sequence[NewJob], *, submitted: bool = False) -> Accepted:
@@ -66,7 +77,9 @@ def check_dependents(jobs: Sequence[NewJob]) -> Script[list[NewJob]]:
     earlier: dict[str, str] = {}  # The tenant of each earlier job of the batch.
     for job in jobs:
         if job.after and job.id not in earlier and not (yield _FIND_STORED, _identity(job)):
-            yield from edges.require_upstream([id for id in job.after if earlier.get(id) != job.tenant], job.tenant)
+            external = [upstream for upstream in job.after if earlier.get(upstream) != job.tenant]
+            if missing := (yield _MISSING_UPSTREAM, (as_list(external), job.tenant)):
+                raise missing_upstream(external[missing[0][0]])
             dependents.append(job)
         earlier.setdefault(job.id, job.tenant)
     return dependents
@@ -103,7 +116,9 @@ def waiting_statements(jobs: Sequence[NewJob], dependents: Sequence[NewJob]) -> 
     if keyed := [job.id for job in jobs if job.limit_key is not None]:
         yield waitlists.ADD_NEW_JOBS, [as_list(keyed)]
     for job in dependents:
-        yield from edges.statements(job)
+        yield _WAIT, (int(job.allow_failed), len(job.after), job.id)
+        yield _EDGES, (as_list(job.after), job.id)
+        yield _FLAG_BOTH_ENDS, [as_list((job.id, *job.after))]
 
 
 def _identity(job: NewJob) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from treadle._model.filters import Filter
-from treadle._model.records import DEFAULT, JobRecord, JobSummary, State
+from treadle._model.records import DEFAULT, OPAQUE, JobRecord, JobSummary, State
 from treadle._store.sqlite.codec import LISTED, RECORD, as_list, distinct_names, job_record, next_name_sql
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.operating import CHOSEN
@@ -18,9 +18,7 @@ Match = dict[str, object]  # The value that each of some columns must have.
 _OF_DEFAULT = "(tenant = 'default')"
 _PAGE = f"SELECT seq, CAST(id AS TEXT) FROM treadle_jobs WHERE seq IN {LISTED} ORDER BY seq DESC"
 # `length` tells a blob's size without reading it.
-_SIZE = " + ".join(
-    f"coalesce(length({name}), 0)" for name in ("payload", "meta", "history", "result", "progress", "log")
-)
+_SIZE = " + ".join(f"coalesce(length({name}), 0)" for name in OPAQUE)
 _SUMMARIES = f"""
 SELECT id, task, tenant, state, created_at, {_SIZE}, coalesce(allow_failed, 0)
 FROM treadle_jobs LEFT JOIN treadle_waits ON job = seq WHERE id IN {LISTED}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from treadle._store.formats import check_format
+from treadle._store.errors import check_format
 from treadle._store.sqlite.connection import Connection
 from treadle._store.sqlite.errors import damaged
 

@@ -3,12 +3,12 @@
 `treadle._store.protocol` has each method's contract.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
 from treadle._model.records import Exchange, Exchanged, Finding, JobRecord, NewJob, Topic
 from treadle._model.urls.sqlite import SqliteUrl
-from treadle._store.protocol import Listener, Statements
+from treadle._store.protocol import Statements
 from treadle._store.sqlite import (
     backlog,
     counts,
@@ -23,7 +23,6 @@ from treadle._store.sqlite import (
     quotas,
     sweeping,
     tenants,
-    totals,
     transactional,
 )
 from treadle._store.sqlite.database import Database, Transaction
@@ -57,11 +56,13 @@ def _writes(operation: Operation[P, T], *, flush: bool = True) -> Method[P, T]:
 
 class SqliteStore:
     def __init__(self, url: SqliteUrl, namespace: str) -> None:
-        self._db = Database(url, namespace)
-        self._namespace, self._exchanger = namespace, Exchanger()
-        self.location = self._db.location if namespace == "treadle" else f"{self._db.location} (namespace {namespace})"
+        self._db = db = Database(url, namespace)
+        self._exchanger = Exchanger()
+        self.location = db.location if namespace == "treadle" else f"{db.location} (namespace {namespace})"
+        self.listen, self.exists, self.migrate, self.close = db.listen, db.exists, db.migrate, db.close
 
     # A method that has the name of a module hides that module from here on, so it comes after the others that use it.
+    now = _reads(lambda tx: tx.now)
     duplicates = _reads(inserting.duplicates)
     submit = _writes(quotas.submit)
 
@@ -76,6 +77,9 @@ class SqliteStore:
     states = _reads(listing.states)
     find = _reads(listing.find)
     tally = _reads(listing.tally)
+    add_totals = _writes(counts.add_totals, flush=False)
+    lasting_totals = _reads(counts.lasting_totals)
+    minutes = _reads(counts.minutes)
     causes = _reads(counts.causes)
     counts = _reads(counts.counts)
     backlog = _reads(backlog.backlog)
@@ -83,10 +87,6 @@ class SqliteStore:
     blockers = _reads(dependencies.blockers)
     lost_upstream = _reads(dependencies.lost_upstream)
     limit_use = _reads(limits.use)
-
-    add_totals = _writes(totals.add, flush=False)
-    lasting_totals = _reads(totals.lasting)
-    minutes = _reads(totals.minutes)
 
     cancel = _writes(operating.cancel)
     retry = _writes(operating.retry)
@@ -105,11 +105,7 @@ class SqliteStore:
             return inserting.insert(tx, jobs).ids
 
     def insert_statements(self, jobs: Sequence[NewJob]) -> Statements:
-        ids = yield from transactional.insert_statements(jobs, self._db.path, self._namespace)
-        # We never learn of the caller's commit, so we notify now. The caller has the write lock, which makes a worker
-        # that wakes now claim just after the commit.
-        self._db.notifier.notify({Topic.JOBS})
-        return ids
+        return transactional.insert_statements(self._db, jobs)
 
     def exchange(self, exchange: Exchange) -> Exchanged:
         # A claim alone needs no flush: a power cut that loses it also ends the worker, which is on the same host.
@@ -132,26 +128,10 @@ class SqliteStore:
         with self._db.write(flush=False) as tx:
             return sweeping.sweep(tx, retention)
 
-    def listen(self, topics: Collection[Topic]) -> Listener:
-        return self._db.listen(topics)
-
-    def now(self) -> float:
-        with self._db.read() as tx:
-            return tx.now
-
     def advance_clock(self, seconds: float) -> None:
         with self._db.write(flush=False) as tx:
             tx.execute("UPDATE treadle_meta SET clock_shift = clock_shift + ?", seconds)
             tx.topics.update(Topic)
 
-    def exists(self) -> bool:
-        return self._db.exists()
-
-    def migrate(self) -> tuple[int, int]:
-        return self._db.migrate()
-
     def diagnose(self) -> list[Finding]:
         return list(doctor.diagnose(self._db))
-
-    def close(self) -> None:
-        self._db.close()

@@ -1,7 +1,7 @@
 """Periodic maintenance: expiring jobs, and deleting what is no longer needed (M1 to M3)."""
 
 from treadle._store.protocol import BATCH
-from treadle._store.sqlite import dependencies, expiry, leases, settling, totals, waitlists
+from treadle._store.sqlite import counts, dependencies, expiry, leases, settling, waitlists
 from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
 
@@ -31,7 +31,7 @@ def sweep(tx: Transaction, retention: float) -> bool:
         _prune(tx, tx.now - retention),
         settling.advance_waiting_jobs(tx) if expired else dependencies.process_events(tx),
         waitlists.recheck_changed_rules(tx, lambda: [worker.profile for worker in leases.workers(tx)]),
-        totals.drop_old_minutes(tx),
+        counts.drop_old_minutes(tx),
         *(tx.execute(sql, tx.now).rowcount == BATCH for sql in _OUTDATED),
     ]
     return any(more)

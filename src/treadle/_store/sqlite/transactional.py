@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from treadle._model.records import NewJob
+from treadle._model.records import NewJob, Topic
 from treadle._store.parts import runs_of
 from treadle._store.protocol import Statements
 from treadle._store.sqlite import inserting, schema
 from treadle._store.sqlite.connection import localize
+from treadle._store.sqlite.database import Database
 from treadle.errors import InvalidOption
 
 # A transaction that has read cannot wait for the write lock: it fails at once if another writer is at work. So the
@@ -17,13 +18,16 @@ from treadle.errors import InvalidOption
 _TAKE_WRITE_LOCK = "PRAGMA main.incremental_vacuum(1)"
 
 
-def insert_statements(jobs: Sequence[NewJob], path: Path, namespace: str) -> Statements:
-    statements = _in_default_namespace(jobs, path)
+def insert_statements(db: Database, jobs: Sequence[NewJob]) -> Statements:
+    statements = _in_default_namespace(jobs, db.path)
     try:
         sql, parameters = next(statements)
         while True:
-            sql, parameters = statements.send((yield localize(sql, namespace), parameters))
+            sql, parameters = statements.send((yield localize(sql, db.namespace), parameters))
     except StopIteration as done:
+        # We never learn of the caller's commit, so we notify now. The caller has the write lock, which makes a worker
+        # that wakes now claim just after the commit.
+        db.notifier.notify({Topic.JOBS})
         return list(done.value)
 
 

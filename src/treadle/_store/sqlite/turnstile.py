@@ -19,7 +19,7 @@ class Turnstile:
     def __init__(self, folder: Path) -> None:
         with ExitStack() as files:
             self._gate, self._lock = (_open(folder / name, files) for name in ("gate", "lock"))
-            self.close = weakref.finalize(self, files.pop_all().close)  # Also for a store that is only dropped.
+            self.close = weakref.finalize(self, files.pop_all().close)  # It also runs if a store is never closed.
         self.close.atexit = False  # A daemon thread may still be writing then.
 
     def enter(self, deadline: float) -> bool:
@@ -48,5 +48,5 @@ def _take(fd: int, deadline: float, pause: float) -> bool:
         if (now := time.monotonic()) >= deadline:
             return False
         began = began or now
-        time.sleep(max(pause, (now - began - 0.5) / 100))  # Less eagerly once this is no ordinary turn.
+        time.sleep(max(pause, (now - began - 0.5) / 100))  # After half a second, we poll less and less often.
     return True

@@ -24,7 +24,7 @@ def take_back(
     tx: Transaction, request: ClaimRequest, serves: Callable[[str], bool], fairness: Fairness, shares: Shares
 ) -> bool:
     """Make ready only what this claim can use, since other workers would set the rest aside. True if more are left."""
-    wanted, more = request.slots + request.prefetch, False
+    wanted, more = request.wanted, False
     for task in request.tasks.intersection(tasks(tx)):
         for queue in list(filter(serves, distinct_names(tx, _NEXT_QUEUE, task))):
             rows = _LISTS.rows(tx, (task, queue), fairness.turns[queue], shares, wanted, request.stride)

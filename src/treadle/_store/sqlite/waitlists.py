@@ -88,7 +88,7 @@ class Waitlists:
         if turn := self._turns.get((key, job.task, job.queue)):
             turn.serve(job.tenant, self._shares[job.tenant].weight)
 
-    def finish(self, came_short: bool, read_any_job: bool) -> float | None:
+    def finish(self, exhausted: bool, read_any_job: bool) -> float | None:
         """Save the turns and recheck times, once the claim's jobs are written. Return when to ask again."""
         tx = self._tx
         for waitlist, turn in self._turns.items():
@@ -99,7 +99,7 @@ class Waitlists:
                 tx.execute(_SET_FULL, limit.opens_at(), _as_text(limit.rule), key, as_list(tasks))
         served = self._find_served() if self._limits else self._served
         # A waitlist whose tenants are all full stays due. Asking again at once helps only if this claim changed things.
-        after = -1 if came_short and (read_any_job or self._cleared_a_recheck) else tx.now
+        after = -1 if exhausted and (read_any_job or self._cleared_a_recheck) else tx.now
         rechecks = (tx.value(_NEXT_RECHECK, task, queue, after) for task, queue in served)
         return min((max(at, tx.now) for at in rechecks if at is not None), default=None)
 
@@ -110,7 +110,7 @@ class Waitlists:
     def _recheck_one(self, seq: int, waitlist: Waitlist, turn: Turn) -> int:
         """Return how many jobs were made ready."""
         tx, (key, task, _) = self._tx, waitlist
-        rule, count = self._request.limits.get(task), self._request.slots + self._request.prefetch
+        rule, count = self._request.limits.get(task), self._request.wanted
         if rule and (key.startswith(rule.name + KEY_SEPARATOR) if rule.by else key == rule.name):
             # A worker whose prefetched jobs fill each free slot asks for no slots, and may not prefetch this job (C4).
             # One extra job makes its claims stop here, until it has a slot to offer.

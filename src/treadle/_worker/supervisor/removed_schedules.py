@@ -11,11 +11,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from treadle._client import schedule_state
-from treadle._client.describe import batches
 from treadle._client.schedule_state import ScheduleState
 from treadle._model.records import Document, Kind
 from treadle._model.registry import Registry
-from treadle._store.protocol import Store
+from treadle._store.protocol import Store, batches
 
 MAX_TASK_NAMES = 20  # How many of its app's task names a schedule keeps.
 WATCH_INTERVAL = 2.0  # Between checks while other workers of this app declare more, as in a rolling deploy.

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from treadle._client import schedule_state
-from treadle._client.describe import batches
 from treadle._client.schedule_state import ScheduleState
 from treadle._model.records import Document, Kind, Swap
 from treadle._model.registry import Schedule
-from treadle._store.protocol import Store
+from treadle._store.protocol import Store, batches
 
 log = logging.getLogger("treadle.worker")
 

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
---include follow_up
+--include waiting_jobs
 
 local ids, left_out = {}, set_of(request)
 
@@ -24,5 +24,5 @@ for _, worker in ipairs(members(CLAIMS)) do
     gather(worker)
   end
 end
-follow_up()
+advance_waiting_jobs()
 return finish(read_columns(ids))

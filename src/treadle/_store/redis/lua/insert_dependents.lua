@@ -28,5 +28,5 @@ for i, draft in ipairs(request) do
     graph.unstage(draft.id)
   end
 end
-follow_up()
+advance_waiting_jobs()
 return finish(substitutes)

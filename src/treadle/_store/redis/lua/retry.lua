@@ -1,5 +1,4 @@
 #!lua flags=allow-oom
 --include operating
---include transitions
 
 return finish(operate(retry))

@@ -1,6 +1,6 @@
 #!lua
 --include inserting
---include follow_up
+--include waiting_jobs
 --include quotas
 
 local quotas = {}
@@ -65,6 +65,6 @@ for i, submission in ipairs(request) do
   answers[i] = submission.replay and replay(submission) or add_jobs(submission, known)
 end
 if #changed_jobs > 0 then
-  follow_up()
+  advance_waiting_jobs()
 end
 return finish(encode(answers))

@@ -57,8 +57,8 @@ for _, id in ipairs(due(dependencies().STAGED, now - STAGING_TIMEOUT)) do
   dependencies().unstage(id)
 end
 local more = expire()
-local events_left = follow_up()
+local events_left = advance_waiting_jobs()
 more = prune(events_left ~= nil) or more
-more = follow_up() or events_left or more
+more = advance_waiting_jobs() or events_left or more
 forget_workers()
 return finish(forget_outdated() or more)

@@ -22,7 +22,7 @@ local function add_event(kind, id)
   remove(BOOKMARKS, kind .. id)
 end
 
--- Has a new job checked against its upstream jobs. If the job is not stored, the check removes its edges.
+-- Adds the event that checks a new job against its upstream jobs, or removes its edges if the job was not stored.
 function M.unstage(id)
   remove(M.STAGED, id)
   add_event(DEPENDENT_CHANGED, id)

@@ -1,4 +1,4 @@
--- scripts.py puts this file at the start of every script. KEYS[1] is the meta key. ARGV has the format that the caller
+-- database.py puts this file at the start of every script. KEYS[1] is the meta key. ARGV has the format that the caller
 -- has accepted, the request in MessagePack, and the prefix of the notification channels.
 --
 -- All keys start with {namespace}:, which keeps them in one slot of a cluster. Jobs share their hashes, by id, so that

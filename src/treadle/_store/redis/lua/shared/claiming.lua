@@ -2,7 +2,7 @@
 --include fairness
 --include repair
 --lazy unknown_tasks
---lazy limits
+--lazy claim_limits
 
 local function next_due()
   return tonumber(call('ZRANGE', FUTURE.key, '0', '0', 'WITHSCORES')[2])
@@ -84,7 +84,7 @@ local function pick(known, paused, claimed, unkeyed, expired)
     met = met + 1
     local job, share = job_at(list, member, id, record, lost, list_of), list.share
     local rule = job and rules and rules[job.task]
-    local key = rule and limits().key_for(job, rule) or nil
+    local key = rule and claim_limits().key_for(job, rule) or nil
     local is_expired = job and job.expires_at and job.expires_at <= now
     if is_expired and call('HEXISTS', HISTORY.key, id) == 0 then
       terminate(job, 'cancelled', EXPIRED)
@@ -95,17 +95,17 @@ local function pick(known, paused, claimed, unkeyed, expired)
       unindex(job)
       claim_extra(job, expired)
     elseif rule and not key then
-      limits().rekey(job, nil)
+      claim_limits().rekey(job, nil)
       claim_extra(job, unkeyed)
-    elseif rule and not limits().has_room(key, rule) then
-      limits().move_to_waitlist(job, key, list, member)
+    elseif rule and not claim_limits().has_room(key, rule) then
+      claim_limits().move_to_waitlist(job, key, list, member)
     elseif job then
       local needs_slot = rule or share.room or job.holdable == false or job.interruptions or not quick[job.task] -- C4
       if count >= slots and needs_slot then
         break
       end
       if key or job.limit_key then
-        limits().count_claim(job, key, share.weight)
+        claim_limits().count_claim(job, key, share.weight)
         claimed.limited = true
       end
       count = count + 1
@@ -140,11 +140,11 @@ local function claim(claimed, unkeyed, expired)
     limited = limited or call('EXISTS', PREFIX .. 'doubts') == 1
   end
   if limited then
-    limits().run_due_rechecks(known)
+    claim_limits().run_due_rechecks(known)
   end
   local cut_short, suspended = pick(known, paused, claimed, unkeyed, expired)
   flush()
-  local moment = (limited or claimed.limited) and limits().schedule_rechecks(known, suspended) or nil
+  local moment = (limited or claimed.limited) and claim_limits().schedule_rechecks(known, suspended) or nil
   report_missing_indexes()
   return (cut_short or more_expired or more and #claimed.ids < claim_request.slots) and now or moment
 end

@@ -1,5 +1,5 @@
 -- Adding the edges from a new job to its upstream jobs.
---include follow_up
+--include waiting_jobs
 
 -- `edges` has the job's id, tenant and `allow_failed`, and in `after` its upstream jobs from `offset` on. `earlier` has
 -- the tenant of each job that comes before it in its batch. Returns the id of an upstream job that is missing or

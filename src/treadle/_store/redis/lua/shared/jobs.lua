@@ -69,11 +69,11 @@ local function each_entry(job, visit)
 end
 
 -- Neighbours in a batch are mostly alike, so the last job's listing indexes are remembered.
-local last, last_listings = {}, nil
+local prev, last_listings = {}, nil
 
 local function listings(job, state)
-  if job.task ~= last.task or job.queue ~= last.queue or job.tenant ~= last.tenant or job.group ~= last.group then
-    last, last_listings = job, {}
+  if job.task ~= prev.task or job.queue ~= prev.queue or job.tenant ~= prev.tenant or job.group ~= prev.group then
+    prev, last_listings = job, {}
   end
   if not last_listings[state] then
     last_listings[state] = find_listings(job, state)

@@ -1,4 +1,5 @@
---include follow_up
+-- What cancel.lua, retry.lua and delete.lua share (O1).
+--include waiting_jobs
 
 -- Applies `act` to those of the request's jobs that are in one of its states, and returns how many that was.
 local function operate(act)
@@ -15,6 +16,6 @@ local function operate(act)
       count = count + 1
     end
   end
-  follow_up()
+  advance_waiting_jobs()
   return count
 end

@@ -1,5 +1,5 @@
 -- Repairs for what a lost record, a lost key or a changed rule would leave wrong for ever. Each sweep checks a sample.
---include follow_up
+--include waiting_jobs
 
 local SAMPLE = 100
 

@@ -3,7 +3,7 @@
 
 local EXPIRED = 'expired before it started'
 
--- For follow_up.lua: the ids of jobs that have ended, gone or been retried, and the tenants that have a claim fewer.
+-- For waiting_jobs.lua: the ids of jobs that have ended, gone or been retried, and the tenants that have a claim fewer.
 local changed_jobs, freed_tenants = {}, {}
 
 -- Records that the job's claim has ended, which may make room under its tenant's limit and under its limit key.

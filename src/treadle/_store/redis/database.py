@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 from redis.exceptions import NoScriptError, ResponseError
 
-from treadle._store.formats import check_format
+from treadle._store.errors import check_format
 from treadle._store.redis.connection import FAILURES, Call, Check, Server
 from treadle._store.redis.durability import require_durable
 from treadle.errors import StoreError
@@ -54,7 +54,7 @@ def load(name: str) -> Script:
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
 
 
-class Scripts:
+class Database:
     """Runs the scripts of one namespace on one server, and raises only the store's errors.
 
     With `durable`, a server that can lose jobs is refused. If a server becomes unsafe after it was accepted, only new
