@@ -21,7 +21,7 @@ from treadle._model.records import ClaimRequest, Exchange, NewJob, Settlement, S
 from treadle._model.rules import history
 from treadle._model.rules.history import Entry, Outcome
 from treadle._store.protocol import BATCH
-from treadle.server.shared_reads import FRESH_SECONDS
+from treadle.server.service import FRESH_SECONDS
 
 FEW, MANY = 2_000, 2_000_000
 LOADS = 5

@@ -35,9 +35,8 @@ class JobFuture(PromptFuture[R]):
 
     def result(self, timeout: float | None = None) -> R:
         if not self.done() and wait([self], timeout).not_done:
-            raise timed_out(
-                client := self.job._client, read.own_record(client, self.job.id), Deadline(max(0, timeout or 0))
-            )
+            client = self.job._client
+            raise timed_out(client, read.own_record(client, self.job.id), Deadline(max(0, timeout or 0)))
         return super().result()
 
     def cancel(self) -> bool:

@@ -17,7 +17,6 @@ from urllib.parse import quote
 
 from treadle._base.calls import running_loop
 from treadle._base.contexts import context_copier
-from treadle._client import isolation
 from treadle._model import checks
 from treadle._model.filters import Filters
 from treadle._model.info import JobInfo
@@ -36,7 +35,7 @@ def isolated(app: App) -> Iterator["IsolatedQueue"]:
         raise checks.refuse("isolated()'s argument", "an App", app)
     with (
         TemporaryDirectory(prefix="treadle-") as folder,
-        isolation.isolated(app._client, f"sqlite:///{quote(Path(folder, 'jobs.db').as_posix())}"),
+        store.isolated(app._client, f"sqlite:///{quote(Path(folder, 'jobs.db').as_posix())}"),
     ):
         app._client.registry.import_included()
         yield IsolatedQueue(app)
@@ -70,7 +69,7 @@ class IsolatedQueue:
         return attempts
 
     def advance(self, duration: float | timedelta) -> None:
-        """Move the store's clock. A schedule whose ticks that passes enqueues one job. Nothing runs until `drain`."""
+        """Move the store's clock. Each schedule that comes due enqueues one job, and nothing runs until `drain`."""
         seconds = checks.duration("advance()'s duration", duration)
         self._stepper.fire_schedules()  # Those that were declared within the block start from here.
         store.advance_clock(self._app._client, seconds)
@@ -113,10 +112,10 @@ def _runner() -> asyncio.Runner:
 
 
 def _context() -> Context:
-    """Empty, so that a task which leans on its request's context fails here too. Django's bridge needs the test's."""
+    """An empty context, as a worker gives a task. Only Django's bridge gets the test's, which it needs to work."""
     return context_copier(copy_context())() if _djangos_bridge() else Context()
 
 
 def _djangos_bridge() -> ModuleType | None:
-    """Through it, Django's ORM runs on the test's own thread, and so within the test's transaction."""
+    """asgiref, if Django is in use. It runs the ORM on the test's own thread, and so in the test's transaction."""
     return sys.modules.get("asgiref.sync") if "django.db" in sys.modules else None

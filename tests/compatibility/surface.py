@@ -12,7 +12,7 @@ import typer
 import treadle
 from treadle._cli.main import cli
 from treadle.server.http.application import application
-from treadle.server.http.site import Site
+from treadle.server.http.context import Site
 from treadle.server.line.session import Session
 from treadle.server.service import Service
 

@@ -14,7 +14,7 @@ from treadle.server.line import DEFAULT_PORT
 from treadle.server.line.client import LineClient
 
 
-def connecting(
+def client_flags(
     host: Annotated[str, Option("--host", metavar="HOST", help="The server's address.")] = "127.0.0.1",
     port: Annotated[int, Option("--port", metavar="PORT", help="Its --line-port.")] = DEFAULT_PORT,
     key: Annotated[
@@ -26,7 +26,7 @@ def connecting(
     return LineClient(flags.host("--host", host), checks.count("--port", port, 1, 65_535), key or None)
 
 
-@flags.from_groups(client=connecting)
+@flags.from_groups(client=client_flags)
 def shell(client: LineClient) -> None:
     """Type commands of the line protocol.
 
@@ -43,7 +43,7 @@ def shell(client: LineClient) -> None:
             piped(client)
 
 
-@flags.from_groups(client=connecting)
+@flags.from_groups(client=client_flags)
 def desktop(client: LineClient) -> None:
     """Watch and steer a server's jobs in a window."""
     try:

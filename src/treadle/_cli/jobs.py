@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
@@ -70,19 +69,11 @@ def show(
     (print_json if as_json else print_job)(app.job(id).info())
 
 
-@dataclass(frozen=True)
-class ChangeCommand:
-    """`retry`, `cancel` or `delete`, of jobs that are chosen by id or by filter."""
+def _add_change_command(action: change.Action, help: str) -> None:
+    """Add `retry`, `cancel` or `delete`, of jobs that are chosen by id or by filter."""
 
-    action: change.Action
-    asks: bool = True
-
-    def add_to(self, group: typer.Typer, help: str) -> None:
-        chosen = flags.from_groups(filters=filter_flags)(self._choose)
-        group.command(self.action.verb, help=help)(flags.from_groups(chosen=chosen, app=target.opened)(self._run))
-
-    def _choose(
-        self,
+    @flags.from_groups(filters=filter_flags)
+    def choose(
         ids: Annotated[list[str] | None, Argument(metavar="ID", help="The jobs, unless filters choose them.")] = None,
         *,
         filters: Filters,
@@ -92,24 +83,24 @@ class ChangeCommand:
             raise InvalidOption("Choose jobs by their ids or by filters, not both.")
         if not ids and not _any(filters):
             choices = "ids, or --state, --queue, --tenant, --task or --group"
-            raise InvalidOption(f"Say which jobs to {self.action.verb}: {choices}.")
+            raise InvalidOption(f"Say which jobs to {action.verb}: {choices}.")
         with named_as_flags():
-            return Selection(ids) if ids else self.action.select(filters, limit)
+            return Selection(ids) if ids else action.select(filters, limit)
 
-    def _run(
-        self,
+    @cli.command(action.verb, help=help)
+    @flags.from_groups(chosen=choose, app=target.opened)
+    def run(
         chosen: Selection,
         yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
         as_json: flags.Json = False,
         *,
         app: App,
     ) -> None:
-        action = self.action
         if chosen.ids:
-            changed, refusal = self._by_id(app, chosen.ids)
+            changed, refusal = _by_id(action, app, chosen.ids)
         else:
-            if self.asks and not yes and sys.stdin and sys.stdin.isatty():
-                self._confirm(app, chosen.within(action.states))
+            if action is not change.RETRY and not yes and sys.stdin and sys.stdin.isatty():
+                _confirm(action, app, chosen.within(action.states))
             changed, refusal = action.apply(app._client, ADMIN, chosen)
         if as_json:
             print_json({action.done: changed})
@@ -118,36 +109,36 @@ class ChangeCommand:
         if refusal:
             raise refusal
 
-    def _by_id(self, app: App, ids: Sequence[str]) -> change.Change:
-        # All the jobs are found first, so that a mistyped id changes nothing.
-        states, allowed = {job.id: job.info().state for job in map(app.job, ids)}, self.action.states
-        fitting = [job for job, state in states.items() if state in allowed]
-        changed, refusal = self.action.apply(app._client, ADMIN, Selection(fitting))
-        if changed < len(fitting) and not refusal:
-            refusal = TreadleError(f"{counted(len(fitting) - changed, 'job')} had changed state meanwhile.")
-        if which := ", ".join(f"{job} is {state}" for job, state in states.items() if state not in allowed):
-            names = ", ".join(state for state in State if state in allowed)
-            refusal = TreadleError(
-                f"Job {which}. Only these can be {self.action.done}: {names}. {refusal or ''}".strip()
-            )
-        return change.Change(changed, refusal)
 
-    def _confirm(self, app: App, selection: Selection) -> None:
-        most = min(selection.limit or MOST_COUNTED, MOST_COUNTED)
-        jobs, more = read.page(app._client, ADMIN, selection.where, most)
-        amount = f"{'more than ' if more and most != selection.limit else ''}{counted(len(jobs), 'job')}"
-        question = f"{self.action.verb.capitalize()} {amount} in {target.location(app)}?"
-        if jobs and not typer.confirm(printable(question), err=True):
-            remark("Nothing was changed.")
-            raise typer.Exit(FAILED)
+def _by_id(action: change.Action, app: App, ids: Sequence[str]) -> change.Change:
+    # All the jobs are found first, so that a mistyped id changes nothing.
+    states, allowed = {job.id: job.info().state for job in map(app.job, ids)}, action.states
+    fitting = [job for job, state in states.items() if state in allowed]
+    changed, refusal = action.apply(app._client, ADMIN, Selection(fitting))
+    if changed < len(fitting) and not refusal:
+        refusal = TreadleError(f"{counted(len(fitting) - changed, 'job')} had changed state meanwhile.")
+    if which := ", ".join(f"{job} is {state}" for job, state in states.items() if state not in allowed):
+        names = ", ".join(state for state in State if state in allowed)
+        refusal = TreadleError(f"Job {which}. Only these can be {action.done}: {names}. {refusal or ''}".strip())
+    return change.Change(changed, refusal)
+
+
+def _confirm(action: change.Action, app: App, selection: Selection) -> None:
+    most = min(selection.limit or MOST_COUNTED, MOST_COUNTED)
+    jobs, more = read.page(app._client, ADMIN, selection.where, most)
+    amount = f"{'more than ' if more and most != selection.limit else ''}{counted(len(jobs), 'job')}"
+    question = f"{action.verb.capitalize()} {amount} in {target.location(app)}?"
+    if jobs and not typer.confirm(printable(question), err=True):
+        remark("Nothing was changed.")
+        raise typer.Exit(FAILED)
 
 
 def _any(filters: Filters) -> bool:
     return any(value is not None for value in filters.values())
 
 
-ChangeCommand(change.RETRY, asks=False).add_to(
-    cli, "Run jobs again, or now. Filters choose among dead jobs, unless --state says otherwise."
+_add_change_command(
+    change.RETRY, "Run jobs again, or now. Filters choose among dead jobs, unless --state says otherwise."
 )
-ChangeCommand(change.CANCEL).add_to(cli, "Cancel jobs, and stop those that are running.")
-ChangeCommand(change.DELETE).add_to(cli, "Remove jobs for good, and stop those that are running.")
+_add_change_command(change.CANCEL, "Cancel jobs, and stop those that are running.")
+_add_change_command(change.DELETE, "Remove jobs for good, and stop those that are running.")

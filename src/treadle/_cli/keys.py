@@ -6,7 +6,7 @@ import typer
 
 from treadle import App
 from treadle._cli import flags, target
-from treadle._cli.output import Styled, age, print_json, print_line, remark, table
+from treadle._cli.output import Styled, age, print_line, print_listing, remark
 from treadle._model import checks
 from treadle._ops.keys import Keys
 from treadle.errors import InvalidOption, TreadleError
@@ -19,16 +19,10 @@ cli = typer.Typer(cls=flags.ListsByDefault, help="Create, list and revoke the se
 def list_keys(as_json: flags.Json = False, *, app: App) -> None:
     """List the keys by their ids. This is the default."""
     keys = Keys(app._client).all()
-    if as_json:
-        print_json(keys)
-    elif not keys:
-        remark(f"There are no keys in {target.location(app)}")
-    else:
-        rows = [
-            (key.id, "tenant" if key.tenant else Styled("admin", "yellow"), key.tenant or "", age(key.created_at))
-            for key in keys
-        ]
-        table(("id", "kind", "tenant", "age"), rows)
+    rows = (
+        (k.id, "tenant" if k.tenant else Styled("admin", "yellow"), k.tenant or "", age(k.created_at)) for k in keys
+    )
+    print_listing(as_json, keys, ("id", "kind", "tenant", "age"), rows, f"There are no keys in {target.location(app)}")
 
 
 @cli.command()

@@ -38,13 +38,9 @@ def doctor(as_json: flags.Json = False, *, app: App) -> None:
     if as_json:
         print_json([{"level": finding.level, "text": finding.text} for finding in findings])
     else:
+        wrapper = textwrap.TextWrapper(max(1, screen_width() - _MARGIN), break_long_words=False, break_on_hyphens=False)
         for finding in findings:
-            _print_finding(finding.level, finding.text)
+            for number, line in enumerate(wrapper.wrap(finding.text)):
+                print_line(Styled(("" if number else finding.level).ljust(_MARGIN), _COLOURS[finding.level]), line)
     if any(finding.level == "error" for finding in findings):
         raise typer.Exit(FAILED)
-
-
-def _print_finding(level: str, text: str) -> None:
-    lines = textwrap.wrap(text, max(1, screen_width() - _MARGIN), break_long_words=False, break_on_hyphens=False)
-    for number, line in enumerate(lines):
-        print_line(Styled(("" if number else level).ljust(_MARGIN), _COLOURS[level]), line)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ class Styled(NamedTuple):
 
 
 Cell = str | int | Styled
+Row = Sequence[Cell]
 
 
 def print_line(*parts: Cell) -> None:
@@ -47,7 +48,7 @@ def print_json(value: object, indent: int | None = 2) -> None:
     print("\n".join(map(printable, text.split("\n"))))
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+def table(header: Sequence[str], rows: Sequence[Row]) -> None:
     """Aligned columns, with numbers to the right."""
     from rich.cells import cell_len
 
@@ -60,7 +61,17 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
         print_line(*parts)
 
 
-def column_widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
+def print_listing(as_json: bool, value: object, header: Sequence[str], rows: Iterable[Row], if_empty: str) -> None:
+    """Print `value` as JSON, or else a table of the rows, or else the remark."""
+    if as_json:
+        print_json(value)
+    elif listed := [*rows]:
+        table(header, listed)
+    else:
+        remark(if_empty)
+
+
+def column_widths(rows: Sequence[Row]) -> list[int]:
     from rich.cells import cell_len
 
     return [max(cell_len(_clean(cell).text) for cell in column) for column in zip(*rows, strict=True)]

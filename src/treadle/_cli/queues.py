@@ -6,7 +6,7 @@ import typer
 
 from treadle import App, State
 from treadle._cli import flags, target
-from treadle._cli.output import Styled, print_json, print_line, remark, table
+from treadle._cli.output import Styled, print_line, print_listing, remark
 from treadle._model import checks
 
 Names = Annotated[list[str], typer.Argument(metavar="QUEUE", help="One queue or several.")]
@@ -21,19 +21,13 @@ _ALWAYS_SHOWN = (State.PENDING, State.RUNNING, State.DEAD)
 def list_queues(as_json: flags.Json = False, *, app: App) -> None:
     """List the queues that have jobs or are paused. This is the default."""
     stats = app.admin.stats()
-    if as_json:
-        print_json(
-            [{"name": name, "paused": each.paused, "counts": each.counts} for name, each in stats.queues.items()]
-        )
-    elif not stats.queues:
-        remark(f"No queue has jobs in {target.location(app)}")
-    else:
-        states = [state for state in State if stats.counts[state] or state in _ALWAYS_SHOWN]
-        rows = [
-            (name, Styled("paused", "yellow") if each.paused else "active", *map(each.counts.__getitem__, states))
-            for name, each in stats.queues.items()
-        ]
-        table(("queue", "status", *states), rows)
+    queues = [{"name": name, "paused": each.paused, "counts": each.counts} for name, each in stats.queues.items()]
+    states = [state for state in State if stats.counts[state] or state in _ALWAYS_SHOWN]
+    rows = (
+        (name, Styled("paused", "yellow") if each.paused else "active", *map(each.counts.__getitem__, states))
+        for name, each in stats.queues.items()
+    )
+    print_listing(as_json, queues, ("queue", "status", *states), rows, f"No queue has jobs in {target.location(app)}")
 
 
 @cli.command()

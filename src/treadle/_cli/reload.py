@@ -8,13 +8,11 @@ from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from msgspec import Struct
-
 from treadle._base.signals import stop_handler
 from treadle._base.spawn import act_as_init
 from treadle._base.system import STOP_SIGNALS, describe_exit
-from treadle._cli.worker_process import WorkerProcess
-from treadle._worker.logs import LogOptions, configure_logs
+from treadle._cli.worker_process import Launch, WorkerProcess
+from treadle._worker.logs import configure_logs
 from treadle.errors import WorkerError
 
 log = logging.getLogger("treadle.worker")
@@ -23,13 +21,13 @@ WATCH_INTERVAL_MS = 200
 
 
 class Reloader:
-    def __init__(self, command: Struct, app: str, logs: LogOptions) -> None:
-        self._command, self._app, self._logs = command, app, logs
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
         self._worker: WorkerProcess | None = None
         self._stopping = False
 
     def run(self) -> None:
-        configure_logs(self._logs)
+        configure_logs(self._launch.logs)
         act_as_init()
         handle = stop_handler(self._stop)
         for number in STOP_SIGNALS:
@@ -54,7 +52,7 @@ class Reloader:
                 return
             if wanted and not self._worker:
                 _forget_bytecode(edited)
-                self._worker, edited, wanted = WorkerProcess(self._command), set(), False
+                self._worker, edited, wanted = WorkerProcess(self._launch), set(), False
                 if self._stopping:  # The signal came while there was no worker to pass it to.
                     self._worker.stop()
 
@@ -64,7 +62,7 @@ class Reloader:
             self._worker.stop()
 
     def _folders(self) -> set[Path]:
-        file = Path(self._app.strip().partition(".py:")[0].removesuffix(".py") + ".py")
+        file = Path(self._launch.app.strip().partition(".py:")[0].removesuffix(".py") + ".py")
         return {Path.cwd(), file.resolve().parent} if file.is_file() else {Path.cwd()}
 
 

@@ -9,7 +9,7 @@ import typer
 from treadle import App, InvalidOption, ScheduleInfo, State
 from treadle._base.text import shown
 from treadle._cli import flags, target
-from treadle._cli.output import Styled, print_json, print_line, remark, span, table
+from treadle._cli.output import Row, Styled, print_line, print_listing, remark, span
 from treadle._model import checks
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
@@ -24,12 +24,9 @@ OVERDUE_SECONDS = 5
 def list_schedules(as_json: flags.Json = False, *, app: App) -> None:
     """List the schedules in force, with their last and next runs. This is the default."""
     schedules = app.admin.schedules()
-    if as_json:
-        print_json(schedules)
-    elif schedules:
-        table(("schedule", "task", "when", "from", "last run", "state", "next run"), [*map(_row, schedules)])
-    else:
-        remark(f"No schedule is stored in {target.location(app)}, and no live worker declares one.")
+    header = "schedule", "task", "when", "from", "last run", "state", "next run"
+    if_empty = f"No schedule is stored in {target.location(app)}, and no live worker declares one."
+    print_listing(as_json, schedules, header, map(_row, schedules), if_empty)
     if dormant := sorted(app._client.registry.schedules.keys() - {each.name for each in schedules}):
         remark(f"Declared in the app, and not in force until a worker runs it: {', '.join(dormant)}")
 
@@ -51,7 +48,7 @@ def remove(name: Name, *, app: App) -> None:
     print_line(f"Removed {name.strip()}.")
 
 
-def _row(schedule: ScheduleInfo) -> tuple[str | Styled, ...]:
+def _row(schedule: ScheduleInfo) -> Row:
     def local(moment: datetime) -> str:
         return f"{moment.astimezone(ZoneInfo(schedule.tz or 'UTC')):%Y-%m-%d %H:%M:%S %Z}"
 

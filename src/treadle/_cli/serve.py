@@ -1,19 +1,15 @@
 """`treadle serve`, `run` and `demo`."""
 
-import os
 from functools import partial
 from typing import Annotated
 
-from msgspec import Struct
 from msgspec.structs import replace
 from typer import Option
 
-from treadle._base.spawn import act_as_init
 from treadle._cli import flags, target
-from treadle._cli.worker import AppArgument, Launch, LogFormat, LogLevel, launching, logging_as
-from treadle._cli.worker_process import WorkerProcess
+from treadle._cli.worker import AppArgument, LogFormat, LogLevel, log_options, start, worker_flags
+from treadle._cli.worker_process import Launch
 from treadle._model import checks
-from treadle._worker.logs import configure_logs
 from treadle.errors import InvalidOption
 from treadle.server.options import ServerOptions
 
@@ -21,31 +17,7 @@ DEMO = "treadle.demo:app"
 DEMO_REQUEST = '{"job_type":"echo","payload":{"message":"Hello!"}}'
 
 
-class Run(Struct, tag=True):
-    """The servers, with a worker in a process of its own, so that no flood of requests can starve its lease."""
-
-    launch: Launch
-    servers: ServerOptions
-
-    def start(self) -> None:
-        if self.launch.reload:
-            from treadle._cli.reload import Reloader
-
-            Reloader(self, self.launch.app, self.launch.logs).run()
-        else:
-            self.work()
-
-    def work(self) -> None:
-        act_as_init()
-        from treadle.server.running import run_servers  # No other command needs FastAPI.
-
-        worker = partial(WorkerProcess, self.launch, os.getcwd())  # Before the app changes folder.
-        app = target.load(self.launch.app, self.launch.settings)
-        configure_logs(self.launch.logs)
-        run_servers(app, self.servers, worker)
-
-
-def serving(
+def server_flags(
     host: Annotated[str, Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option("--port", metavar="PORT", help="For the HTTP API and the dashboard.")] = 8000,
     line_port: Annotated[int | None, Option(metavar="PORT", help="Also speak the line protocol, here.")] = None,
@@ -65,7 +37,7 @@ def serving(
     )
 
 
-@flags.from_groups(servers=serving)
+@flags.from_groups(servers=server_flags)
 def serve(
     app: AppArgument,
     servers: ServerOptions,
@@ -78,22 +50,17 @@ def serve(
 
     It runs no jobs. `treadle run` does both.
     """
-    act_as_init()
-    from treadle.server.running import run_servers
-
-    logs = logging_as(log_level, log_format)
-    loaded = target.load(app, target.overrides(url, namespace))
-    configure_logs(logs)
-    run_servers(loaded, servers)
+    logs = log_options(log_level, log_format)
+    Launch(app, target.overrides(url, namespace), logs, servers).run()
 
 
-@flags.from_groups(launch=launching, servers=serving)
+@flags.from_groups(launch=worker_flags, servers=server_flags)
 def run(servers: ServerOptions, launch: Launch) -> None:
     """Run the servers and a worker together."""
-    Run(launch, servers).start()
+    start(replace(launch, servers=servers))
 
 
-@flags.from_groups(launch=partial(launching, DEMO), servers=partial(serving, line_port=9090, no_auth=True))
+@flags.from_groups(launch=partial(worker_flags, DEMO), servers=partial(server_flags, line_port=9090, no_auth=True))
 def demo(
     servers: ServerOptions,
     launch: Launch,
@@ -105,4 +72,4 @@ def demo(
 
         target.load(DEMO, launch.settings)
         enqueue_samples()
-    Run(launch, replace(servers, example=DEMO_REQUEST)).start()
+    start(replace(launch, servers=replace(servers, example=DEMO_REQUEST)))

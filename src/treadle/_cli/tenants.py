@@ -8,24 +8,21 @@ from typer import Option
 from treadle import App, InvalidOption, TenantInfo
 from treadle._cli import flags, target
 from treadle._cli.failures import named_as_flags
-from treadle._cli.output import print_json, remark, table
+from treadle._cli.output import Row, print_listing
 from treadle._model import checks
 from treadle._ops.tenants import TenantOptions
 
 cli = typer.Typer(cls=flags.ListsByDefault, help="List tenants, and set their weights and limits.")
+
+_HEADER = "tenant", "running", "waiting", "weight", "max concurrent", "max per minute", "max pending"
 
 
 @cli.command("list")
 @target.on_store
 def list_tenants(as_json: flags.Json = False, *, app: App) -> None:
     """List the tenants that have jobs or settings. This is the default."""
-    tenants = app.admin.tenants()
-    if as_json:
-        print_json(tenants)
-    elif tenants:
-        _print(tenants)
-    else:
-        remark(f"No tenant has jobs or settings in {target.location(app)}")
+    tenants, if_empty = app.admin.tenants(), f"No tenant has jobs or settings in {target.location(app)}"
+    print_listing(as_json, tenants, _HEADER, map(_row, tenants), if_empty)
 
 
 @cli.command("set")
@@ -48,12 +45,7 @@ def set_tenant(
         app.admin.set_tenant(name, **{option: _setting(option, text) for option, text in given.items()})
         # A tenant is no longer listed if it has no jobs and its settings are all put back.
         changed = [each for each in app.admin.tenants() if each.name == name.strip()]
-        if as_json:
-            print_json(changed)
-        elif changed:
-            _print(changed)
-        else:
-            remark(f"{name.strip()} has no settings of its own now.")
+        print_listing(as_json, changed, _HEADER, map(_row, changed), f"{name.strip()} has no settings of its own now.")
 
 
 def _setting(option: str, text: str) -> int | None:
@@ -65,10 +57,6 @@ def _setting(option: str, text: str) -> int | None:
         raise checks.refuse(option, "a whole number, or default", text) from None
 
 
-def _print(tenants: list[TenantInfo]) -> None:
-    header = ("tenant", "running", "waiting", "weight", "max concurrent", "max per minute", "max pending")
-    rows: list[tuple[str | int, ...]] = []
-    for each in tenants:
-        limits = each.max_concurrent, each.max_per_minute, each.max_pending
-        rows.append((each.name, each.running, each.waiting, each.weight, *(f"{n:,}" if n else "-" for n in limits)))
-    table(header, rows)
+def _row(tenant: TenantInfo) -> Row:
+    limits = tenant.max_concurrent, tenant.max_per_minute, tenant.max_pending
+    return tenant.name, tenant.running, tenant.waiting, tenant.weight, *(f"{n:,}" if n else "-" for n in limits)

@@ -1,13 +1,13 @@
 """`treadle worker`."""
 
 import logging
-from typing import Annotated, Any
+from typing import Annotated
 
-from msgspec import Struct
 from typer import Argument, Option
 
 from treadle._cli import flags, target
 from treadle._cli.failures import named_as_flags
+from treadle._cli.worker_process import Launch
 from treadle._model import checks
 from treadle._worker.logs import LogOptions
 from treadle._worker.options import WorkerOptions
@@ -15,31 +15,12 @@ from treadle.errors import InvalidOption
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
 
-
 AppArgument = Annotated[str, Argument(metavar="APP", help="module:attribute, a module or a file's path.")]
 LogLevel = Annotated[str, Option(metavar="LEVEL", help=f"One of {', '.join(LEVELS)}.")]
 LogFormat = Annotated[str, Option(metavar="FORMAT", help="text or json.")]
 
 
-class Launch(Struct, tag=True):
-    """A checked command line, in a form that can be handed to another process."""
-
-    app: str
-    settings: dict[str, Any]
-    options: WorkerOptions
-    logs: LogOptions
-    health: tuple[str, int] | None
-    reload: bool
-
-    def work(self) -> None:
-        from treadle._worker.supervisor.main import run_worker  # Other commands should not wait for asyncio's import.
-
-        run_worker(
-            self.app, lambda spec: target.load(spec, self.settings)._client, self.options, self.logs, self.health
-        )
-
-
-def launching(
+def worker_flags(
     app: AppArgument,
     queues: Annotated[
         list[str] | None, Option(metavar="NAMES", help="Serve only these queues. Use commas, or repeat the flag.")
@@ -74,25 +55,29 @@ def launching(
             burst=burst,
             max_jobs_per_process=max_jobs_per_process,
         )
-    logs = logging_as(log_level, log_format)
-    return Launch(app, target.overrides(url, namespace), options, logs, _health(health_host, health_port), reload)
+    logs = log_options(log_level, log_format)
+    return Launch(app, target.overrides(url, namespace), logs, None, options, _health(health_host, health_port), reload)
 
 
-@flags.from_groups(launch=launching)
+@flags.from_groups(launch=worker_flags)
 def worker(launch: Launch) -> None:
     """Run an app's jobs.
 
     Ctrl-C or SIGTERM stops the worker gracefully. A second one hands the running jobs back at once.
     """
+    start(launch)
+
+
+def start(launch: Launch) -> None:
     if launch.reload:
         from treadle._cli.reload import Reloader
 
-        Reloader(launch, launch.app, launch.logs).run()
+        Reloader(launch).run()
     else:
-        launch.work()
+        launch.run()
 
 
-def logging_as(log_level: str, log_format: str) -> LogOptions:
+def log_options(log_level: str, log_format: str) -> LogOptions:
     level = logging.getLevelNamesMapping()[flags.choice("--log-level", log_level, LEVELS).upper()]
     return LogOptions(level, flags.choice("--log-format", log_format, ("text", "json")) == "json")
 

@@ -27,13 +27,10 @@ _STORE_SETTINGS = ("url", "namespace", "wakeup_url")
 
 
 class Deferral(ABC):
-    """Takes the place of a connection when jobs must wait for the commit of a transaction that they cannot join."""
+    """Takes the place of a connection when jobs must wait for a Django transaction that they cannot join."""
 
     @abstractmethod
     def insert(self, chunks: Chunks) -> list[str]: ...
-
-    @abstractmethod
-    async def ainsert(self, chunks: Chunks) -> list[str]: ...
 
     @abstractmethod
     def track_ids(self, handles: Sequence[object]) -> None:

@@ -58,6 +58,14 @@ def store_of(client: Client) -> Store:
     return connect(client).store
 
 
+def pinned(client: Client) -> Client:
+    """A copy that stays with the present store, for a wait that may go on after an `isolated` block has begun."""
+    connection, copy = connect(client), Client.__new__(Client)
+    vars(copy).update(vars(client))
+    connections[copy] = connection
+    return copy
+
+
 def disconnect(client: Client) -> None:
     """Close the store's sockets or files. It opens new ones if it is used again."""
     if (connection := connections.get(client)) and connection.forks == _forks:

@@ -19,7 +19,7 @@ decode_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 _decode_progress = msgspec.json.Decoder(tuple[int | float, int | float | None, str]).decode
 
 
-def surroundings(store: Store) -> WaitContext:
+def wait_context(store: Store) -> WaitContext:
     return WaitContext(store.location, store.now(), store.paused(), [worker.profile for worker in store.workers()])
 
 
@@ -27,7 +27,7 @@ def describe_jobs(
     store: Store, jobs: Sequence[JobRecord], reason: Callable[[JobRecord, WaitContext], str] = wait_reason
 ) -> list[JobInfo]:
     waiting = [job for job in jobs if job.state in WAITING]
-    around = _surroundings_of(store, waiting) if waiting else None
+    around = _wait_context_of(store, waiting) if waiting else None
     return [describe_job(job, reason(job, around) if around and job.state in WAITING else None) for job in jobs]
 
 
@@ -51,8 +51,8 @@ def describe_worker(worker: WorkerRecord) -> WorkerInfo:
     )
 
 
-def _surroundings_of(store: Store, jobs: Sequence[JobRecord]) -> WaitContext:
-    around = surroundings(store)
+def _wait_context_of(store: Store, jobs: Sequence[JobRecord]) -> WaitContext:
+    around = wait_context(store)
     blocked = [job.id for job in jobs if job.state is State.BLOCKED]
     due = [job for job in jobs if job.state is not State.BLOCKED and job.run_at <= around.now] if around.workers else []
     rules = [*dict(filter(None, map(around.limit_of, due))).items()]

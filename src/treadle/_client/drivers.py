@@ -10,29 +10,21 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from treadle._model.connections import ASYNC_ALCHEMY, is_django, is_instance
 
 Rows = Sequence[Sequence[Any]]
 Parameters = Sequence[object]
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class DriverState:
+class Driver(Generic[R]):
     kind: str
     in_transaction: bool
     autocommits: bool  # Whether a statement outside a transaction commits at once.
-
-
-@dataclass(frozen=True)
-class Driver(DriverState):
-    execute: Callable[[str, Parameters], Rows]
-
-
-@dataclass(frozen=True)
-class AsyncDriver(DriverState):
-    execute: Callable[[str, Parameters], Awaitable[Rows]]
+    execute: Callable[[str, Parameters], R]
 
 
 def async_alchemy(connection: Any) -> Any:
@@ -42,7 +34,7 @@ def async_alchemy(connection: Any) -> Any:
     return connection if hasattr(connection, "run_sync") else None
 
 
-def blocking(connection: Any) -> Driver:
+def blocking(connection: Any) -> Driver[Rows]:
     if is_instance(connection, "sqlite3", "Connection"):
         return Driver(*_sqlite_state(connection), partial(_on_sqlite, connection))
     if is_instance(connection, "psycopg", "Connection"):
@@ -56,12 +48,12 @@ def blocking(connection: Any) -> Driver:
     )
 
 
-def awaitable(connection: Any) -> AsyncDriver:
+def awaitable(connection: Any) -> Driver[Awaitable[Rows]]:
     if is_instance(connection, "aiosqlite", "Connection"):
-        return AsyncDriver(*_sqlite_state(connection), partial(_on_aiosqlite, connection))
+        return Driver(*_sqlite_state(connection), partial(_on_aiosqlite, connection))
     if is_instance(connection, "psycopg", "AsyncConnection"):
-        return AsyncDriver(*_postgres_state(connection, connection.autocommit), partial(_on_async_psycopg, connection))
-    return AsyncDriver(*_postgres_state(connection, True), partial(_on_asyncpg, connection))
+        return Driver(*_postgres_state(connection, connection.autocommit), partial(_on_async_psycopg, connection))
+    return Driver(*_postgres_state(connection, True), partial(_on_asyncpg, connection))
 
 
 def _sqlite_state(connection: Any) -> tuple[str, bool, bool]:
@@ -76,7 +68,7 @@ def _postgres_state(connection: Any, autocommits: bool) -> tuple[str, bool, bool
     return "postgres", connection.info.transaction_status != 0, autocommits  # libpq's 0 is idle.
 
 
-def _django(connection: Any) -> Driver:
+def _django(connection: Any) -> Driver[Rows]:
     """Statements go past Django's cursors, which rewrite placeholders and log values. Errors are still Django's."""
     if connection.vendor not in ("sqlite", "postgresql"):
         return Driver(connection.vendor, False, False, lambda sql, parameters: [])
@@ -97,7 +89,7 @@ def _django(connection: Any) -> Driver:
     return replace(driver, execute=execute)
 
 
-def _alchemy(connection: Any) -> Driver:
+def _alchemy(connection: Any) -> Driver[Rows]:
     """Statements go through SQLAlchemy, or it would not know that it has something to commit."""
     if not connection.in_transaction():
         connection.begin()  # An event listener may send its own BEGIN, which must precede our look at the state.

@@ -5,14 +5,14 @@ left as it is: code that retries a deadlock looks for the driver's own errors.
 """
 
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
 from treadle._client import drivers
 from treadle._client.client import Chunks, Client, Deferral
 from treadle._client.connection import store_of
-from treadle._client.drivers import AsyncDriver, Driver, DriverState, Rows
+from treadle._client.drivers import Driver, Rows
 from treadle._model.connections import is_async, is_django
 from treadle._model.urls import kind_of
 from treadle._store.protocol import Statements
@@ -37,9 +37,8 @@ def insert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
 
 async def ainsert(client: Client, connection: Any, chunks: Chunks) -> list[str]:
     """A blocking connection is used on the event loop, as its owner uses it, since it may refuse other threads."""
-    if isinstance(connection, Deferral):
-        return await connection.ainsert(chunks)
-    if is_django(connection):  # Django refuses to run queries on an event loop, and has a thread for such calls.
+    if isinstance(connection, Deferral) or is_django(connection):
+        # Django refuses to run queries on an event loop, and has a thread for such calls.
         return list(await sys.modules["asgiref.sync"].sync_to_async(insert)(client, connection, chunks))
     if not is_async(connection):
         return insert(client, connection, chunks)
@@ -59,7 +58,7 @@ def _insert_in_test(client: Client, connection: Any, chunks: Chunks) -> list[str
     return [job_id for chunk in chunks for job_id in store_of(client).insert(chunk)]
 
 
-def _statements(client: Client, driver: DriverState, chunks: Chunks) -> Statements:
+def _statements(client: Client, driver: Driver[Any], chunks: Chunks) -> Statements:
     # This comes first, so that a store without transactions can refuse in its own words.
     parts = [store_of(client).insert_statements(chunk) for chunk in chunks]
     if driver.kind != (kind := kind_of(client.settings.url)):
@@ -70,20 +69,20 @@ def _statements(client: Client, driver: DriverState, chunks: Chunks) -> Statemen
     begin, end, undo = _transaction_control(driver)
     ids: list[str] = []
     try:
-        yield from _each(begin)
+        yield from ((sql, ()) for sql in begin)
         for part in parts:
             ids += yield from part
-        yield from _each(end)
+        yield from ((sql, ()) for sql in end)
     except GeneratorExit:
         raise
     except BaseException:
         with suppress(Exception):  # The transaction may not have begun, or the error may have ended it.
-            yield from _each(undo)
+            yield from ((sql, ()) for sql in undo)
         raise
     return ids
 
 
-def _transaction_control(driver: DriverState) -> tuple[list[str], list[str], list[str]]:
+def _transaction_control(driver: Driver[Any]) -> tuple[list[str], list[str], list[str]]:
     """The statements before the jobs, after them, and after an error."""
     if driver.kind == "postgres":
         # On PostgreSQL an error spoils the caller's whole transaction, so there is nothing to undo in one.
@@ -95,12 +94,7 @@ def _transaction_control(driver: DriverState) -> tuple[list[str], list[str], lis
     return ["BEGIN IMMEDIATE"], ["COMMIT"] if driver.autocommits else [], ["ROLLBACK"]
 
 
-def _each(statements: list[str]) -> Generator[tuple[str, Sequence[object]], Rows, None]:
-    for sql in statements:
-        yield sql, ()
-
-
-def _run(statements: Statements, driver: Driver) -> list[str]:
+def _run(statements: Statements, driver: Driver[Rows]) -> list[str]:
     try:
         statement = next(statements)
         while True:
@@ -114,7 +108,7 @@ def _run(statements: Statements, driver: Driver) -> list[str]:
         return list(stop.value)
 
 
-async def _arun(statements: Statements, driver: AsyncDriver) -> list[str]:
+async def _arun(statements: Statements, driver: Driver[Awaitable[Rows]]) -> list[str]:
     try:
         statement = next(statements)
         while True:

@@ -23,7 +23,8 @@ class Watcher:
 
     def __init__(self, store: Store, poll_interval: float) -> None:
         self._store, self.poll_interval = store, poll_interval
-        self._idle_seconds = self._max_wait = IDLE_SECONDS
+        self._idle_seconds = IDLE_SECONDS  # How long the thread stays once nobody waits.
+        self._max_wait = IDLE_SECONDS  # How long it may sleep before it looks at `_unchecked`.
         self._waiting: Waiters = {}
         self._unchecked: Waiters = {}  # The thread checks these as soon as it wakes, notified or not.
         self._lock = threading.Lock()
@@ -47,6 +48,7 @@ class Watcher:
 
     @contextmanager
     def between_checks(self) -> Iterator[None]:
+        """Keep the thread off the store within the block, unless its present check outlasts `CHECK_TIMEOUT`."""
         with ExitStack() as stack:
             if self._checking.acquire(timeout=CHECK_TIMEOUT):
                 stack.callback(self._checking.release)
@@ -69,7 +71,7 @@ class Watcher:
                 self._thread = thread
 
     def _remove(self, future: Future[Any]) -> bool:
-        """Only the thread for which this returns True may resolve the future."""
+        """Return whether the future was still waiting. Only the caller who gets True may resolve it."""
         with self._lock:
             return self._waiting.pop(future, False) is not False
 

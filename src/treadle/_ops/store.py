@@ -1,12 +1,17 @@
-"""The store itself: where it is, creating it, and what `treadle doctor` finds. No tenant can ask for these."""
+"""The store itself: where it is, creating it, replacing it in a test, and what `treadle doctor` finds."""
 
+import dataclasses
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from treadle._client.client import Client
-from treadle._client.connection import disconnect, store_of
-from treadle._client.describe import surroundings
+from treadle._client.connection import connections, disconnect, store_of
+from treadle._client.describe import wait_context
 from treadle._model.records import Finding, State
 from treadle.errors import StoreError
+
+_LEFT_WAITING = "The `isolated` block has ended, and its jobs with it. Drain its queue within the block."
 
 
 def location(client: Client) -> str:
@@ -26,6 +31,26 @@ def migrate(client: Client) -> tuple[int, int]:
     return store_of(client).migrate()
 
 
+@contextmanager
+def isolated(client: Client, url: str) -> Iterator[None]:
+    """Use a test's throwaway store at `url` within the block, and then go on as before."""
+    before = vars(client).copy()
+    client.adopt(dataclasses.replace(client.settings, url=url, wakeup_url=None))
+    client.is_isolated, own = True, connections.pop(client, None)
+    try:
+        yield
+    finally:
+        if throwaway := connections.get(client):
+            # Their jobs go with the store, so whoever still waits for one would wait for ever.
+            for watcher in [*throwaway.all_watchers]:
+                watcher.fail_all(StoreError(_LEFT_WAITING))
+            disconnect(client)
+            del connections[client]
+        vars(client).update(before)
+        if own:
+            connections[client] = own
+
+
 def advance_clock(client: Client, seconds: float) -> None:
     store_of(client).advance_clock(seconds)
 
@@ -41,7 +66,7 @@ def diagnose(client: Client) -> list[Finding]:
     if any(finding.blocking for finding in findings):
         return findings
     try:
-        around, counts = surroundings(store), store.counts()
+        around, counts = wait_context(store), store.counts()
     except StoreError as error:
         return [*findings, Finding("error", str(error))]
     if around.workers:

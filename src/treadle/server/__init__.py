@@ -23,7 +23,7 @@ def asgi_app(
     """
     # Late, since the line protocol's clients and `treadle --help` need neither asyncio nor a web framework.
     from treadle.server.http.application import application
-    from treadle.server.http.site import Site
+    from treadle.server.http.context import Site
     from treadle.server.service import Service
 
     if not isinstance(app, App):

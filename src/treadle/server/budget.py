@@ -25,7 +25,6 @@ class Budget:
         self._for_tenant, self._in_all = for_tenant, in_all
         self._full = f"This server holds {for_tenant:,} {what} for a tenant, and {in_all:,} in all. {remedy}"
         self._used = Counter[str | None]()
-        self._total = 0
 
     @contextmanager
     def reserving(self, caller: Caller) -> Iterator[Take]:
@@ -35,17 +34,15 @@ class Budget:
         def take(amount: int, force: bool = False) -> None:
             nonlocal taken
             needed = min(amount, self._for_tenant)  # Otherwise a job that is larger than a share could never be read.
-            if not force and (self._used[tenant] + needed > self._for_tenant or self._total + needed > self._in_all):
+            if not force and needed > min(self._for_tenant - self._used[tenant], self._in_all - self._used.total()):
                 raise OverBudget(self._full)
             self._used[tenant] += amount
-            self._total += amount
             taken += amount
 
         try:
             yield take
         finally:
             self._used[tenant] -= taken
-            self._total -= taken
             if not self._used[tenant]:
                 del self._used[tenant]
 

@@ -1,11 +1,13 @@
 """How the HTTP API and the line protocol run operations: who the caller is, and on which thread the work waits."""
 
 import asyncio
+import threading
+import time
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -19,7 +21,6 @@ from treadle._ops.jobs.submit import Submitter, received
 from treadle._ops.jobs.views import JobView
 from treadle.app import App
 from treadle.server.budget import SMALL, Budget
-from treadle.server.shared_reads import SharedReads
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -27,12 +28,13 @@ Args = TypeVarTuple("Args")
 
 THREADS = 16
 CHECKING_THREADS = 4
+FRESH_SECONDS = 1.0  # How old the answer of a shared read may be.
 MAX_BATCH_BYTES = 16 * 2**20
 MAX_CHECKED_INLINE = 8 * 2**10  # Checking more bytes can take most of a second, which an event loop cannot spare.
 
 
 class Service:
-    """It needs no starting or stopping, and belongs to no event loop."""
+    """The threads and limits that one app's servers share. It needs no start or stop, and belongs to no event loop."""
 
     def __init__(self, app: App, *, auth: bool = True) -> None:
         self.client, self.auth = app._client, auth
@@ -42,7 +44,7 @@ class Service:
         # The threads are our own, so that a store that hangs cannot use up those of a host application.
         self._threads = ThreadPoolExecutor(THREADS, "treadle-service")
         self._reads = SharedReads()
-        self._thread_shares = WeakValueDictionary[str | None, asyncio.Semaphore]()
+        self._thread_permits = WeakValueDictionary[str | None, asyncio.Semaphore]()
         self._checking_threads = ThreadPoolExecutor(CHECKING_THREADS, "treadle-checker")
         self._checking = WeakValueDictionary[str | None, asyncio.Lock]()
 
@@ -84,12 +86,12 @@ class Service:
 
     async def call(self, caller: Caller, operation: Callable[[Client, Caller, *Args], R], *args: *Args) -> R:
         """Run an operation from `_ops` for the caller, on a thread."""
-        async with self._thread_share(caller):
+        async with self._thread_permit(caller):
             return await _outcome(self._threads.submit(operation, self.client, caller, *args))
 
     async def share(self, caller: Caller, read: Callable[[Client, Caller, *Args], R], *args: *Args) -> R:
         """`call`, for a read whose answer may be a second old. The arguments must be hashable."""
-        async with self._thread_share(caller):
+        async with self._thread_permit(caller):
             return await self.shared_read(read, self.client, caller, *args)
 
     async def change(self, caller: Caller, write: Callable[[Client, Caller, *Args], R], *args: *Args) -> R:
@@ -100,7 +102,7 @@ class Service:
             self._reads.forget()
 
     async def shared_read(self, read: Callable[[*Args], R], *args: *Args) -> R:
-        """`share`, outside any tenant's share of the threads: for keys, health checks and the stream of events."""
+        """`share`, without a tenant's permit for a thread: for keys, health checks and the stream of events."""
         question: Hashable = (read, *args)
         work = self._reads.join(question, lambda: self._threads.submit(read, *args))
         if work.done():
@@ -150,18 +152,43 @@ class Service:
         return stream(first) if len(parts) > 1 else b"%b[%b]%b" % (start, first, end)
 
     @asynccontextmanager
-    async def _thread_share(self, caller: Caller) -> AsyncIterator[None]:
+    async def _thread_permit(self, caller: Caller) -> AsyncIterator[None]:
         """A tenant may use only some of the threads, so that its flood of requests delays nobody else's."""
-        share = self._thread_shares.setdefault(caller.tenant, asyncio.Semaphore(THREADS // 4))
+        permits = self._thread_permits.setdefault(caller.tenant, asyncio.Semaphore(THREADS // 4))
         try:
             async with asyncio.timeout(START_TIMEOUT):
-                await share.acquire()
+                await permits.acquire()
         except TimeoutError:
             raise too_slow() from None
         try:
             yield
         finally:
-            share.release()
+            permits.release()
+
+
+class SharedReads:
+    """One read of the store for everyone who asks the same at about the same time."""
+
+    def __init__(self) -> None:
+        self._reads: dict[Hashable, tuple[float, Future[Any]]] = {}  # They are in the order that they began.
+        self._lock = threading.Lock()
+
+    def join(self, question: Hashable, start: Callable[[], Future[R]]) -> Future[R]:
+        """Return a recent read that answers the question, or start one. A read that is under way counts as recent."""
+        now = time.monotonic()
+        with self._lock:
+            began, read = self._reads.get(question, (0.0, None))
+            if read is None or (read.done() and (now - began > FRESH_SECONDS or read.cancelled() or read.exception())):
+                self._reads.pop(question, None)
+                while self._reads and now - self._reads[oldest := next(iter(self._reads))][0] > FRESH_SECONDS:
+                    del self._reads[oldest]
+                read = start()
+                self._reads[question] = now, read
+            return read
+
+    def forget(self) -> None:
+        with self._lock:
+            self._reads.clear()
 
 
 async def _outcome(work: Future[R]) -> R:

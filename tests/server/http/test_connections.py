@@ -27,7 +27,9 @@ def start(project):
     with ExitStack() as stack:
 
         def start(setup=""):
-            imports = "from treadle.demo import app\nfrom treadle.server.http import connection, events, serving, site"
+            imports = (
+                "from treadle.demo import app\nfrom treadle.server.http import connection, context, events, serving"
+            )
             project.write("limited.py", f"{imports}\n{setup}")
             server = Server(project, "serve", "limited:app", "--no-auth")
             server.http = stack.enter_context(server.client("default"))
@@ -177,7 +179,7 @@ def test_more_stalled_clients_than_open_files_keep_nobody_out(start, client):
 
 
 def test_one_tenants_waits_leave_room_for_others_and_end_with_their_connections(start):
-    server = start("site.MAX_LONG_REQUESTS_BY_TENANT = 20")
+    server = start("context.MAX_LONG_REQUESTS_BY_TENANT = 20")
     job = submit(server.http, **LATER)
     waits = [server.send(get(f"/api/jobs/{job}?wait=60")) for _ in range(21)]
     status, body = reply(first_answered(waits))

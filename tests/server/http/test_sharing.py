@@ -55,7 +55,7 @@ def test_the_line_protocol_has_the_same_share_of_threads(app):
         await quiet.answer(f"AUTH {keys.create('quiet')}")
         async with AsyncExitStack() as turns:
             for _ in range(THREADS // 4):
-                await turns.enter_async_context(service._thread_share(Caller("loud")))
+                await turns.enter_async_context(service._thread_permit(Caller("loud")))
             waiting = asyncio.create_task(loud.answer("LIST"))
             assert [await quiet.answer("LIST") for _ in range(10)] == [b"[]"] * 10
             assert not waiting.done()

@@ -58,11 +58,9 @@ def cancel(client: Client, caller: Caller, selection: Selection) -> Change:
     for ids in selection.batches(client, caller):
         protected |= hidden.protect(ids)
         changed += store_of(client).cancel([each for each in ids if each not in protected], selection.where.states)
-    if protected:
-        return Change(
-            changed, Forbidden(f"Other work depends on job {min(protected)}, so only an admin may cancel it.")
-        )
-    return Change(changed)
+    if not protected:
+        return Change(changed)
+    return Change(changed, Forbidden(f"Other work depends on job {min(protected)}, so only an admin may cancel it."))
 
 
 def delete(client: Client, caller: Caller, selection: Selection) -> Change:
@@ -121,9 +119,8 @@ def replay(client: Client, caller: Caller, job_id: str) -> JobView:
     if refusal:
         raise refusal
     if not retried:
-        raise WrongState(
-            f"Job {job.id} is {read.record(client, caller, job.id).state}. Only a dead job can be retried."
-        )
+        state = read.record(client, caller, job.id).state
+        raise WrongState(f"Job {job.id} is {state}. Only a dead job can be retried.")
     # The answer shows the job as the retry left it, although a quick worker may have run it again by now.
     job = replace(job, state=State.PENDING, failures=0, error=None, finished_at=None, progress=None)
     return views.describe(client, caller, [replace(job, run_at=store_of(client).now())])[0]

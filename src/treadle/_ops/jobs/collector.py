@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle._client.client import Client
-from treadle._client.connection import connect
-from treadle._client.describe import surroundings
-from treadle._client.isolation import pinned
+from treadle._client.connection import connect, pinned
+from treadle._client.describe import wait_context
 from treadle._client.watcher import Waiters, Watcher
 from treadle._model.filters import Filter
 from treadle._model.records import FINAL, WAITING, JobRecord, State
@@ -33,8 +32,8 @@ class Collector(Watcher):
         connection.all_watchers.add(self)
         self.client, self._finish = pinned(client), finish
         self._idle_seconds, self._max_wait = 0, NEW_JOBS_INTERVAL
-        self._asked_at = 0.0
-        self._obstacle: str | None = None
+        self._obstacle_checked_at = 0.0
+        self._last_warning: str | None = None
 
     def serves(self, client: Client) -> bool:
         """False after a fork, and when a test's `isolated` block has begun or ended."""
@@ -43,7 +42,7 @@ class Collector(Watcher):
     def add(self, futures: Waiters) -> None:
         """Each job is checked once without a notification, since it may have ended before it was added here."""
         if not self._thread:
-            self._asked_at = time.monotonic()
+            self._obstacle_checked_at = time.monotonic()
         self._add(futures, unchecked=True)
 
     def cancel(self, states: frozenset[State], futures: Waiters | None = None) -> None:
@@ -59,8 +58,8 @@ class Collector(Watcher):
 
     def _check(self, waiters: Waiters) -> None:
         super()._check(waiters)
-        if time.monotonic() - self._asked_at > WARN_AFTER:
-            self._asked_at = time.monotonic()
+        if time.monotonic() - self._obstacle_checked_at > WARN_AFTER:
+            self._obstacle_checked_at = time.monotonic()
             self._warn_if_stuck()
 
     def _resolve(self, ended: Waiters) -> None:
@@ -74,7 +73,7 @@ class Collector(Watcher):
         with self._lock:
             oldest = next(iter(self._waiting.values()), None)
         if oldest and (jobs := self._store.get([oldest])) and (job := jobs[0]).state in WAITING:
-            obstacle = surroundings(self._store).obstacle(job.queue, job.task)
-            if obstacle and obstacle != self._obstacle:
+            obstacle = wait_context(self._store).obstacle(job.queue, job.task)
+            if obstacle and obstacle != self._last_warning:
                 log.warning("Jobs of %s are waiting: %s.", job.task, obstacle)
-            self._obstacle = obstacle
+            self._last_warning = obstacle

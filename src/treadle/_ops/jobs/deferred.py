@@ -50,7 +50,7 @@ class PendingJobs:
         return job_id if enqueue and not enqueue.undone else None
 
     def before_commit(self) -> None:
-        """If the store is away or takes no jobs, the rows must not commit without them."""
+        """Raise if the store is away or takes no jobs, so that the rows do not commit without them."""
         if not all(each.stored or each.undone for each in self._enqueues):
             try:
                 if kind_of(self._client.settings.url) == "sqlite":
@@ -76,6 +76,7 @@ class PendingJobs:
                     object.__setattr__(handle, "id", new_id)  # Django's `TaskResult` is frozen.
 
     def rolled_back(self, kept: int) -> None:
+        """Undo all but the first `kept` enqueues."""
         undone = self._enqueues[kept:]
         del self._enqueues[kept:]
         if not kept:

@@ -1,14 +1,13 @@
 """Following a group's jobs as they end."""
 
 from collections import deque
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from time import monotonic, sleep
-from typing import Generic, Self
 
 from treadle._client.client import Client
-from treadle._client.connection import store_of
-from treadle._client.isolation import pinned
+from treadle._client.connection import pinned, store_of
 from treadle._model.context import running
 from treadle._model.filters import Filter
 from treadle._model.records import FINAL
@@ -21,7 +20,7 @@ from treadle.errors import StoreUnavailable
 PAUSE_FACTOR = 3  # A pause lasts this many times as long as the check before it, so a large group spares the store.
 
 
-class Completions(Generic[H]):
+class Completions(Iterator[H], AsyncIterator[H]):
     """Gives each job that matches once, as it becomes final. It serves `for` and `async for`."""
 
     def __init__(self, client: Client, where: Filter, timeout: float | timedelta | None, handle: Handle[H]) -> None:
@@ -33,9 +32,6 @@ class Completions(Generic[H]):
         self._ended: deque[str] = deque()
         self._next_check_at = 0.0
 
-    def __iter__(self) -> Self:
-        return self
-
     def __next__(self) -> H:
         while not self._ended:
             sleep(self._pause())
@@ -46,9 +42,6 @@ class Completions(Generic[H]):
                     with slot_lent(), suppress(TimeoutError):
                         any_ended.result(self._deadline.left)
         return self._handle(self._client, self._ended.popleft())
-
-    def __aiter__(self) -> Self:
-        return self
 
     async def __anext__(self) -> H:
         import asyncio

@@ -38,7 +38,10 @@ class Preview(Struct):
 def preview(client: Client, caller: Caller, jobs: Selection, with_dependents: bool) -> Preview:
     store = store_of(client)
     now = moment(store.now())  # The clock is read first, so that every job from before `now` gets counted.
-    counts = _counts(client, caller, jobs)
+    if jobs.ids is None:
+        counts = dict(tally(client, caller, jobs.where))
+    else:
+        counts = dict(Counter(state for ids in jobs.batches(client, caller) for state in store.states(ids).values()))
     blocked = visible_filter(client, caller, Filter(frozenset({State.BLOCKED})))
     if not with_dependents or not (waiting := [*chain(*matching(store, blocked, limit=MAX_LOOKUPS + 1))]):
         return Preview(now, counts)
@@ -50,13 +53,6 @@ def preview(client: Client, caller: Caller, jobs: Selection, with_dependents: bo
     else:
         found = _walk(selected, lambda job_id: chain(*matching(store, replace(blocked, after=job_id))), MAX_LOOKUPS)
     return Preview(now, counts, *found)
-
-
-def _counts(client: Client, caller: Caller, jobs: Selection) -> dict[State, int]:
-    if jobs.ids is None:
-        return dict(tally(client, caller, jobs.where))
-    store = store_of(client)
-    return dict(Counter(state for ids in jobs.batches(client, caller) for state in store.states(ids).values()))
 
 
 def _dependents_by_upstream(store: Store, waiting: list[str]) -> dict[str, list[str]]:

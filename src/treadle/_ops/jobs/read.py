@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from treadle._base.text import shown
 from treadle._client.client import Client
@@ -16,13 +15,6 @@ from treadle._ops.callers import ADMIN, Caller
 from treadle._ops.visibility import can_see, visible_filter
 from treadle._store.protocol import BATCH, Store, batches
 from treadle.errors import JobNotFound
-
-
-class Page(NamedTuple):
-    """Jobs that have been found and not yet read, newest first."""
-
-    jobs: list[JobSummary]
-    next_cursor: str | None
 
 
 def clean_id(given: object) -> str:
@@ -68,10 +60,12 @@ def infos(client: Client, where: Filter, limit: int, before: int | None) -> JobP
     return JobPage(describe_jobs(store_of(client), jobs), cursor)
 
 
-def page(client: Client, caller: Caller, where: Filter, limit: int, before: int | None = None, skip: int = 0) -> Page:
-    """The page that begins at a cursor's position, or after a number of jobs."""
+def page(
+    client: Client, caller: Caller, where: Filter, limit: int, before: int | None = None, skip: int = 0
+) -> tuple[list[JobSummary], str | None]:
+    """The newest jobs from a cursor's position or after `skip` jobs, and the next page's cursor."""
     ids, cursor = _find(client, caller, where, limit, before, skip)
-    return Page([job for some in batches(ids) for job in store_of(client).summaries(some)], cursor)
+    return [job for some in batches(ids) for job in store_of(client).summaries(some)], cursor
 
 
 def tally(client: Client, caller: Caller, where: Filter) -> Counter[State]:

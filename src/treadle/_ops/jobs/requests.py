@@ -1,8 +1,5 @@
 """From what a server's caller sends to a checked job."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,7 +8,7 @@ from treadle._base.text import shown
 from treadle._client.client import Client
 from treadle._model import checks
 from treadle._model.new_jobs import build, template_of
-from treadle._model.options import job_fields
+from treadle._model.options import JobOptions, job_fields
 from treadle._model.records import DEFAULT, NewJob
 from treadle._model.registry import TaskDefinition
 from treadle._model.values import incoming
@@ -20,23 +17,6 @@ from treadle._ops.callers import Caller
 from treadle._ops.errors import Forbidden, TooLarge
 from treadle._ops.visibility import visible_tasks
 from treadle.errors import InvalidJob
-
-_OPTIONS = ("priority", "retries", "queue", "delay", "at", "idempotency_key", "meta")
-
-
-@dataclass(slots=True)
-class JobRequest:
-    """A payload that is an object is the task's keyword arguments, and any other its first. None leaves a field out."""
-
-    payload: Any = None
-    priority: int | str | None = None
-    retries: int | None = None
-    queue: str | None = None
-    delay: float | None = None
-    at: datetime | None = None
-    idempotency_key: str | None = None
-    meta: Mapping[str, Any] | None = None
-    id: str | None = None
 
 
 def find_task(client: Client, caller: Caller, name: str, fallback: bool = False) -> TaskDefinition:
@@ -50,16 +30,17 @@ def find_task(client: Client, caller: Caller, name: str, fallback: bool = False)
     raise InvalidJob(f"There is no {kind} {shown(name)}. {checks.suggest(name, tasks)}")
 
 
-def prepare(client: Client, caller: Caller, task: TaskDefinition, request: JobRequest) -> NewJob:
-    """The job is of the caller's tenant, or of the default one for an admin who has named none."""
-    options = {option: getattr(request, option) for option in _OPTIONS}
+def prepare(client: Client, caller: Caller, task: TaskDefinition, payload: Any, options: JobOptions) -> NewJob:
+    """Make a job of the caller's tenant, or of the default one for an admin who has named none.
+
+    A payload that is an object is the task's keyword arguments, and any other is its first argument.
+    """
     job = replace(template_of(task), **job_fields({"tenant": caller.tenant or DEFAULT, **options}))
     if not caller.admin:
         _require_tasks_own_options(task, job)
     max_payload = client.settings.max_payload
-    args, kwargs = _arguments(task, request.payload, max_payload)
-    job = client.outgoing(build(job, task, tuple(args), kwargs, max_payload))
-    return job if request.id is None else replace(job, id=request.id)
+    args, kwargs = _arguments(task, payload, max_payload)
+    return client.outgoing(build(job, task, tuple(args), kwargs, max_payload))
 
 
 def _require_tasks_own_options(task: TaskDefinition, job: NewJob) -> None:

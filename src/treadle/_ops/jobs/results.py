@@ -7,9 +7,8 @@ from datetime import timedelta
 from typing import Any
 
 from treadle._client.client import Client
-from treadle._client.connection import connect, store_of
+from treadle._client.connection import connect, pinned, store_of
 from treadle._client.describe import describe_job, describe_jobs
-from treadle._client.isolation import pinned
 from treadle._model import checks
 from treadle._model.context import running
 from treadle._model.records import FINAL, JobRecord, State

@@ -11,7 +11,7 @@ from msgspec import Struct
 from treadle._base.times import moment
 from treadle._client.client import Client
 from treadle._client.connection import store_of
-from treadle._client.describe import surroundings
+from treadle._client.describe import wait_context
 from treadle._model.records import Backlog, Count, State
 from treadle._model.rules.waiting import WaitContext
 from treadle._ops.callers import Caller
@@ -55,7 +55,7 @@ class Overview(Struct):
 
 def overview(client: Client, caller: Caller) -> Overview:
     store = store_of(client)
-    around = surroundings(store)
+    around = wait_context(store)
     counts = visible_counts(client, caller)
     stats = summarize(caller, counts, around.paused)
     backlogs = defaultdict[str, list[Backlog]](list)

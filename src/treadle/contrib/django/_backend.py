@@ -97,9 +97,8 @@ class TreadleBackend(BaseTaskBackend):
             job, _ = read.info_and_worker(app._client, result_id)
         except JobNotFound as error:
             raise TaskResultDoesNotExist(str(error)) from None
-        if not isinstance(
-            function := getattr(app._client.registry.tasks.get(job.task), "function", None), TaskFunction
-        ):
+        function = getattr(app._client.registry.tasks.get(job.task), "function", None)
+        if not isinstance(function, TaskFunction):
             remedy = "Import its module first, or use treadle.contrib.django.app.job(id)."
             raise TaskResultDoesNotExist(f"Job {job.id} is of {job.task}, which is no Django task here. {remedy}")
         return describe(job, function.task, function.__signature__, self.alias)
@@ -110,9 +109,8 @@ def register(task: Task[..., Any], backend: str) -> TaskRef[..., Any]:
     options, known = getattr(task, "task_options", {}), _registered.get(task.module_path)
     if known and known[0].task.func is task.func and options in ({}, known[0].options):
         return known[1]
-    function = (AsyncTaskFunction if inspect.iscoroutinefunction(task.func) else SyncTaskFunction)(
-        task, backend, options
-    )
+    kind = AsyncTaskFunction if inspect.iscoroutinefunction(task.func) else SyncTaskFunction
+    function = kind(task, backend, options)
     ours = {"name": task.module_path, "queue": task.queue_name, "priority": int(task.priority), "replace": bool(known)}
     if all(options.get(name) is None for name in _ASK_FOR_RETRIES):  # Django's other backends run a task once.
         options = options | {"retries": 0}

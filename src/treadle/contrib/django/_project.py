@@ -31,9 +31,6 @@ class OpenTransactions(DeferredInsert):
             connection.validate_no_broken_transaction()
         return super().insert(chunks)
 
-    async def ainsert(self, chunks: Chunks) -> list[str]:
-        return await sync_to_async(self.insert)(chunks)
-
 
 class ProjectClient(Client):
     worker_command = "python manage.py treadle worker"

@@ -7,46 +7,35 @@ even when PostgreSQL has answered the commit with a rollback.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
+
+from treadle._ops.jobs.deferred import PendingJobs
 
 _FAILED = 3  # This is libpq's PQTRANS_INERROR.
 
 
-class Observer(Protocol):
-    def __len__(self) -> int:
-        """How many things have been done in the open transaction."""
-
-    def before_commit(self) -> None:
-        """If this raises, the transaction is rolled back."""
-
-    def committed(self) -> None: ...
-
-    def rolled_back(self, kept: int) -> None:
-        """All but the first `kept` things have been undone."""
-
-
-def observe(connection: BaseDatabaseWrapper, observer: Observer) -> None:
-    """Tell the observer about every transaction of this connection from now on, starting with the open one."""
-    savepoints: dict[str, int] = {}
+def observe(connection: BaseDatabaseWrapper, pending: PendingJobs) -> None:
+    """Tell `pending` about every transaction of this connection from now on, starting with the open one."""
+    savepoints: dict[str, int] = {}  # How many enqueues were pending at each.
 
     def undo_all() -> None:
         savepoints.clear()
-        observer.rolled_back(kept=0)
+        pending.rolled_back(kept=0)
 
     def commit(original: Callable[[], None]) -> None:
-        if len(observer) and not connection.in_atomic_block:  # Within a block, Django refuses the call.
+        if len(pending) and not connection.in_atomic_block:  # Within a block, Django refuses the call.
             if _has_failed(connection):
                 undo_all()
             try:
-                observer.before_commit()
+                pending.before_commit()
             except BaseException:
                 connection.rollback()
                 raise
         original()
         savepoints.clear()
-        observer.committed()
+        pending.committed()
 
     def rollback(original: Callable[[], None]) -> None:
         original()
@@ -61,12 +50,12 @@ def observe(connection: BaseDatabaseWrapper, observer: Observer) -> None:
 
     def savepoint(original: Callable[[], str]) -> str:
         sid = original()
-        savepoints[sid] = len(observer)
+        savepoints[sid] = len(pending)
         return sid
 
     def savepoint_rollback(original: Callable[[str], None], sid: str) -> None:
         original(sid)
-        observer.rolled_back(kept=savepoints.get(sid, 0))  # A savepoint that is not known is older than the observer.
+        pending.rolled_back(kept=savepoints.get(sid, 0))  # An unknown savepoint is older than the first enqueue.
 
     wrappers: list[Callable[..., Any]] = [commit, rollback, close, savepoint, savepoint_rollback]
     for wrapper in wrappers:

@@ -1,12 +1,15 @@
 """One request by a known caller. A route names who may call it by taking `Anyone`, `AsTenant` or `AsAdmin`."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Annotated, Any, TypeVar, TypeVarTuple
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.routing import APIRoute
+from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
 from treadle._client.client import Client
@@ -14,13 +17,41 @@ from treadle._model import checks
 from treadle._ops.callers import Caller, narrowed, require_admin
 from treadle._ops.errors import Unauthorized
 from treadle.errors import InvalidOption
+from treadle.server.budget import Budget
 from treadle.server.http.queries import check_query
 from treadle.server.http.replies import CALLER
-from treadle.server.http.site import Site, key_of
 from treadle.server.service import Service
 
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
+SignIn = Callable[[Request], Caller | Awaitable[Caller | None] | None]
+
+MAX_LONG_REQUESTS = 1_000
+MAX_LONG_REQUESTS_BY_TENANT = 250
+
+
+class Site:
+    """What one HTTP server's requests share: who may come in, and how many may stay open."""
+
+    def __init__(self, service: Service, sign_in: SignIn | None = None) -> None:
+        self.service, self.sign_in = service, sign_in
+        self.stopping = False  # The requests that stay open end once they see this.
+        self.long_requests = Budget(
+            MAX_LONG_REQUESTS_BY_TENANT, MAX_LONG_REQUESTS, "waiting requests", "Try again, or ask without waiting."
+        )
+
+    async def identify(self, request: Request) -> Caller:
+        if (key := key_of(request)) or not self.service.auth:
+            return await self.service.identify(key)
+        if not self.sign_in:
+            raise Unauthorized("This needs a key, as `Authorization: Bearer KEY`. Make one with `treadle keys create`.")
+        answer = await run_in_threadpool(self.sign_in, request)  # An `async def` just returns its coroutine.
+        caller = await answer if inspect.isawaitable(answer) else answer
+        if caller is None:
+            raise Unauthorized("Sign in to this site first, or send a key.")
+        if not isinstance(caller, Caller):
+            raise TypeError(f"sign_in must return a treadle.server.Caller or None, not {type(caller).__name__}.")
+        return caller
 
 
 @dataclass(slots=True)
@@ -46,6 +77,13 @@ class RequestContext:
             raise HTTPException(400, f"The header {name} has several values. Send one.")
         return values.pop() if values else None
 
+    @contextmanager
+    def long_request(self) -> Iterator[None]:
+        """Count a request that stays open. Without a bound, such requests could take every connection."""
+        with self.site.long_requests.reserving(self.caller) as take:
+            take(1)
+            yield
+
     async def require_valid_key(self) -> None:
         """Check the key again, since it may have been revoked while the request was kept open."""
         if key := key_of(self.request):
@@ -59,6 +97,12 @@ class RequestContext:
 
     async def change(self, write: Callable[[Client, Caller, *Args], R], *args: *Args) -> R:
         return await self.service.change(self.caller, write, *args)
+
+
+def key_of(request: Request) -> str | None:
+    """The bearer key. Any other scheme of Authorization is left to a proxy or a host application."""
+    scheme, _, key = request.headers.get("authorization", "").strip().partition(" ")
+    return key if scheme.lower() == "bearer" else None
 
 
 def caller_id(caller: Caller) -> str:

@@ -13,7 +13,7 @@ from treadle._ops.errors import Unauthorized
 from treadle._ops.reports.overview import overview
 from treadle.errors import StoreError
 from treadle.server.http.context import RequestContext
-from treadle.server.shared_reads import FRESH_SECONDS
+from treadle.server.service import FRESH_SECONDS
 
 # A host application signs its user in once for each stream, and cannot stop until its streams have ended.
 LIFETIME = 10.0
@@ -26,15 +26,13 @@ class Stream(StreamingResponse):
         self._context = context
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._context.site.long_request(self._context.caller):
+        with self._context.long_request():
             await super().__call__(scope, receive, send)
 
 
 async def _events(context: RequestContext) -> AsyncIterator[bytes]:
     deadline = time.monotonic() + LIFETIME
-    while not context.site.stopping:
-        if time.monotonic() > deadline:
-            break
+    while not context.site.stopping and time.monotonic() <= deadline:
         try:
             await context.require_valid_key()
             event = _event("overview", await context.service.shared_read(overview, context.client, context.caller))

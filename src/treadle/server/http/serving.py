@@ -14,7 +14,7 @@ from uvicorn.protocols.http.auto import AutoHTTPProtocol
 from treadle._base.system import STOP_SIGNALS, allow_open_files
 from treadle.server.http.application import application
 from treadle.server.http.connection import Connection, ConnectionLimit
-from treadle.server.http.site import Site
+from treadle.server.http.context import Site
 from treadle.server.service import Service
 
 MAX_CONNECTIONS = 4_000

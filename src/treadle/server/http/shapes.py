@@ -10,8 +10,8 @@ from treadle._base.times import MAX_SECONDS
 from treadle._client.client import Client
 from treadle._model import checks
 from treadle._model.info import Attempt, Progress
+from treadle._model.options import JobOptions
 from treadle._model.records import State
-from treadle._ops.jobs import requests
 from treadle._ops.jobs.views import JobView, JsonObject
 from treadle._ops.reports.rows import retries_made, retries_of
 from treadle.errors import InvalidJob, InvalidOption
@@ -33,13 +33,12 @@ class JobRequest(Struct, forbid_unknown_fields=True):
     delay: Annotated[float, Meta(ge=0, le=MAX_SECONDS, description="In seconds.")] | None = None
     run_at: Annotated[datetime, Meta(tz=True)] | None = None
 
-    def checked(self) -> requests.JobRequest:
+    def options(self) -> JobOptions:
         if self.run_at is not None:
             checks.moment("run_at", self.run_at)
             if self.delay is not None:
                 raise InvalidOption("The job has both delay and run_at. Keep one.")
-        return requests.JobRequest(
-            payload=self.payload,
+        return JobOptions(
             priority=self.priority,
             retries=self.max_retries,
             queue=self.queue,

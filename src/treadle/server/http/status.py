@@ -8,10 +8,9 @@ from msgspec import Struct
 from treadle._base.version import __version__
 from treadle._ops import store
 from treadle.server.http import metrics
-from treadle.server.http.context import Anyone, AsAdmin, caller_id
+from treadle.server.http.context import Anyone, AsAdmin, Site, caller_id, key_of
 from treadle.server.http.openapi import described
 from treadle.server.http.replies import Json
-from treadle.server.http.site import Site, key_of
 
 READ_ONLY = "treadle.read_only"  # A host application sets this key of the scope if its user may change nothing.
 

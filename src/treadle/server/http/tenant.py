@@ -108,7 +108,7 @@ async def get_job(
     job = await context.call(views.get, id)
     if wait and job.info.state not in FINAL:
         del job  # It may be megabytes, and a thousand requests may wait.
-        with context.site.long_request(context.caller):
+        with context.long_request():
             job = await _final(context, read.clean_id(id), time.monotonic() + wait)
     return Json(job_of(context.client, job))
 
@@ -160,7 +160,7 @@ def prepare(context: RequestContext, asked: shapes.JobRequest) -> NewJob:
             raise InvalidOption("The header Idempotency-Key and the body's idempotency_key differ. Keep one.")
         asked.idempotency_key = key
     task = requests.find_task(context.client, context.caller, asked.job_type)
-    return requests.prepare(context.client, context.caller, task, asked.checked())
+    return requests.prepare(context.client, context.caller, task, asked.payload, asked.options())
 
 
 def _split_batch(body: bytearray) -> list[msgspec.Raw]:
@@ -190,12 +190,12 @@ async def _page(context: RequestContext, where: Filter, number: int, size: int) 
         return Json(shapes.Page([], total, number, size, has_next=False))
     if skip >= MAX_DEPTH:
         raise InvalidOption(f"Pages reach the newest {MAX_DEPTH:,} jobs. Filter by status, or use /api/own/jobs.")
-    page = await context.call(read.page, where, size, None, skip)
+    jobs, cursor = await context.call(read.page, where, size, None, skip)
     reply = await context.service.array(
         caller,
-        views.page_parts(page.jobs, "page_size=10"),
+        views.page_parts(jobs, "page_size=10"),
         lambda part: [job_of(client, job) for job in views.get_part(client, caller, where, part)],
-        msgspec.json.encode(shapes.Page([], total, number, size, has_next=page.next_cursor is not None)),
+        msgspec.json.encode(shapes.Page([], total, number, size, has_next=cursor is not None)),
     )
     return encoded(reply)
 

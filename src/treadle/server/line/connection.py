@@ -9,7 +9,6 @@ from treadle.errors import StoreError
 from treadle.server.budget import SMALL, OverBudget, slices
 from treadle.server.line.lines import READ_SIZE, Lines
 from treadle.server.line.session import Reply, Session, refusal
-from treadle.server.service import Service
 
 WRITE_TIMEOUT = 30.0
 LINGER_TIMEOUT = 1.0
@@ -21,12 +20,10 @@ _NOT_HTTP = refusal("This port speaks the line protocol, not HTTP. Use `treadle 
 
 
 class Connection:
-    def __init__(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, session: Session, service: Service
-    ) -> None:
-        self._reader, self._writer, self.session, self._service = reader, writer, session, service
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, session: Session) -> None:
+        self._reader, self._writer, self.session = reader, writer, session
         self._answering = self._closing = False
-        self._lines = Lines(reader, session, service)
+        self._lines = Lines(reader, session)
 
     async def serve(self, on_reply: Callable[[], None]) -> None:
         try:
@@ -96,7 +93,7 @@ class Connection:
     async def _write_large(self, text: bytes, force: bool) -> None:
         """Count the text against the tenant's budget until the client has read it."""
         assert self.session.caller
-        with self._service.budget.reserving(self.session.caller) as take:
+        with self.session.service.budget.reserving(self.session.caller) as take:
             take(len(text), force)
             for piece in slices(text):
                 await self._write(piece)

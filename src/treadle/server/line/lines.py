@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 from treadle.server.budget import SMALL, OverBudget
 from treadle.server.line.session import Session
-from treadle.server.service import Service
 
 MAX_LINE_WITHOUT_KEY = 4096
 LONG_LINE_TIMEOUT = 30.0
@@ -14,14 +13,14 @@ READ_SIZE = 2**16
 
 
 class Lines:
-    def __init__(self, reader: asyncio.StreamReader, session: Session, service: Service) -> None:
-        self._reader, self._session, self._service = reader, session, service
+    def __init__(self, reader: asyncio.StreamReader, session: Session) -> None:
+        self._reader, self._session = reader, session
         self._unread = bytearray()
         self._ended = True  # Whether the end of the current line has been taken from `_unread`.
 
     @property
     def limit(self) -> int:
-        return self._service.max_job if self._session.caller else MAX_LINE_WITHOUT_KEY
+        return self._session.service.max_job if self._session.caller else MAX_LINE_WITHOUT_KEY
 
     async def read(self) -> AsyncGenerator[bytes | str]:
         """Yield each line as bytes. For a line that could not be read, yield the reason as text.
@@ -47,7 +46,7 @@ class Lines:
         while not self._ended and len(line) <= min(SMALL, max_length) and await self._receive():
             line += self._take_piece()
         if len(line) > SMALL and self._session.caller:
-            take = until_answered.enter_context(self._service.budget.reserving(self._session.caller))
+            take = until_answered.enter_context(self._session.service.budget.reserving(self._session.caller))
             take(len(line) - SMALL)
             async with asyncio.timeout(LONG_LINE_TIMEOUT):  # A client that has stalled must give its budget back.
                 while not self._ended and len(line) <= max_length and await self._receive():

@@ -47,7 +47,7 @@ class LineServer:
             group = self._anonymous if len(self._anonymous) * 10 > self._limit else self._signed_in
             self._remove(idlest := next(iter(group)))
             idlest.close(_TOO_MANY)
-        connection = Connection(reader, writer, Session(self._service, self._shut_down), self._service)
+        connection = Connection(reader, writer, Session(self._service, self._shut_down))
         self._anonymous[connection] = None
         task = asyncio.create_task(connection.serve(lambda: self._mark_active(connection)))
         self._tasks.add(task)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -39,14 +40,14 @@ def refusal(message: str) -> bytes:
 
 class Session:
     def __init__(self, service: Service, shut_down: Callable[[], None]) -> None:
-        self._service, self._shut_down = service, shut_down
+        self.service, self._shut_down = service, shut_down
         self._key: str | None = None
         self.caller = None if service.auth else ADMIN  # AUTH sets this. Each verb checks the key again.
         self._verbs: dict[str, Callable[[Caller, str], Awaitable[dict[str, Any] | Reply]]] = {
             "SUBMIT": self._submit,
             "STATUS": self._status,
-            "LIST": self._list,
-            "LIST_DLQ": self._list_dead,
+            "LIST": partial(self._list, Filter()),
+            "LIST_DLQ": partial(self._list, Filter(frozenset({State.DEAD}))),
             "CANCEL": self._cancel,
             "DEPENDENTS": self._dependents,
             "REPLAY": self._replay,
@@ -65,7 +66,7 @@ class Session:
                 return refusal("unknown command")
             if not self.caller:
                 raise Unauthorized("This needs a key. Send AUTH KEY first; `treadle keys create` makes one.")
-            caller = await self._service.identify(self._key)  # The key may have been revoked since AUTH.
+            caller = await self.service.identify(self._key)  # The key may have been revoked since AUTH.
             reply = await self._verbs[verb](caller, argument)
             return msgspec.json.encode(reply) if isinstance(reply, dict) else reply
         except JobNotFound:
@@ -79,23 +80,23 @@ class Session:
             return refusal("The server failed. Its log says why.")
 
     async def _auth(self, key: str) -> Any:
-        if self._service.auth:  # A client that goes on after a refusal must not act for the holder of its last key.
+        if self.service.auth:  # A client that goes on after a refusal must not act for the holder of its last key.
             self._key = self.caller = None
-        self.caller, self._key = await self._service.identify(key), key
+        self.caller, self._key = await self.service.identify(key), key
         return _OK
 
     async def _submit(self, caller: Caller, text: str) -> Any:
         def build() -> tuple[str | None, NewJob]:
             submit = read_submit(text)
-            return submit.task_id, prepare(self._service.client, caller, submit)
+            return submit.task_id, prepare(self.service.client, caller, submit)
 
         tenant = tenant_of(caller)
-        task_id, job = await self._service.check(caller, len(text), build)
+        task_id, job = await self.service.check(caller, len(text), build)
         if task_id:
             with suppress(JobNotFound):  # The taskId may be another job's UUID, and a new job must not hide that one.
-                await self._service.call(Caller(tenant, caller.admin), views.get, task_id)
+                await self.service.call(Caller(tenant, caller.admin), views.get, task_id)
                 return _OK | {"taskId": task_id}
-        stored, _ = await self._service.submit_one(caller, job)
+        stored, _ = await self.service.submit_one(caller, job)
         return _OK | {"taskId": shown_id(stored.info, tenant)}
 
     async def _status(self, caller: Caller, task_id: str) -> Any:
@@ -104,7 +105,7 @@ class Session:
     async def _cancel(self, caller: Caller, task_id: str) -> Any:
         job = await self._find(caller, "CANCEL", task_id)
         try:
-            await self._service.change(caller, change.cancel_one, job.info.id)
+            await self.service.change(caller, change.cancel_one, job.info.id)
         except WrongState:
             return {"status": "already_running"}
         return _OK
@@ -112,30 +113,35 @@ class Session:
     async def _replay(self, caller: Caller, task_id: str) -> Any:
         try:
             job = await self._find(caller, "REPLAY", task_id)
-            job = await self._service.change(caller, change.replay, job.info.id)
+            job = await self.service.change(caller, change.replay, job.info.id)
         except JobNotFound:
             return {"status": "error", "message": "not found"}
         except WrongState:
             return {"status": "error", "message": "Only a FAILED job can be replayed. LIST_DLQ shows those."}
         return _OK | {"taskId": shown_id(job.info, tenant_of(caller))}
 
-    async def _list(self, caller: Caller, count: str) -> Any:
-        return await self._newest(caller, Filter(), _how_many(count))
-
-    async def _list_dead(self, caller: Caller, count: str) -> Any:
-        return await self._newest(caller, Filter(frozenset({State.DEAD})), _how_many(count))
+    async def _list(self, where: Filter, caller: Caller, text: str) -> Reply:
+        if not (count := _how_many(text)):
+            return b"[]"
+        jobs, _ = await self.service.call(caller, read.page, where, count)
+        client = self.service.client
+        return await self.service.array(
+            caller,
+            views.page_parts(jobs[::-1], "LIST 10"),
+            lambda part: [self._object(caller, job) for job in views.get_part(client, caller, where, part)],
+        )
 
     async def _dependents(self, caller: Caller, text: str) -> Any:
         ids = []
         for task_id in _task_ids(text):
             with suppress(JobNotFound):
                 ids.append((await self._find(caller, "DEPENDENTS", task_id)).info.id)
-        counted = await self._service.call(caller, preview, Selection(ids), True)
+        counted = await self.service.call(caller, preview, Selection(ids), True)
         return {"dependents": counted.dependents, "allCounted": counted.all_counted}
 
     async def _stats(self, caller: Caller, argument: str) -> Any:
         _require_nothing("STATS", argument)
-        stats = await self._service.call(caller, queues.stats)
+        stats = await self.service.call(caller, queues.stats)
         counts = dict.fromkeys(("pending", "running", "done", "failed", "cancelled"), 0)
         for state, status in STATUSES.items():
             counts[status.lower()] += stats.counts[state]
@@ -152,22 +158,11 @@ class Session:
         if not task_id:
             raise InvalidOption(f"{verb} needs a job's ID, as SUBMIT and LIST give it.")
         with suppress(JobNotFound):
-            return await self._service.call(caller, views.get, task_id)
-        return await self._service.call(caller, views.get, derived_id(tenant_of(caller), task_id))
-
-    async def _newest(self, caller: Caller, where: Filter, count: int) -> Reply:
-        if not count:
-            return b"[]"
-        page = await self._service.call(caller, read.page, where, count)
-        client = self._service.client
-        return await self._service.array(
-            caller,
-            views.page_parts(page.jobs[::-1], "LIST 10"),
-            lambda part: [self._object(caller, job) for job in views.get_part(client, caller, where, part)],
-        )
+            return await self.service.call(caller, views.get, task_id)
+        return await self.service.call(caller, views.get, derived_id(tenant_of(caller), task_id))
 
     def _object(self, caller: Caller, job: JobView) -> dict[str, Any]:
-        return task_object(job, tenant_of(caller), self._service.client.registry.tasks)
+        return task_object(job, tenant_of(caller), self.service.client.registry.tasks)
 
 
 def _how_many(text: str) -> int:

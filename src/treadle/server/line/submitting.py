@@ -6,10 +6,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from treadle._base.text import shown
 from treadle._client.client import Client
 from treadle._model import checks
+from treadle._model.options import JobOptions
 from treadle._model.records import NewJob
 from treadle._model.registry import TaskDefinition
 from treadle._model.values import incoming
@@ -33,11 +35,9 @@ _parse_object = msgspec.json.Decoder(dict[str, Any], float_hook=incoming.Number)
 class Submit(msgspec.Struct):
     type: str
     payload: Any
-    priority: int | None
     scheduled_at: int
-    retries: int | None
     task_id: str | None
-    idempotency_key: str | None
+    options: JobOptions
 
 
 def read_submit(text: str) -> Submit:
@@ -59,15 +59,16 @@ def read_submit(text: str) -> Submit:
             fields[field] = value
     if "type" not in fields:
         raise InvalidJob(f"SUBMIT needs a type, as in {_EXAMPLE}.")
-    return Submit(
-        type=checks.name("type", fields["type"]),
-        payload=fields.get("payload"),
-        priority=_priority(fields["priority"]) if "priority" in fields else None,
-        scheduled_at=_epoch_milliseconds(fields.get("scheduledat", 0)),
-        retries=checks.count("maxRetries", fields["maxretries"]) if "maxretries" in fields else None,
-        task_id=None if fields.get("taskid", "") == "" else checks.name("taskId", fields["taskid"]),
-        idempotency_key=checks.key("idempotencyKey", fields["idempotencykey"]) if "idempotencykey" in fields else None,
-    )
+    name = checks.name("type", fields["type"])
+    options = JobOptions(priority=_priority(fields["priority"]) if "priority" in fields else None)
+    if scheduled_at := _epoch_milliseconds(fields.get("scheduledat", 0)):
+        options["at"] = datetime.fromtimestamp(scheduled_at / 1000, UTC)
+    if "maxretries" in fields:
+        options["retries"] = checks.count("maxRetries", fields["maxretries"])
+    task_id = None if fields.get("taskid", "") == "" else checks.name("taskId", fields["taskid"])
+    if "idempotencykey" in fields:
+        options["idempotency_key"] = checks.key("idempotencyKey", fields["idempotencykey"])
+    return Submit(name, fields.get("payload"), scheduled_at, task_id, options)
 
 
 def prepare(client: Client, caller: Caller, submit: Submit) -> NewJob:
@@ -76,7 +77,7 @@ def prepare(client: Client, caller: Caller, submit: Submit) -> NewJob:
     for task in _tasks(client, caller, submit):
         for payload in _payloads(submit.payload, task):
             try:
-                return requests.prepare(client, caller, task, _job_request(caller, submit, task, payload))
+                return _job(client, caller, submit, task, payload)
             except InvalidJob as refusal:
                 refusals.append((isinstance(payload, dict), refusal))
     # The first refusal is reported, unless the payload's text held an object, which is then what the sender meant.
@@ -111,18 +112,12 @@ def _payloads(payload: Any, task: TaskDefinition) -> Iterator[Any]:
             yield incoming.encode(payload).decode()
 
 
-def _job_request(caller: Caller, submit: Submit, task: TaskDefinition, payload: Any) -> requests.JobRequest:
+def _job(client: Client, caller: Caller, submit: Submit, task: TaskDefinition, payload: Any) -> NewJob:
     typed = None if submit.type == task.name else submit.type
     meta = msgspec.to_builtins(SubmitMeta(typed, submit.task_id, submit.scheduled_at, isinstance(payload, dict)))
-    return requests.JobRequest(
-        payload=payload,
-        priority=submit.priority,
-        retries=submit.retries,
-        at=datetime.fromtimestamp(submit.scheduled_at / 1000, UTC) if submit.scheduled_at else None,
-        idempotency_key=submit.idempotency_key,
-        meta={SUBMITTED_META: meta} if meta else None,
-        id=submit.task_id and derived_id(tenant_of(caller), submit.task_id),
-    )
+    options = submit.options | JobOptions(meta={SUBMITTED_META: meta} if meta else None)
+    job = requests.prepare(client, caller, task, payload, options)
+    return replace(job, id=derived_id(tenant_of(caller), submit.task_id)) if submit.task_id else job
 
 
 def _priority(value: object) -> int:
