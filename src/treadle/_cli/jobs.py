@@ -82,8 +82,8 @@ def _add_change_command(action: change.Action, help: str) -> None:
         if ids and (_any(filters) or limit is not None):
             raise InvalidOption("Choose jobs by their ids or by filters, not both.")
         if not ids and not _any(filters):
-            choices = "ids, or --state, --queue, --tenant, --task or --group"
-            raise InvalidOption(f"Say which jobs to {action.verb}: {choices}.")
+            *others, last = (f"--{name}" for name in Filters.__annotations__)
+            raise InvalidOption(f"Say which jobs to {action.verb}: ids, or {', '.join(others)} or {last}.")
         with named_as_flags():
             return Selection(ids) if ids else action.select(filters, limit)
 

@@ -27,8 +27,8 @@ def describe_jobs(
     store: Store, jobs: Sequence[JobRecord], reason: Callable[[JobRecord, WaitContext], str] = wait_reason
 ) -> list[JobInfo]:
     waiting = [job for job in jobs if job.state in WAITING]
-    around = _wait_context_of(store, waiting) if waiting else None
-    return [describe_job(job, reason(job, around) if around and job.state in WAITING else None) for job in jobs]
+    context = _wait_context_of(store, waiting) if waiting else None
+    return [describe_job(job, reason(job, context) if context and job.state in WAITING else None) for job in jobs]
 
 
 def describe_upstream(store: Store, job_id: str) -> list[JobInfo]:
@@ -52,13 +52,15 @@ def describe_worker(worker: WorkerRecord) -> WorkerInfo:
 
 
 def _wait_context_of(store: Store, jobs: Sequence[JobRecord]) -> WaitContext:
-    around = wait_context(store)
+    context = wait_context(store)
     blocked = [job.id for job in jobs if job.state is State.BLOCKED]
-    due = [job for job in jobs if job.state is not State.BLOCKED and job.run_at <= around.now] if around.workers else []
-    rules = [*dict(filter(None, map(around.limit_of, due))).items()]
+    due = (
+        [job for job in jobs if job.state is not State.BLOCKED and job.run_at <= context.now] if context.workers else []
+    )
+    rules = [*dict(filter(None, map(context.limit_of, due))).items()]
     tenants = [*{job.tenant for job in due}]
     return replace(
-        around,
+        context,
         blockers={job_id: each for ids in batches(blocked) for job_id, each in store.blockers(ids).items()},
         limit_use={key: each for some in batches(rules) for key, each in store.limit_use(dict(some)).items()},
         tenants={each.name: each for names in batches(tenants) for each in store.tenants(names)},

@@ -1,7 +1,12 @@
 """Filters on jobs: what a filter can say, and the check of each value.
 
-To add one, give `Filter` a field and `CHECKS` its check, and apply the field in each store's `listing.py`. The HTTP API
-takes every name in `CHECKS`. Python takes the names in `Filters`, and `_cli/jobs.py` has a flag for each of those.
+To add a filter:
+
+1. Here, give `Filter` a field and `CHECKS` its check. The HTTP API then takes it.
+2. For Python, add it to `Filters`. For the command line, add it to `filter_flags` in `_cli/jobs.py`.
+3. In each store's `listing.py`, apply the field in `find` and in `tally`. The counts that a store keeps know only
+   queue, tenant, task and state, so `tally` must count the jobs themselves. Redis's indexes are in
+   `lua/shared/listing.lua`. The conformance suite fails for any field that a store ignores.
 """
 
 import re

@@ -66,18 +66,18 @@ def diagnose(client: Client) -> list[Finding]:
     if any(finding.blocking for finding in findings):
         return findings
     try:
-        around, counts = wait_context(store), store.counts()
+        context, counts = wait_context(store), store.counts()
     except StoreError as error:
         return [*findings, Finding("error", str(error))]
-    if around.workers:
-        versions = ", ".join(sorted({worker.version for worker in around.workers}))
-        findings.append(Finding("ok", f"Workers in touch: {len(around.workers)} (Treadle {versions})"))
+    if context.workers:
+        versions = ", ".join(sorted({worker.version for worker in context.workers}))
+        findings.append(Finding("ok", f"Workers in touch: {len(context.workers)} (Treadle {versions})"))
     else:
         findings.append(Finding("warning", f"No worker is in touch. Start one with `{client.worker_command}`."))
     stuck: Counter[str | None] = Counter()
     for count in counts:
-        if count.state is State.PENDING and around.workers:
-            stuck[around.obstacle(count.queue, count.task)] += count.jobs
+        if count.state is State.PENDING and context.workers:
+            stuck[context.obstacle(count.queue, count.task)] += count.jobs
     findings += [Finding("warning", f"Jobs that wait because {why}: {jobs:,}") for why, jobs in stuck.items() if why]
     if dead := sum(count.jobs for count in counts if count.state is State.DEAD):
         findings.append(Finding("warning", f"Dead jobs: {dead:,}. See `treadle jobs list --state dead`."))

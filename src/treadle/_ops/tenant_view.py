@@ -54,10 +54,10 @@ def job_for_tenant(job: JobInfo) -> JobInfo:
     )
 
 
-def wait_reason_for_tenant(job: JobRecord, around: WaitContext) -> str:
+def wait_reason_for_tenant(job: JobRecord, context: WaitContext) -> str:
     """It names no worker and no other job, and has no figure that other jobs add to."""
-    obstacle = obstacle_for_tenant(around, job.queue, job.task)
-    if first := "waiting for upstream jobs" if job.state is State.BLOCKED else waiting.time_reason(job, around):
+    obstacle = obstacle_for_tenant(context, job.queue, job.task)
+    if first := "waiting for upstream jobs" if job.state is State.BLOCKED else waiting.time_reason(job, context):
         return f"{first}, and {obstacle}" if obstacle else first
     if job.revoked:
         return "its cancelled attempt has not stopped yet"
@@ -65,19 +65,19 @@ def wait_reason_for_tenant(job: JobRecord, around: WaitContext) -> str:
         return "next in line on a worker"
     if obstacle:
         return obstacle
-    if waiting.limit_reason(job, around):
+    if waiting.limit_reason(job, context):
         return "waiting for its turn under a limit"
-    if waiting.tenant_reason(job, around):
+    if waiting.tenant_reason(job, context):
         return f"tenant {job.tenant!r} is at its max_concurrent limit"
     return "waiting for a free slot on a worker"
 
 
-def obstacle_for_tenant(around: WaitContext, queue: str, task: str) -> str | None:
-    if queue in around.paused:
+def obstacle_for_tenant(context: WaitContext, queue: str, task: str) -> str | None:
+    if queue in context.paused:
         return f"queue {queue!r} is paused"
-    if not around.serving(queue):
+    if not context.serving(queue):
         return f"no worker serves queue {queue!r}"
-    return around.obstacle(queue, task) and f"no worker of queue {queue!r} knows task {task!r}"
+    return context.obstacle(queue, task) and f"no worker of queue {queue!r} knows task {task!r}"
 
 
 def cause_for_tenant(cause: str) -> str:

@@ -93,10 +93,12 @@ def test_a_summary_tells_whether_a_blocked_job_allows_failure(store):
     assert [each.allow_failed for each in store.summaries(jobs)] == [False, False, True]
 
 
-def test_a_filter_that_nothing_matches_finds_nothing(store):
-    add(store, group="g")
-    assert [found(store, **{field: "absent"}) for field in CHOICES] == [[]] * 4
-    assert found(store, states=frozenset()) == found(store, states=FINAL) == []
+@pytest.mark.parametrize("field", Filter.__struct_fields__)
+def test_no_field_of_a_filter_is_ignored(store, field):
+    add(store, group="g", idempotency_key="k")
+    for value in {"states": [frozenset(), FINAL], "tasks": [frozenset({"absent"})]}.get(field, ["absent"]):
+        assert found(store, **{field: value}) == []
+        assert store.tally(Filter(**{field: value})) == {}
 
 
 def test_a_rare_match_is_found_behind_many_near_misses(store):

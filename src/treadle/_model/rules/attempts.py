@@ -36,7 +36,7 @@ class AttemptResult(Struct, array_like=True, gc=False):
     blame: Blame = Blame.NONE
     progress: bytes | None = None
     log: str = ""
-    hold: bool = False  # The task raised `RetryLater(hold=True)`.
+    hold: bool = False  # The task asked that no job under its limit key start until `delay` has passed.
     cause: str | None = None  # The type of the exception, and where it was raised.
 
 

@@ -65,10 +65,10 @@ def counters_after_loss(jobs: Sequence[JobRecord], seen_at: float) -> list[tuple
 
     def counters(job: JobRecord) -> tuple[int, int]:
         if job is running:
-            is_alike = (_last_lasted(job) or 0) <= 2 * lasted(job, seen_at) + SLACK
-            return job.interruptions + 1, job.crashes + 1 if is_alike else 0
+            lasted_as_long = (_last_lasted(job) or 0) <= 2 * lasted(job, seen_at) + SLACK
+            return job.interruptions + 1, job.crashes + 1 if lasted_as_long else 0
         if job.id in periods and lasted(job, seen_at) > periods[job.id]:
-            return 1, 0
+            return 1, 0  # It outlasted its probation. One interruption stays, which keeps it from being prefetched.
         if job.id not in periods and any(entry.lost_after is not None for entry in history.read(job.history)[-1:]):
             # Its probation may begin now, and `crashes` then counts the workers that it is blamed for.
             return job.interruptions + 1, 0

@@ -55,9 +55,9 @@ class Overview(Struct):
 
 def overview(client: Client, caller: Caller) -> Overview:
     store = store_of(client)
-    around = wait_context(store)
+    context = wait_context(store)
     counts = visible_counts(client, caller)
-    stats = summarize(caller, counts, around.paused)
+    stats = summarize(caller, counts, context.paused)
     backlogs = defaultdict[str, list[Backlog]](list)
     for backlog in store.backlog() if caller.admin else ():  # A tenant gets none, since it counts private tasks too.
         if caller.tenant in (None, backlog.tenant):
@@ -67,28 +67,28 @@ def overview(client: Client, caller: Caller) -> Overview:
             name=name,
             paused=queue.paused,
             counts={state: queue.counts[state] for state in State},
-            workers=len(around.serving(name)) if caller.admin else None,
+            workers=len(context.serving(name)) if caller.admin else None,
             runnable=sum(each.jobs for each in backlogs[name]) if caller.admin else None,
             oldest_due_at=min((moment(each.oldest_due_at) for each in backlogs[name]), default=None),
         )
         for name, queue in stats.queues.items()
     ]
     return Overview(
-        now=moment(around.now),
+        now=moment(context.now),
         counts={state: stats.counts[state] for state in State},
-        workers=len(around.workers) if caller.admin else None,
+        workers=len(context.workers) if caller.admin else None,
         queues=queues,
-        warnings=[*_obstacles(client, caller, around, queues, counts)][:MAX_WARNINGS],
+        warnings=[*_obstacles(client, caller, context, queues, counts)][:MAX_WARNINGS],
     )
 
 
 def _obstacles(
-    client: Client, caller: Caller, around: WaitContext, queues: list[Queue], counts: list[Count]
+    client: Client, caller: Caller, context: WaitContext, queues: list[Queue], counts: list[Count]
 ) -> Iterator[Obstacle]:
     def worded(fact: str, remedy: str) -> str:
         return f"{fact}. {remedy}." if caller.admin else f"{fact}."
 
-    if not around.workers:
+    if not context.workers:
         message = worded("No worker is running, so no job can start", f"Start one with `{client.worker_command}`")
         yield Obstacle("no_worker", message, None, None, sum(queue.counts[State.PENDING] for queue in queues))
     served = set()
@@ -96,12 +96,12 @@ def _obstacles(
         name, pending = queue.name, queue.counts[State.PENDING]
         if queue.paused:
             yield Obstacle("paused", f"Queue {name!r} is paused, so its jobs wait.", name, None, pending)
-        elif around.serving(name):
+        elif context.serving(name):
             served.add(name)
-        elif pending and around.workers:
+        elif pending and context.workers:
             message = worded(f"No worker serves queue {name!r}", "Add it to a worker's --queues")
             yield Obstacle("unserved_queue", message, name, None, pending)
-    obstacle = around.obstacle if caller.admin else partial(obstacle_for_tenant, around)
+    obstacle = context.obstacle if caller.admin else partial(obstacle_for_tenant, context)
     for count in counts:
         if count.state is State.PENDING and count.queue in served and (why := obstacle(count.queue, count.task)):
             message = worded(why[0].upper() + why[1:], "Start a worker whose app has that task")

@@ -92,7 +92,7 @@ class ChildHandle(asyncio.Protocol):
 
     @property
     def busy(self) -> int:
-        """The slots that it may be using. It rises only by `assign`, or when a job takes back a lent slot."""
+        """The slots that it may be using. It rises only by `assign`, or when a job stops waiting for another."""
         return min(len(self.jobs) - self._lent - self._hung, self._slots)
 
     @property
@@ -258,7 +258,7 @@ class ChildHandle(asyncio.Protocol):
         if not self._launcher.uses_processes:
             log.warning("The %s, and under app.worker() cannot be killed. It keeps its slot until it ends", reason)
         elif job.task.is_async or self._has_one_job:
-            # A coroutine cannot stop while another blocks the loop, and may have run out of time for that reason too.
+            # If another coroutine blocks the loop, then that one is to blame for this job and for any other timeouts.
             executing = self._child.taken.executing
             self._culprit_known = self._has_one_job or executing == serial
             if executing != serial and (blocker := self.jobs.get(executing)):

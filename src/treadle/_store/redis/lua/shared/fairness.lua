@@ -1,7 +1,7 @@
 -- The order in which a claim meets ready jobs. Queues take turns by name, after the one that the worker served last:
 -- workers serve different queues, so they cannot share one order. Within a queue, tenants take turns by their place,
--- which is their score in the queue's index. It is the ticket of their last turn with any worker, or minus the jobs
--- that are left of an unfinished turn, which keeps them in front, or +inf while they are suspended.
+-- which is their score in the queue's index. A positive place is the ticket of the tenant's last turn with any worker.
+-- A negative one counts the jobs left in an unfinished turn, and so keeps it in front. +inf means it is at its limit.
 -- A walk is one pass in that order. It reads by offset, so nothing may be flushed until it has ended.
 --include jobs
 --lazy tenants
