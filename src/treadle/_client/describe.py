@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from treadle._base.times import is_moment, moment
-from treadle._model.info import Attempt, JobInfo, Progress, WorkerInfo
-from treadle._model.records import WAITING, JobRecord, State, WorkerRecord
+from treadle._model.info import Attempt, JobInfo, Progress
+from treadle._model.records import WAITING, JobRecord, State
 from treadle._model.rules import history
 from treadle._model.rules.history import Outcome
 from treadle._model.rules.waiting import WaitContext, wait_reason
@@ -35,28 +35,10 @@ def describe_upstream(store: Store, job_id: str) -> list[JobInfo]:
     return describe_jobs(store, [job for ids in batches(store.upstream(job_id)) for job in store.get(ids)])
 
 
-def describe_worker(worker: WorkerRecord) -> WorkerInfo:
-    profile = worker.profile
-    return WorkerInfo(
-        id=profile.id,
-        host=profile.host,
-        pid=profile.pid,
-        version=profile.version,
-        queues=profile.queues,
-        tasks=profile.tasks,
-        concurrency=profile.concurrency,
-        running=worker.running,
-        started_at=moment(worker.started_at),
-        seen_at=moment(worker.seen_at),
-    )
-
-
 def _wait_context_of(store: Store, jobs: Sequence[JobRecord]) -> WaitContext:
     context = wait_context(store)
     blocked = [job.id for job in jobs if job.state is State.BLOCKED]
-    due = (
-        [job for job in jobs if job.state is not State.BLOCKED and job.run_at <= context.now] if context.workers else []
-    )
+    due = [job for job in jobs if context.workers and job.state is not State.BLOCKED and job.run_at <= context.now]
     rules = [*dict(filter(None, map(context.limit_of, due))).items()]
     tenants = [*{job.tenant for job in due}]
     return replace(
