@@ -26,6 +26,7 @@ HOST = """
         await answers.get(Request(scope).cookies.get("user"), jobs)(scope, receive, send)
 
     host, jobs = FastAPI(), asgi_app(app, sign_in=sign_in)
+    host.get("/jobs/login")(lambda: "Sign in")  # The browser follows the redirect when it asks for the logo.
     host.mount("/jobs", guarded)
     uvicorn.run(host, port=int(sys.argv[1]), access_log=False)
 """

@@ -126,11 +126,17 @@ def test_a_waiting_result_outlasts_a_restart(project, server, app, mark):
 def test_closing_does_not_wait_out_a_silent_store(proxy):
     app = App(proxy.url.replace("timeout=1", "timeout=60"), poll_interval=0.05)
     job, watcher = app.ref("unserved").enqueue(), connect(app._client).watcher
+
+    def is_checking():
+        if is_free := watcher._checking.acquire(blocking=False):
+            watcher._checking.release()
+        return not is_free
+
     proxy.stall()
     with watcher.watching(job.id):
-        until(watcher._checking.locked, "a check")
+        until(is_checking, "a check")
         app.close()
-        assert watcher._checking.locked()
+        assert is_checking()
     proxy.resume()
 
 

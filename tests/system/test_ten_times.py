@@ -23,7 +23,8 @@ TASKS = f"""
     import contextlib, io, logging, resource
     from datetime import UTC, datetime
 
-    from treadle import Limit, RetryLater, _cli, current_job
+    from treadle import Limit, RetryLater, current_job
+    from treadle._cli.main import run
     from treadle.demo import app
 
     resource.setrlimit(resource.RLIMIT_DATA, (320 * 2**20,) * 2)
@@ -39,7 +40,7 @@ TASKS = f"""
 
     def command(words):
         with contextlib.redirect_stderr(io.StringIO()) as errors:
-            return [_cli.run(words), errors.getvalue()]
+            return [run(words), errors.getvalue()]
 
     def nested(value=None):
         for _ in range(2_000):
