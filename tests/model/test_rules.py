@@ -143,6 +143,15 @@ def test_the_blame_follows_the_workers_order_though_the_store_made_the_claim_in_
     assert [job.crashes for job in after] == [0, 1]
 
 
+def test_a_job_that_was_claimed_only_to_be_made_dead_or_keyed_does_not_take_the_blame():
+    jobs = [replace(JOB, id=name) for name in ("given up", "to be keyed", "on probation")]
+    for _ in range(3):
+        jobs = lose_worker([(job, 1.0) for job in jobs], 2.0)
+    jobs[0].crashes = suspects.BLAMED_LOSSES_BEFORE_DEAD
+    after = lose_worker([*zip(jobs, (10.0, None, 10.0), strict=True)], 9.5)
+    assert [job.crashes for job in after] == [suspects.BLAMED_LOSSES_BEFORE_DEAD, 0, 1]
+
+
 def test_numbers_go_on_past_the_cap_of_the_history():
     past = None
     for _ in range(50):

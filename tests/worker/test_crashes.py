@@ -1,12 +1,13 @@
 """Finding the job that kills its process or its whole worker, at little cost to the others."""
 
 import signal
+import textwrap
 
 import pytest
 
 from tests.store.conformance.kit import Worker
 from tests.support.waiting import PATIENCE, until
-from tests.worker.rig import LEASE, ended, outcomes
+from tests.worker.rig import LEASE, around_exchange, ended, outcomes
 from treadle._model.records import Exchange, Settlement, State
 from treadle._model.rules import history
 
@@ -99,6 +100,25 @@ def on_probation(rig, task, *args, blamed=0):
         past = history.append(past, entry)
     rig.store.exchange(Exchange([Settlement(job.id, claimed.token, State.PENDING, past, 0, 3 + blamed, blamed)]))
     return job
+
+
+@process_level
+def test_a_probation_does_not_begin_while_a_rescuer_would_blame_a_job_whose_claim_was_lost(rig):
+    repeats_a_claim = around_exchange("""
+        lost = []
+
+        def around(call, exchange):
+            if exchange.request and not lost:
+                lost.append(call())
+            return call()
+    """)
+    on_probation(rig, "thread", "never heard of")
+    killer = on_probation(rig, "kill_worker", 0)
+    worker = rig.launch("--concurrency", 1, code=textwrap.dedent(KILLERS) + repeats_a_claim)
+
+    assert worker.wait() == -signal.SIGKILL
+    assert rig.labels("start")[:2] == ["never heard of", "killer"]
+    assert [claim.id for claim in rig.store.claims()] == [killer.id]
 
 
 @process_level

@@ -59,9 +59,10 @@ def lasted(job: JobRecord, seen_at: float) -> float:
 def counters_after_loss(jobs: Sequence[JobRecord], seen_at: float) -> list[tuple[int, int]]:
     """Return the new counts of interruptions and crashes for each job of a lost worker."""
     periods = {job.id: period for job in jobs if (period := probation(job)) is not None}
-    uncleared = [job for job in jobs if job.id in periods and lasted(job, seen_at) <= periods[job.id]]
+    started = [job for job in jobs if job.id in periods and job.started_at is not None and not takes_workers_down(job)]
+    uncleared = [job for job in started if lasted(job, seen_at) <= periods[job.id]]
     # A store may make one claim in parts, each with a time of its own, but the worker gets all its jobs at once.
-    claimed_at = {job.token: job.started_at or seen_at for job in uncleared}
+    claimed_at = {job.token: job.started_at for job in uncleared}
     # A worker runs only one job on probation at a time. It had claimed any others only to put them back.
     running = min(uncleared, key=lambda job: (claimed_at[job.token], probation_order(job)), default=None)
 

@@ -8,11 +8,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from treadle._client.client import Client
 from treadle._client.connection import store_of
-from treadle._model.records import ClaimRequest, Exchange, Exchanged, LimitRule, State
+from treadle._model.records import Claim, ClaimRequest, Exchange, Exchanged, LimitRule, State
+from treadle._model.rules import suspects
 from treadle._model.rules.history import next_number
 from treadle._worker.supervisor.child_pool import ChildPool
 from treadle._worker.supervisor.identity import Identity
@@ -32,6 +34,7 @@ class _Reply(NamedTuple):
     answer: Exchanged
     parents: dict[str, str | None]
     limits: dict[str, LimitRule]
+    other_claims: list[Claim]  # Those of this worker that the answer lacks, if it has a job on probation.
     sent_at: float
 
 
@@ -106,9 +109,13 @@ class Exchanger:
                 task, job_id = job.claimed.task, job.claimed.id
                 log.warning("%s %s was deleted or given to another worker. Stopping it", task, job_id)
         self._pool.revoke(lambda job: revoked.get(job.claim, True))
-        known = {*self._outbox.claims(), *(job.claim for job in self._pool.jobs())}
-        for claim in revoked.keys() - known:  # The reply that carried it was lost, or came too late.
+        for claim in self._unknown(claims):
             self._outbox.release(claim)
+
+    def _unknown(self, claims: list[Claim]) -> set[tuple[str, str]]:
+        """Return the claims whose reply was lost, or came too late."""
+        known = chain(self._outbox.claims(), (job.claim for job in self._pool.jobs()))
+        return {(claim.id, claim.token) for claim in claims}.difference(known)
 
     def _may_split(self, reports: Exchange) -> bool:
         """Whether this is a drain of quick jobs, in which the reports hardly change what the claim should take.
@@ -133,11 +140,15 @@ class Exchanger:
         self._receive(reports, await self._caller.call_beside(self._call, reports, False))
 
     def _call(self, exchange: Exchange, with_parents: bool) -> _Reply:
-        """This runs off the event loop. Parents and rules are seldom needed, so it reads them apart."""
+        """This runs off the event loop. Parents, rules and claims are seldom needed, so it reads them apart."""
         sent_at, answer = time.monotonic(), self._store.exchange(exchange)
         jobs = self._store.get([job.id for job in answer.jobs]) if with_parents and answer.jobs else []
         limits = self._store.limits() if answer.unkeyed else {}
-        return _Reply(answer, {job.id: job.parent_id for job in jobs}, limits, sent_at)
+        claims = []
+        if any(suspects.probation(job) for job in answer.jobs if job.interruptions):
+            answered = {job.id for job in answer.jobs + answer.unkeyed + answer.expired}
+            claims = [claim for claim in self._store.claims(self._identity.id) if claim.id not in answered]
+        return _Reply(answer, {job.id: job.parent_id for job in jobs}, limits, claims, sent_at)
 
     def _receive(self, exchange: Exchange, reply: _Reply) -> None:
         answer, tasks, now = reply.answer, self.tasks, time.monotonic()
@@ -149,7 +160,9 @@ class Exchanger:
             InFlightJob(job, tasks[job.task], next_number(job.history), token, clock_offset, place >= slots)
             for place, job in enumerate(answer.jobs)
         ]
-        self._pool.dispatch(self._probation.admit(jobs), reply.parents)
+        has_unknown_claims = bool(reply.other_claims and self._unknown(reply.other_claims))
+        self.must_reconcile |= has_unknown_claims
+        self._pool.dispatch(self._probation.admit(jobs, has_unknown_claims), reply.parents)
         self._outbox.confirm(exchange, answer, tasks, reply.limits)
         if exchange.request:
             self.may_have_jobs |= len(jobs) >= slots

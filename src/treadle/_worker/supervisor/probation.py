@@ -28,8 +28,11 @@ class Probation:
     def stops_claims(self) -> bool:
         return self._is_on() and (not self._running or suspects.is_last_chance(self._running.claimed))
 
-    def admit(self, jobs: list[InFlightJob]) -> list[InFlightJob]:
-        """Return the jobs that may start now. The others go back to the store."""
+    def admit(self, jobs: list[InFlightJob], has_unknown_claims: bool) -> list[InFlightJob]:
+        """Return the jobs that may start now. The others go back to the store.
+
+        No probation begins while the store has claims of ours that we never heard of, as a rescuer might blame those.
+        """
         if not any(job.claimed.interruptions for job in jobs):
             return jobs
         free: list[InFlightJob] = []
@@ -40,7 +43,7 @@ class Probation:
             else:
                 (free if suspects.probation(job.claimed) is None else on_probation).append(job)
         on_probation.sort(key=lambda job: suspects.probation_order(job.claimed))
-        if on_probation and not self._is_on():
+        if on_probation and not has_unknown_claims and not self._is_on():
             free = self._begin(on_probation.pop(0), free)
         for job in on_probation:
             # Each claim counts against a rate, so a job with a rate limit stays away until this probation ends.
