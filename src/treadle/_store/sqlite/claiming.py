@@ -1,18 +1,18 @@
 """Making due jobs pending (X6), and claiming jobs from the ready lists for a worker (C1 to C7)."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from treadle._model.records import DAMAGED_CAUSE, EXPIRED, Claimed, ClaimRequest, Exchanged, Topic
 from treadle._model.rules.limits import key_under
 from treadle._store.fairness import Fairness, Plan, Step, Survey
 from treadle._store.protocol import BATCH, EXPIRED_BATCH
-from treadle._store.sqlite import changes, dependencies, expiry, operating, ready_lists
+from treadle._store.sqlite import changes, dependencies, expiry, operating, prefetches, ready_lists
 from treadle._store.sqlite.changes import CANCELLED, THESE, Category
 from treadle._store.sqlite.codec import as_list
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.ready_lists import Candidate
+from treadle._store.sqlite.ready_lists import Candidate, Page
 from treadle._store.sqlite.tenants import Shares
 from treadle._store.sqlite.waitlists import Waitlists
 
@@ -27,7 +27,6 @@ _PREFETCH = f"{_CLAIM} WHERE {THESE}"
 # These jobs are claimed for the worker to key or to settle. They will not run, so the claims are lent (F4).
 _LEND = "state = 'pending', waitlisted = 0, worker = ?, token = ?, lent = 1"
 _MAKE_DEAD = "state = 'dead', finished_at = ?, error = ?, cause = ?, unique_key = NULL, waitlisted = 0"
-_category = attrgetter("job.tenant", "job.queue", "job.task", "submitted", "limit_key")
 
 
 def promote(tx: Transaction) -> float | None:
@@ -86,15 +85,36 @@ class Claim:
         return self._take(request, Plan(lists, [0] * min(request.wanted, room)))
 
     def _take(self, request: ClaimRequest, plan: Plan) -> Step:
-        step, taken = Step(Exchanged(self._tx.now)), list[Candidate]()
-        lists = {
-            pick: (self._runnable(*plan.lists[pick], size, step.answer), self._shares[plan.lists[pick][1]])
-            for pick, size in Counter(plan.picks).items()
-        }
+        step, sizes = Step(Exchanged(self._tx.now)), Counter(plan.picks)
+        pages = {pick: ready_lists.read(self._tx, *plan.lists[pick], size) for pick, size in sizes.items()}
+        firsts = {pick: next(each) for pick, each in pages.items()}
+        if (taken := self._take_plain(plan, firsts)) is None:
+            lists = {pick: self._runnable(chain([firsts[pick]], pages[pick]), step.answer) for pick in pages}
+            taken = self._take_each(request, plan, lists, step)
+        step.answer.jobs = [each.job for each in taken]
+        self._write_updates()
+        self._write_claims(taken[: request.slots], taken[request.slots :])
+        return step
+
+    def _take_plain(self, plan: Plan, pages: Mapping[int, Page]) -> list[Candidate] | None:
+        """Mostly a worker may take all the jobs that it is offered. If so, return them in order."""
+        request, lists = self._request, {}
+        tasks = (request.tasks & request.quick if request.prefetch else request.tasks).difference(self._rules)
+        for pick, page in pages.items():
+            plain = [each for each in page if type(each) is Candidate and each.is_plain and each.job.task in tasks]
+            if len(plain) < len(page) or self._shares[plan.lists[pick][1]].room is not None:
+                return None
+            lists[pick] = iter(plain)
+        return [each for pick in plan.picks if (each := next(lists[pick], None))]
+
+    def _take_each(
+        self, request: ClaimRequest, plan: Plan, lists: Mapping[int, Iterator[Candidate]], step: Step
+    ) -> list[Candidate]:
+        taken: list[Candidate] = []
         for pick in plan.picks:
-            runnable, share = lists[pick]
-            if (each := next(runnable, None)) is None:
+            if (each := next(lists[pick], None)) is None:
                 continue
+            share = self._shares[plan.lists[pick][1]]
             job, is_limited = each.job, each.limit_key or share.room is not None
             if len(taken) >= request.slots and (
                 is_limited or job.interruptions or not each.prefetchable or job.task not in request.quick
@@ -107,14 +127,11 @@ class Claim:
             if share.room:
                 share.room -= 1
         step.stopped |= self._passed_over == BATCH
-        step.answer.jobs = [each.job for each in taken]
-        self._write_updates()
-        self._write_claims(taken[: request.slots], taken[request.slots :])
-        return step
+        return taken
 
-    def _runnable(self, queue: str, tenant: str, size: int, answer: Exchanged) -> Iterator[Candidate]:
+    def _runnable(self, pages: Iterable[Page], answer: Exchanged) -> Iterator[Candidate]:
         """Yield the jobs of a list that can run, until the claim has passed over a batch of others (G2)."""
-        for each in ready_lists.read(self._tx, queue, tenant, size):
+        for each in chain.from_iterable(pages):
             if self._passed_over == BATCH:
                 return
             if runnable := self._sort_out(each, answer):
@@ -172,13 +189,28 @@ class Claim:
             self._updates.clear()
 
     def _write_claims(self, started: list[Candidate], prefetched: list[Candidate]) -> None:
-        tx, request, moved = self._tx, self._request, Counter[Category]()
-        if started:
-            tx.execute(_START, request.worker, request.token, tx.now, as_list([each.seq for each in started]))
-        if prefetched:
-            tx.execute(_PREFETCH, request.worker, request.token, as_list([each.seq for each in prefetched]))
+        tx, claim, moved = self._tx, (self._request.worker, self._request.token), Counter[Category]()
+        runs: list[range] = []
+        alone: list[int] = []
         for state, taken in ("running", started), ("pending", prefetched):
-            for (tenant, queue, task, submitted, key), jobs in Counter(map(_category, taken)).items():
-                moved[Category(tenant, "ready", queue, task, "pending", submitted, key)] -= jobs
-                moved[Category(tenant, "claimed", queue, task, state, submitted, key)] += jobs
+            for (tenant, queue, task, submitted, key, is_plain), rows in _by_kind(taken).items():
+                moved[Category(tenant, "ready", queue, task, "pending", submitted, key)] -= len(rows)
+                moved[Category(tenant, "claimed", queue, task, state, submitted, key)] += len(rows)
+                if state == "pending" and is_plain:
+                    runs += prefetches.ranges(rows)
+                elif state == "pending":
+                    alone += rows
+        if started:
+            tx.execute(_START, *claim, tx.now, as_list([each.seq for each in started]))
+        if alone := alone + [rows[0] for rows in runs if len(rows) == 1]:
+            tx.execute(_PREFETCH, *claim, as_list(alone))
+        prefetches.add(tx, [rows for rows in runs if len(rows) > 1], *claim)
         changes.record(tx, moved)
+
+
+def _by_kind(taken: list[Candidate]) -> dict[tuple[str, str, str, int, str | None, bool], list[int]]:
+    rows = defaultdict(list)
+    for each in taken:
+        job = each.job
+        rows[job.tenant, job.queue, job.task, each.submitted, each.limit_key, each.is_plain].append(each.seq)
+    return rows

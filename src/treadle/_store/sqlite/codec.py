@@ -9,20 +9,25 @@ from typing import Any
 import msgspec
 
 from treadle._model.records import OPAQUE, Claimed, JobRecord, WorkerProfile, WorkerRecord
+from treadle._store.protocol import BATCH
 from treadle._store.sqlite.database import Transaction
 
 log = logging.getLogger("treadle.store")
 
+NEXT_RANGE = "FROM treadle_prefetches WHERE last_seq >= seq ORDER BY last_seq LIMIT 1"  # The only one that may have it.
 
-def _columns(record: type[msgspec.Struct]) -> str:
-    # The cast is for values that someone has edited by hand, and so turned into text.
-    columns = (f"CAST({field} AS BLOB)" if field in OPAQUE else field for field in record.__struct_fields__)
-    return ", ".join("group_name" if column == "group" else column for column in columns)
+
+def _column(field: str) -> str:
+    if field in OPAQUE:
+        return f"CAST({field} AS BLOB)"  # A value that someone has edited by hand has turned into text.
+    if field in ("worker", "token"):
+        return f"coalesce({field}, (SELECT iif(first_seq <= seq, {field}, NULL) {NEXT_RANGE}))"
+    return "group_name" if field == "group" else field
 
 
 Row = tuple[Any, ...]
-CLAIMED = _columns(Claimed)
-RECORD = _columns(JobRecord)
+CLAIMED = ", ".join(map(_column, Claimed.__struct_fields__))
+RECORD = ", ".join(map(_column, JobRecord.__struct_fields__))
 LISTED = "(SELECT value FROM json_each(?))"
 
 
@@ -38,7 +43,7 @@ def as_tables(sql: str, width: int, values: Sequence[object]) -> Iterator[tuple[
     """
     start = 0
     while left := (len(values) - start) // width:
-        rows = 256 if left >= 256 else 64 if left >= 64 else min(left, 16)
+        rows = next((size for size in (BATCH, 256, 64) if size <= left), min(left, 16))
         yield _with_rows(sql, width, rows), values[start : start + rows * width]
         start += rows * width
 

@@ -6,7 +6,7 @@ import msgspec
 
 from treadle._model.records import Claim, JobRecord, Topic, WorkerProfile, WorkerRecord
 from treadle._store.protocol import BATCH
-from treadle._store.sqlite import changes, settling
+from treadle._store.sqlite import changes, prefetches, settling
 from treadle._store.sqlite.changes import KNOWN_STATE
 from treadle._store.sqlite.codec import LISTED, RECORD, as_list, job_record, worker_record
 from treadle._store.sqlite.database import Transaction
@@ -17,9 +17,15 @@ ON CONFLICT (id) DO UPDATE
 SET seen_at = excluded.seen_at, lease_ends_at = excluded.lease_ends_at, profile = excluded.profile
 """
 _CLAIMED = f"treadle_jobs INDEXED BY treadle_claimed WHERE {KNOWN_STATE}"
-_CLAIMS = f"SELECT id, token, queue, revoked FROM {_CLAIMED} AND worker"
-_LOST = "worker IS NOT NULL AND worker IN (SELECT id FROM treadle_workers WHERE lease_ends_at <= ?)"
-_ABANDONED = f"SELECT {RECORD}, seq FROM {_CLAIMED} AND {_LOST} AND worker NOT IN {LISTED} LIMIT {BATCH}"
+# The claims of the workers that meet a condition, whose parameters come twice.
+_CLAIMS = f"""
+SELECT seq, id, token, queue, revoked FROM {_CLAIMED} AND worker {{0}} UNION ALL
+SELECT seq, id, prefetch.token, queue, 0 FROM {prefetches.JOBS} WHERE {KNOWN_STATE} AND prefetch.worker {{0}}
+"""
+_LOST = f"IN (SELECT id FROM treadle_workers WHERE lease_ends_at <= ? AND id NOT IN {LISTED})"
+_ABANDONED = f"""
+SELECT {RECORD}, seq FROM treadle_jobs WHERE seq IN (SELECT seq FROM ({_CLAIMS.format(_LOST)}) LIMIT {BATCH})
+"""
 _WORKERS = """
 SELECT id, profile, started_at, seen_at,
     (SELECT count(*) FROM treadle_jobs WHERE worker = treadle_workers.id AND +state = 'running')
@@ -28,6 +34,7 @@ FROM treadle_workers WHERE lease_ends_at > ? ORDER BY started_at
 _DELETE_ENDED = """
 DELETE FROM treadle_workers
 WHERE lease_ends_at <= ? AND NOT EXISTS (SELECT 1 FROM treadle_jobs WHERE worker = treadle_workers.id)
+AND id NOT IN (SELECT worker FROM treadle_prefetches)
 """
 
 
@@ -54,16 +61,18 @@ def last_seen(tx: Transaction, workers: Sequence[str]) -> dict[str, float]:
 
 
 def claims(tx: Transaction, worker: str | None = None) -> list[Claim]:
-    found = tx.execute(f"{_CLAIMS} IS NOT NULL") if worker is None else tx.execute(f"{_CLAIMS} = ?", worker)
-    return [Claim(job_id, token, queue, bool(revoked)) for job_id, token, queue, revoked in found]
+    condition, values = ("IS NOT NULL", ()) if worker is None else ("= ?", (worker, worker))
+    found = tx.execute(_CLAIMS.format(condition), *values)
+    return [Claim(job_id, token, queue, bool(revoked)) for _, job_id, token, queue, revoked in found]
 
 
 def abandoned(tx: Transaction, except_of: Sequence[str]) -> dict[int, JobRecord | None]:
     """Return the abandoned jobs by row number, with None for each that is unreadable."""
-    return {row[-1]: job_record(row) for row in tx.execute(_ABANDONED, tx.now, as_list(except_of))}
+    return {row[-1]: job_record(row) for row in tx.execute(_ABANDONED, *2 * (tx.now, as_list(except_of)))}
 
 
 def release_abandoned(tx: Transaction, jobs: list[int]) -> None:
-    rows = changes.select(tx, f"{_CLAIMED} AND {changes.THESE} AND {_LOST}", as_list(jobs), tx.now)
+    prefetches.unpack(tx)
+    rows = changes.select(tx, f"{_CLAIMED} AND {changes.THESE} AND worker {_LOST}", as_list(jobs), tx.now, "[]")
     changes.update(tx, rows, settling.RELEASE)
     tx.topics.add(Topic.JOBS)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from treadle._model.records import State, Topic
-from treadle._store.sqlite import changes, dependencies
+from treadle._store.sqlite import changes, dependencies, prefetches
 from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
 
@@ -47,6 +47,7 @@ def delete(tx: Transaction, ids: Sequence[str], states: Collection[State]) -> in
 
 
 def _choose(tx: Transaction, ids: Sequence[str], states: Collection[State]) -> list[int]:
+    prefetches.unpack(tx)
     return changes.select(tx, f"treadle_jobs WHERE {CHOSEN}", as_list(ids), as_list(states))
 
 

@@ -1,7 +1,9 @@
 """Reading the ready lists: which there are, for `_store/fairness.py` to choose among, and the first jobs of one."""
 
+from binascii import a2b_hex
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -10,10 +12,11 @@ from treadle._store.fairness import ReadyList, Survey
 from treadle._store.protocol import BATCH
 from treadle._store.sqlite.codec import CLAIMED, LISTED, as_list, next_name_sql, rotated_names
 from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.prefetches import IS_OUTSIDE
 from treadle._store.sqlite.tenants import Shares
 
 IS_READY = "state = 'pending' AND worker IS NULL AND NOT waitlisted"
-READY = f"treadle_jobs INDEXED BY treadle_ready WHERE {IS_READY}"
+READY = f"treadle_jobs INDEXED BY treadle_ready WHERE {IS_READY} AND {IS_OUTSIDE}"
 IN_ORDER = "ORDER BY priority DESC, run_at, seq"
 NEXT_TENANT = next_name_sql("tenant", f"{READY} AND queue = ?")
 _NEXT_QUEUE = next_name_sql("queue", READY)
@@ -21,7 +24,7 @@ _CLAIMS = "SELECT coalesce(sum(jobs), 0) FROM treadle_counts WHERE tenant = ? AN
 
 # sqlite3 gives up the GIL for each column of each row, and a busy supervisor is slow to hand it back. So a page comes
 # as one JSON text, which has the small, sound jobs that await their first attempt. The others are read as rows.
-_IS_PLAIN = f"""coalesce(meta, history, expires_at) IS NULL AND format = '{JSON}' AND length(payload) < 2000
+_IS_PLAIN = f"""coalesce(meta, history, expires_at, progress) IS NULL AND format = '{JSON}' AND length(payload) < 2000
 AND (failures, interruptions, crashes, prefetchable) = (0, 0, 0, 1) AND submitted IN (0, 1) AND id < x'' AND task < x''
 AND typeof(retries) IN ('integer', 'null') AND timeout IS CAST(timeout AS INT) AND run_at BETWEEN {2**30} AND {2**40}"""
 _TICKS = 2**22  # SQLite rounds the floats that it writes as JSON. A time in that range is a whole number of these.
@@ -49,6 +52,10 @@ class Candidate(msgspec.Struct, gc=False):
     submitted: int
     prefetchable: bool
     limit_key: str | None
+    is_plain: bool = False  # It awaits its first attempt, may be prefetched, and has no limit key or expiry.
+
+
+Page = list[Candidate | int]  # An unreadable job comes as its row number.
 
 
 def find_lists(
@@ -79,23 +86,23 @@ def describe(tx: Transaction, lists: list[tuple[str, str]], shares: Shares) -> l
     ]
 
 
-def read(tx: Transaction, queue: str, tenant: str, size: int) -> Iterator[Candidate | int]:
-    """Yield a list's jobs in order, and for an unreadable one its row number. None may change meanwhile."""
+def read(tx: Transaction, queue: str, tenant: str, size: int) -> Iterator[Page]:
+    """Yield a list's jobs in growing pages. None may change meanwhile."""
     start = 0
-    while True:  # We read growing pages, because an open cursor for each list would need the statement compiled anew.
+    while True:  # An open cursor for each list would need the statement compiled anew.
         page = msgspec.json.decode(tx.value(_PAGE, queue, tenant, size, start))
         others = read_whole(tx, [each for each in page if type(each) is int])
-        for each in page:
-            if type(each) is int:
-                yield others[each]
-            else:
-                seq, rank, submitted, key, id, task, payload, ticks, retries, timeout = each
-                payload, due = bytes.fromhex(payload), ticks / _TICKS
-                job = Claimed(id, task, queue, tenant, JSON, payload, None, None, due, None, retries, timeout, 0, 0, 0)
-                yield Candidate(job, seq, rank, submitted, True, key)
+        yield [others[each] if type(each) is int else _plain(queue, tenant, each) for each in page]
         if len(page) < size:
             return
         start, size = start + size, min(start + size, BATCH)
+
+
+def _plain(queue: str, tenant: str, fields: list[Any]) -> Candidate:
+    seq, rank, submitted, key, id, task, payload, ticks, retries, timeout = fields
+    payload, due = a2b_hex(payload), ticks / _TICKS
+    job = Claimed(id, task, queue, tenant, JSON, payload, None, None, due, None, retries, timeout, 0, 0, 0)
+    return Candidate(job, seq, rank, submitted, True, key, key is None)
 
 
 def read_whole(tx: Transaction, rows: list[int]) -> dict[int, Candidate | int]:

@@ -1,17 +1,17 @@
 """Applying what workers report (X2 to X5)."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 
 import msgspec
 
 from treadle._model.records import FINAL, ProgressUpdate, Settlement, State, Topic
 from treadle._store.parts import alike_settlements
-from treadle._store.sqlite import changes, limits
+from treadle._store.sqlite import changes, limits, prefetches
 from treadle._store.sqlite.changes import CATEGORY, KNOWN_STATE, Category
-from treadle._store.sqlite.codec import as_list, as_tables
-from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.codec import LISTED, Row, as_list, as_tables
+from treadle._store.sqlite.database import Statement, Transaction
 from treadle._store.sqlite.inserting import insert
 
 _UNCLAIM = "worker = NULL, token = NULL, started_at = NULL, log = NULL, revoked = 0, lent = 0"
@@ -29,19 +29,26 @@ _CLAIMS = f"""
 SELECT token, revoked, {CATEGORY}, json_group_object(job.id, seq)
 FROM json_each(?) CROSS JOIN treadle_jobs AS job ON job.id = value GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
 """
+_PREFETCHED = f"""
+SELECT prefetch.token, 0, tenant, 'claimed', queue, task, state, submitted, NULL, NULL, json_group_object(id, seq)
+FROM {prefetches.JOBS} WHERE prefetch.token IN {LISTED} GROUP BY last_seq
+"""
 _SETTLE = f"""
 UPDATE OR FAIL treadle_jobs
 SET state = ?, failures = ?, interruptions = ?, crashes = ?, error = ?, cause = ?, finished_at = ?, prune_at = ?,
-    run_at = coalesce(?, run_at), progress = coalesce(?, progress), history = column2, result = column3, {_UNCLAIM}
-FROM ({{rows}}) WHERE seq = column1
+    run_at = coalesce(?, run_at), progress = coalesce(?, progress), {_UNCLAIM}
 """
+_SETTLE_EACH = f"{_SETTLE}, history = column2, result = column3 FROM ({{rows}}) WHERE seq = column1"
+# This takes the histories end to end. It builds no temporary table, which makes it about a third quicker.
+_SETTLE_RANGE = f"{_SETTLE}, history = substr(?, 1 + (seq - ?) * ?, ?), result = ? WHERE seq BETWEEN ? AND ?"
+_MIN_RANGE = 16
 _SETTLE_REVOKED = f"history = ?, prune_at = iif(state = 'cancelled', ?, NULL), {_UNCLAIM}"
 _KNOWN = frozenset(State)
-_ending = attrgetter("state", "cause")
 
 
 def update_progress(tx: Transaction, updates: Sequence[ProgressUpdate]) -> None:
     if updates:
+        prefetches.unpack(tx)
         with changes.changing(tx, changes.select(tx, _HELD, as_list((each.id, each.token) for each in updates))):
             for each in updates:
                 tx.execute(_UPDATE_PROGRESS, each.started_at, each.progress, each.log, each.lent, each.id, each.token)
@@ -55,7 +62,7 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
     for each in reversed(settlements):  # Of two for the same claim, the first counts.
         by_token[each.token][each.id] = each
     moved, held, rows, refused = Counter[Category](), list[Settlement](), dict[str, int](), list[str]()
-    for token, revoked, *fields, jobs in tx.execute(_CLAIMS, as_list([each.id for each in settlements])).fetchall():
+    for token, revoked, *fields, jobs in _claims(tx, by_token):
         category, found, reported = Category(*fields), msgspec.json.decode(jobs), by_token[token]
         matches = [reported.pop(job_id) for job_id in found if job_id in reported] if category.state in _KNOWN else []
         if revoked:
@@ -64,12 +71,13 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
         held += matches
         rows |= found
         moved[category] -= len(matches)
-        for (state, cause), count in Counter(map(_ending, matches)).items():
+        for (state, cause), count in Counter([(each.state, each.cause) for each in matches]).items():
             moved[
                 category._replace(place="ready" if state == "pending" else "none", state=str(state), cause=cause)
             ] += count
     for alike in alike_settlements(held):
         _write(tx, alike, [rows[each.id] for each in alike])
+    prefetches.remove(tx, by_token, {rows[each.id] for each in held})
     changes.record(tx, moved)
     if followups := {(each.id, each.token): each.followup for each in settlements if each.followup}:
         accepted = {(each.id, each.token) for each in held}
@@ -77,23 +85,44 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
     return refused + [job_id for reported in by_token.values() for job_id in reported]
 
 
+def _claims(tx: Transaction, unmatched: dict[str, dict[str, Settlement]]) -> Iterator[Row]:
+    """Yield claims by category. Only the settlements that the caller leaves in `unmatched` are looked up by id."""
+    yield from tx.execute(_PREFETCHED, as_list(unmatched)).fetchall()
+    yield from tx.execute(_CLAIMS, as_list(chain(*unmatched.values()))).fetchall()
+
+
 def _write(tx: Transaction, alike: list[Settlement], rows: list[int]) -> None:
     first = alike[0]
     outcome = str(first.state), first.failures, first.interruptions, first.crashes, first.error, first.cause
     retention = first.retention if first.state in (State.COMPLETED, State.CANCELLED) else None
     times = [_after(tx, seconds) for seconds in (0 if first.state in FINAL else None, retention, first.delay)]
-    values: list[object] = []
-    for seq, each in zip(rows, alike, strict=True):
-        # sqlite3 binds a bytearray five times as fast as bytes, for which it first looks for an adapter.
-        values += seq, each.history and bytearray(each.history), each.result and bytearray(each.result)
-    for sql, table in as_tables(_SETTLE, 3, values):
-        tx.execute(sql, *outcome, *times, first.progress, *table)
+    for sql, values in _by_range(alike, rows) or _by_row(alike, rows):
+        tx.execute(sql, *outcome, *times, first.progress, *values)
     if first.hold is not None:
         limits.hold(tx, rows, first.hold)
     if first.state in FINAL:
         changes.record_endings(tx, rows)
     else:
         tx.topics.add(Topic.JOBS)
+
+
+def _by_range(alike: list[Settlement], rows: list[int]) -> list[Statement]:
+    """Return a statement for each range of jobs, if all have the same result and histories of one size."""
+    result, size = alike[0].result, len(alike[0].history or b"")
+    histories = [each.history for each in alike if each.history and len(each.history) == size and each.result == result]
+    if len(histories) < len(rows) or len(runs := prefetches.ranges(rows)) * _MIN_RANGE > len(rows):
+        return []
+    left = iter(histories)
+    joined = [(b"".join(islice(left, len(run))), run[0], run[-1]) for run in runs]
+    return [(_SETTLE_RANGE, (blob, first, size, size, result, first, last)) for blob, first, last in joined]
+
+
+def _by_row(alike: list[Settlement], rows: list[int]) -> Iterator[Statement]:
+    values: list[object] = []
+    for seq, each in zip(rows, alike, strict=True):
+        # sqlite3 binds a bytearray five times as fast as bytes, for which it first looks for an adapter.
+        values += seq, each.history and bytearray(each.history), each.result and bytearray(each.result)
+    return as_tables(_SETTLE_EACH, 3, values)
 
 
 def _settle_revoked(tx: Transaction, settlement: Settlement, seq: int) -> str:
@@ -108,6 +137,7 @@ def _after(tx: Transaction, seconds: float | None) -> float | None:
 
 def release(tx: Transaction, releases: Sequence[tuple[str, str]], keyed: Sequence[tuple[str, str, str]]) -> None:
     if releases or keyed:
+        prefetches.unpack(tx)
         rows = changes.select(tx, _HELD, as_list([*releases, *keyed]))
         with changes.changing(tx, rows):
             for job_id, token, key in keyed:

@@ -87,6 +87,14 @@ CREATE UNIQUE INDEX treadle_idempotent ON treadle_jobs (idempotency_key, tenant,
     WHERE idempotency_key IS NOT NULL;
 CREATE UNIQUE INDEX treadle_unique ON treadle_jobs (unique_key, tenant, task) WHERE unique_key IS NOT NULL;
 
+-- The claims that are not in their jobs' rows, which prefetches.py explains.
+CREATE TABLE treadle_prefetches (
+    first_seq INTEGER NOT NULL,
+    last_seq INTEGER PRIMARY KEY,
+    worker TEXT NOT NULL,
+    token TEXT NOT NULL
+);
+
 
 -- Counts, which changes.py keeps. An empty tenant stands for all tenants, and an empty queue and task for all of those.
 
