@@ -1,6 +1,7 @@
 """Splitting a batch into parts (G1). A server limits the size of one message, and keeps copies of it in memory."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import TypeVar
@@ -13,8 +14,8 @@ T = TypeVar("T")
 
 PART_BYTES = 32 * 2**20
 _unique_key = attrgetter("unique_key")
-_template = attrgetter(*(field for field in NewJob.__struct_fields__ if field not in ("id", "payload")))
-_outcome = attrgetter(*(field for field in Settlement.__struct_fields__ if field not in ("id", "history", "result")))
+_template = partial(replace, id="", payload=b"")
+_outcome = partial(replace, id="", history=None, result=None)
 
 
 def alike_jobs(jobs: Sequence[NewJob]) -> list[Sequence[NewJob]]:

@@ -1,7 +1,7 @@
 """Storing the jobs that Python code enqueues. No quota applies to them: `submit.py` is for the servers' callers."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
@@ -18,6 +18,9 @@ H = TypeVar("H")
 Handle = Callable[[Client, str], H]  # It makes what the caller gets for a job's id, which is a `Job`.
 
 CHUNK_BYTES = 8 * 2**20
+# The seconds that a store needs to begin its one long call for a chunk. Each short call before that gives up the GIL,
+# which a thread that is building the next chunk would keep for 5 ms.
+HEAD_START = 0.002
 
 
 def enqueue(client: Client, job: NewJob, connection: object, handle: Handle[H]) -> H:
@@ -58,6 +61,7 @@ class Bulk:
                         self._ids += store_of(client).insert(chunk)
                     else:  # The next chunk is built while the store works on this one.
                         self._storing = in_background(partial(store_of(client).insert, chunk))
+                        wait([self._storing], HEAD_START)
             finally:
                 self._await_store()
         return _handles(client, None, self._ids, handle)
