@@ -186,7 +186,7 @@ class _Claim:
             self._is_partial |= len(shares) >= page
 
     def run(self, answer: Exchanged, take: Callable[[ClaimRequest, Plan], Step], was_stopped: bool) -> bool:
-        """Add the jobs to `answer`, and return whether the store stopped early.
+        """Add the jobs to `answer`, and return whether the store has stopped early since it last prefetched a job.
 
         A survey does not tell how long the lists are. When one runs out, another round gives its picks to the others.
         """
@@ -200,7 +200,8 @@ class _Claim:
             _merge(answer, step.answer)
             self._record(plan, step)
             rounds += not step.was_locked  # A few lists that stay locked would otherwise use up every claim's rounds.
-            taken, stopped, was_stopped = len(step.answer.jobs), step.stopped, False
+            taken, stopped = len(step.answer.jobs), step.stopped
+            was_stopped = stopped or (was_stopped and taken <= request.slots)
             slots = max(request.slots - taken, 0)
             request = replace(request, slots=slots, prefetch=request.wanted - taken - slots)
             if stopped or not request.wanted:
@@ -212,7 +213,7 @@ class _Claim:
         self._queue_turns.end(self._queues)
         for queue, shares in self._tenants.items():
             self._tenant_turns[queue].end(shares)
-        return stopped
+        return was_stopped
 
     def _plan(self, most: int) -> Plan:
         queues, room = _Order(self._queues, self._queue_turns, self._by_claims), self._room.copy()

@@ -7,7 +7,6 @@ from treadle._base.imports import late_imports
 from treadle._model.urls import kind_of
 from treadle._model.urls.sqlite import SqliteUrl
 from treadle._store.protocol import Store
-from treadle._store.sqlite.store import SqliteStore
 from treadle.errors import StoreError
 
 
@@ -15,6 +14,9 @@ def open_store(url: str, namespace: str, wakeup_url: str | None = None) -> Store
     """Return the store at a checked URL. It connects at its first call."""
     match kind_of(url):
         case "sqlite":
+            with late_imports:
+                from treadle._store.sqlite.store import SqliteStore
+
             return SqliteStore(SqliteUrl.parse("url", url.partition("://")[2]), namespace)
         case "postgres":
             with _extra("postgres", driver="psycopg"):

@@ -51,20 +51,9 @@ class Exchanger:
         self._bookmark: tuple[int, bytes | None] = 0, None  # With the number of failures when it was made.
         self._surveyed = b""  # The bookmark of the last survey, which the takes that follow it go by.
         self._was_stopped = False
-        self._limited_tasks = frozenset[str]()  # Those that had a rule at the last call.
         self.fetch_expired = True  # Each sweep sets this again (E4).
 
     def exchange(self, exchange: Exchange) -> Exchanged:
-        request = exchange.request
-        if not request or not request.prefetch or not request.quick <= self._limited_tasks:
-            return self._exchange(exchange)
-        # No job can be prefetched (C4), so the server is spared locking any, unless a rule has just been removed.
-        answer = self._exchange(replace(exchange, request=replace(request, prefetch=0)))
-        if not request.quick <= self._limited_tasks:
-            answer.next_due = answer.now
-        return answer
-
-    def _exchange(self, exchange: Exchange) -> Exchanged:
         request = exchange.request
         if not request or not request.wanted:
             return self._report(replace(exchange, request=None), None)[0].answer
@@ -110,8 +99,7 @@ class Exchanger:
             bookmark,
         )
         fields = codec.read_fields(db.send([call])[0][0][0])
-        now, newer, refused, next_due, topics, limited, lists, stopped, was_locked, *claimed = fields
-        self._limited_tasks = frozenset(limited)
+        now, newer, refused, next_due, topics, lists, stopped, was_locked, *claimed = fields
         db.notify(set(map(Topic, topics)))
         jobs, unkeyed, expired = map(_decode_jobs, claimed)
         answer = Exchanged(now, jobs, refused or [], next_due, unkeyed, expired)

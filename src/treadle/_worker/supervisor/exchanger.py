@@ -127,11 +127,14 @@ class Exchanger:
         return all(each.state is not State.PENDING and each.hold is None for each in reports.settlements)
 
     def _request(self, slots: int, prefetch: int) -> ClaimRequest | None:
+        quick, tasks = self._pool.prefetcher.quick, self.tasks
+        # A store would read, and may lock, all the limited jobs that it is asked for, only to prefetch none (C4).
+        unlimited = frozenset(name for name in quick if name in tasks and not tasks[name].limit)
+        prefetch = prefetch if unlimited else 0
         if not slots + prefetch or self._probation.stops_claims:
             return None
-        quick = self._pool.prefetcher.quick
         seconds = self._run_times.estimates(self._pool.running(), quick)
-        return self._identity.request(os.urandom(8).hex(), self.tasks, slots, prefetch, quick, seconds)
+        return self._identity.request(os.urandom(8).hex(), tasks, slots, prefetch, unlimited, seconds)
 
     async def _send(self, exchange: Exchange) -> None:
         self._receive(exchange, await self._caller.call_or_warn(self._call, exchange, self._pool.solo.has_many_waiting))

@@ -15,7 +15,7 @@ CREATE TYPE treadle.step AS (
 );
 
 CREATE TYPE treadle.answer AS (
-    now float8, bookmark treadle.bookmark, refused text[], next_due float8, topics text[], limited_tasks text[],
+    now float8, bookmark treadle.bookmark, refused text[], next_due float8, topics text[],
     lists text, stopped boolean, was_locked boolean,
     jobs treadle.claimed, unkeyed treadle.claimed, expired treadle.claimed
 );
@@ -190,7 +190,6 @@ BEGIN
         answer.next_due := least(answer.next_due, due_at);
     END IF;
     answer.bookmark := book;
-    answer.limited_tasks := request.limited_tasks;
     IF has_lease THEN
         answer := treadle.claim_step(request, step, answer);
     END IF;
