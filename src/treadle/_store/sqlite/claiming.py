@@ -12,6 +12,7 @@ from treadle._store.sqlite import changes, dependencies, expiry, operating, pref
 from treadle._store.sqlite.changes import CANCELLED, THESE, Category
 from treadle._store.sqlite.codec import as_list
 from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.prefetches import MIN_RANGE
 from treadle._store.sqlite.ready_lists import Candidate, Page
 from treadle._store.sqlite.tenants import Shares
 from treadle._store.sqlite.waitlists import Waitlists
@@ -190,21 +191,18 @@ class Claim:
 
     def _write_claims(self, started: list[Candidate], prefetched: list[Candidate]) -> None:
         tx, claim, moved = self._tx, (self._request.worker, self._request.token), Counter[Category]()
-        runs: list[range] = []
-        alone: list[int] = []
+        ranges: list[range] = []
         for state, taken in ("running", started), ("pending", prefetched):
             for (tenant, queue, task, submitted, key, is_plain), rows in _by_kind(taken).items():
                 moved[Category(tenant, "ready", queue, task, "pending", submitted, key)] -= len(rows)
                 moved[Category(tenant, "claimed", queue, task, state, submitted, key)] += len(rows)
-                if state == "pending" and is_plain:
-                    runs += prefetches.ranges(rows)
-                elif state == "pending":
-                    alone += rows
+                if state == "pending" and is_plain and len(rows) >= MIN_RANGE:
+                    ranges += [each for each in prefetches.ranges(rows) if len(each) >= MIN_RANGE]
         if started:
             tx.execute(_START, *claim, tx.now, as_list([each.seq for each in started]))
-        if alone := alone + [rows[0] for rows in runs if len(rows) == 1]:
-            tx.execute(_PREFETCH, *claim, as_list(alone))
-        prefetches.add(tx, [rows for rows in runs if len(rows) > 1], *claim)
+        if others := {each.seq for each in prefetched}.difference(*ranges):
+            tx.execute(_PREFETCH, *claim, as_list(others))
+        prefetches.add(tx, ranges, *claim)
         changes.record(tx, moved)
 
 

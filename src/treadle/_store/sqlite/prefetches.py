@@ -11,6 +11,7 @@ from itertools import chain, pairwise
 from treadle._store.sqlite.codec import LISTED, NEXT_RANGE, as_list, as_tables
 from treadle._store.sqlite.database import Transaction
 
+MIN_RANGE = 16  # A shorter range costs more than writing each of its rows.
 JOBS = "treadle_prefetches AS prefetch CROSS JOIN treadle_jobs ON seq BETWEEN first_seq AND last_seq"
 IS_OUTSIDE = f"(SELECT first_seq > seq {NEXT_RANGE}) IS NOT 0"
 _ADD = "INSERT INTO treadle_prefetches (first_seq, last_seq, worker, token) SELECT column1, column2, ?, ? FROM ({rows})"

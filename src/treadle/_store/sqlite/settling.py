@@ -13,6 +13,7 @@ from treadle._store.sqlite.changes import CATEGORY, KNOWN_STATE, Category
 from treadle._store.sqlite.codec import LISTED, Row, as_list, as_tables
 from treadle._store.sqlite.database import Statement, Transaction
 from treadle._store.sqlite.inserting import insert
+from treadle._store.sqlite.prefetches import MIN_RANGE, ranges
 
 _UNCLAIM = "worker = NULL, token = NULL, started_at = NULL, log = NULL, revoked = 0, lent = 0"
 RELEASE = f"state = iif(revoked, state, 'pending'), {_UNCLAIM}"
@@ -41,7 +42,6 @@ SET state = ?, failures = ?, interruptions = ?, crashes = ?, error = ?, cause = 
 _SETTLE_EACH = f"{_SETTLE}, history = column2, result = column3 FROM ({{rows}}) WHERE seq = column1"
 # This takes the histories end to end. It builds no temporary table, which makes it about a third quicker.
 _SETTLE_RANGE = f"{_SETTLE}, history = substr(?, 1 + (seq - ?) * ?, ?), result = ? WHERE seq BETWEEN ? AND ?"
-_MIN_RANGE = 16
 _SETTLE_REVOKED = f"history = ?, prune_at = iif(state = 'cancelled', ?, NULL), {_UNCLAIM}"
 _KNOWN = frozenset(State)
 
@@ -110,7 +110,7 @@ def _by_range(alike: list[Settlement], rows: list[int]) -> list[Statement]:
     """Return a statement for each range of jobs, if all have the same result and histories of one size."""
     result, size = alike[0].result, len(alike[0].history or b"")
     histories = [each.history for each in alike if each.history and len(each.history) == size and each.result == result]
-    if len(histories) < len(rows) or len(runs := prefetches.ranges(rows)) * _MIN_RANGE > len(rows):
+    if len(histories) < len(rows) or len(runs := ranges(rows)) * MIN_RANGE > len(rows):
         return []
     left = iter(histories)
     joined = [(b"".join(islice(left, len(run))), run[0], run[-1]) for run in runs]
