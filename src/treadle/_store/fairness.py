@@ -201,7 +201,7 @@ class _Claim:
             self._record(plan, step)
             rounds += not step.was_locked  # A few lists that stay locked would otherwise use up every claim's rounds.
             taken, stopped = len(step.answer.jobs), step.stopped
-            was_stopped = stopped or (was_stopped and taken <= request.slots)
+            was_stopped = stopped or (was_stopped and taken <= request.slots and not step.was_locked)
             slots = max(request.slots - taken, 0)
             request = replace(request, slots=slots, prefetch=request.wanted - taken - slots)
             if stopped or not request.wanted:

@@ -8,8 +8,9 @@ from collections import Counter
 
 import pytest
 
-from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add_many, catch_up, ids, totals
+from tests.store.conformance.kit import ANY_STATE, HOUR, Worker, add_many, batches, catch_up, ids, totals
 from treadle._model.records import Exchange, Settlement, State
+from treadle._store.protocol import BATCH
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -77,3 +78,12 @@ def test_the_prefetched_jobs_of_a_lost_worker_outlast_sweeps_and_are_rescued(sto
     assert sorted(ids(abandoned)) == sorted(jobs[:40])
     store.exchange(Exchange([Settlement(job.id, job.token, State.PENDING, None) for job in abandoned]))
     assert (store.claims(), Worker(store).claim(50)) == ([], jobs)
+
+
+def test_many_workers_prefetch_at_once_and_each_job_goes_to_one(store):
+    jobs, workers = add_many(store, 5 * BATCH), [Worker(store) for _ in range(5)]
+    claimed = [worker.claim(0, prefetch=BATCH) for worker in workers]
+    assert claimed == batches(jobs)
+    for worker, own in zip(workers, claimed, strict=True):
+        worker.finish(own)
+    assert (store.claims(), totals(store)) == ([], {State.COMPLETED: len(jobs)})

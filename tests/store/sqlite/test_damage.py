@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.store.conformance.kit import ANY_STATE, Worker, add, found, ids, record, state, sweep
-from treadle._model.records import State
+from tests.store.conformance.kit import ANY_STATE, YEAR, Worker, add, add_many, found, ids, record, state, sweep
+from treadle._model.records import Exchange, State
 from treadle.errors import StoreError
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -76,3 +76,25 @@ def test_a_store_without_its_format_is_called_damaged(store, outsider, change):
     for call in (store.counts, lambda: add(store), store.migrate):
         with pytest.raises(StoreError, match="is damaged"):
             call()
+
+
+@pytest.mark.parametrize("index", [0, 5])
+def test_an_edited_job_among_prefetched_ones_is_left_alone_and_the_others_are_settled(store, worker, outsider, index):
+    jobs = add_many(store, 20)
+    assert worker.claim(0, prefetch=20) == jobs
+    edit(outsider, edited := jobs[index], "state = 'sleeping'")
+
+    assert store.exchange(Exchange([worker.settlement(job_id) for job_id in jobs])).refused == [edited]
+    assert store.states(jobs) == {job_id: State.COMPLETED for job_id in jobs if job_id != edited}
+    assert store.claims() == []
+
+
+def test_a_new_job_does_not_inherit_the_claim_of_a_prefetched_one_that_was_deleted(store, worker, outsider):
+    jobs = add_many(store, 20)
+    assert worker.claim(0, prefetch=20) == jobs
+    outsider.execute("DELETE FROM treadle_jobs WHERE id = ?", [jobs.pop()])
+    later = add(store, delay=YEAR)
+
+    assert sorted(claim.id for claim in store.claims()) == sorted(jobs)
+    worker.finish(jobs)
+    assert (record(store, later).state, record(store, later).worker) == (State.SCHEDULED, None)

@@ -12,7 +12,6 @@ from treadle._store.sqlite import changes, dependencies, expiry, operating, pref
 from treadle._store.sqlite.changes import CANCELLED, THESE, Category
 from treadle._store.sqlite.codec import as_list
 from treadle._store.sqlite.database import Transaction
-from treadle._store.sqlite.prefetches import MIN_RANGE
 from treadle._store.sqlite.ready_lists import Candidate, Page
 from treadle._store.sqlite.tenants import Shares
 from treadle._store.sqlite.waitlists import Waitlists
@@ -191,24 +190,19 @@ class Claim:
 
     def _write_claims(self, started: list[Candidate], prefetched: list[Candidate]) -> None:
         tx, claim, moved = self._tx, (self._request.worker, self._request.token), Counter[Category]()
-        ranges: list[range] = []
+        plain = []
         for state, taken in ("running", started), ("pending", prefetched):
-            for (tenant, queue, task, submitted, key, is_plain), rows in _by_kind(taken).items():
+            alike = defaultdict(list)
+            for each in taken:
+                job = each.job
+                alike[job.tenant, job.queue, job.task, each.submitted, each.limit_key, each.is_plain].append(each.seq)
+            for (tenant, queue, task, submitted, key, is_plain), rows in alike.items():
                 moved[Category(tenant, "ready", queue, task, "pending", submitted, key)] -= len(rows)
                 moved[Category(tenant, "claimed", queue, task, state, submitted, key)] += len(rows)
-                if state == "pending" and is_plain and len(rows) >= MIN_RANGE:
-                    ranges += [each for each in prefetches.ranges(rows) if len(each) >= MIN_RANGE]
+                if state == "pending" and is_plain:
+                    plain.append(rows)
         if started:
             tx.execute(_START, *claim, tx.now, as_list([each.seq for each in started]))
-        if others := {each.seq for each in prefetched}.difference(*ranges):
+        if others := {each.seq for each in prefetched}.difference(*prefetches.claim(tx, plain, *claim)):
             tx.execute(_PREFETCH, *claim, as_list(others))
-        prefetches.add(tx, ranges, *claim)
         changes.record(tx, moved)
-
-
-def _by_kind(taken: list[Candidate]) -> dict[tuple[str, str, str, int, str | None, bool], list[int]]:
-    rows = defaultdict(list)
-    for each in taken:
-        job = each.job
-        rows[job.tenant, job.queue, job.task, each.submitted, each.limit_key, each.is_plain].append(each.seq)
-    return rows

@@ -14,14 +14,20 @@ from treadle._store.sqlite.database import Transaction
 
 log = logging.getLogger("treadle.store")
 
-NEXT_RANGE = "FROM treadle_prefetches WHERE last_seq >= seq ORDER BY last_seq LIMIT 1"  # The only one that may have it.
+# Of the ranges that prefetches.py describes, this is the only one that may contain the job `seq`.
+NEXT_RANGE = "FROM treadle_prefetches WHERE last_seq >= seq ORDER BY last_seq LIMIT 1"
+
+
+def claim_column(name: str) -> str:
+    """Return the expression for a job's `worker` or `token`, which is in its row or in its range."""
+    return f"coalesce({name}, (SELECT iif(first_seq <= seq, {name}, NULL) {NEXT_RANGE}))"
 
 
 def _column(field: str) -> str:
     if field in OPAQUE:
         return f"CAST({field} AS BLOB)"  # A value that someone has edited by hand has turned into text.
     if field in ("worker", "token"):
-        return f"coalesce({field}, (SELECT iif(first_seq <= seq, {field}, NULL) {NEXT_RANGE}))"
+        return claim_column(field)
     return "group_name" if field == "group" else field
 
 

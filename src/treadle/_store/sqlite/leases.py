@@ -20,7 +20,7 @@ _CLAIMED = f"treadle_jobs INDEXED BY treadle_claimed WHERE {KNOWN_STATE}"
 # The claims of the workers that meet a condition, whose parameters come twice.
 _CLAIMS = f"""
 SELECT seq, id, token, queue, revoked FROM {_CLAIMED} AND worker {{0}} UNION ALL
-SELECT seq, id, prefetch.token, queue, 0 FROM {prefetches.JOBS} WHERE {KNOWN_STATE} AND prefetch.worker {{0}}
+SELECT seq, id, prefetch.token, queue, 0 FROM {prefetches.JOBS} WHERE prefetch.worker {{0}}
 """
 _LOST = f"IN (SELECT id FROM treadle_workers WHERE lease_ends_at <= ? AND id NOT IN {LISTED})"
 _ABANDONED = f"""
@@ -72,7 +72,7 @@ def abandoned(tx: Transaction, except_of: Sequence[str]) -> dict[int, JobRecord 
 
 
 def release_abandoned(tx: Transaction, jobs: list[int]) -> None:
-    prefetches.unpack(tx)
+    prefetches.unpack_jobs(tx, jobs)
     rows = changes.select(tx, f"{_CLAIMED} AND {changes.THESE} AND worker {_LOST}", as_list(jobs), tx.now, "[]")
     changes.update(tx, rows, settling.RELEASE)
     tx.topics.add(Topic.JOBS)

@@ -47,8 +47,9 @@ def delete(tx: Transaction, ids: Sequence[str], states: Collection[State]) -> in
 
 
 def _choose(tx: Transaction, ids: Sequence[str], states: Collection[State]) -> list[int]:
-    prefetches.unpack(tx)
-    return changes.select(tx, f"treadle_jobs WHERE {CHOSEN}", as_list(ids), as_list(states))
+    rows = changes.select(tx, f"treadle_jobs WHERE {CHOSEN}", as_list(ids), as_list(states))
+    prefetches.unpack_jobs(tx, rows)
+    return rows
 
 
 def paused(tx: Transaction) -> set[str]:

@@ -5,39 +5,62 @@ rows alone, and their settlement is the first write since their insert. They sta
 readers step over them. Any other change to a claimed job must `unpack` first, which moves the claims to the jobs' rows.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import chain, pairwise
 
-from treadle._store.sqlite.codec import LISTED, NEXT_RANGE, as_list, as_tables
+from treadle._store.protocol import BATCH
+from treadle._store.sqlite.codec import LISTED, NEXT_RANGE, as_list, as_tables, claim_column
 from treadle._store.sqlite.database import Transaction
 
 MIN_RANGE = 16  # A shorter range costs more than writing each of its rows.
-JOBS = "treadle_prefetches AS prefetch CROSS JOIN treadle_jobs ON seq BETWEEN first_seq AND last_seq"
+MAX_JOBS = 3 * BATCH  # Every claim steps over the jobs of all workers' ranges, so no range is added beyond this many.
+
+# A job that someone has edited by hand, or that has the number of one that they deleted, may not be pending.
+_STILL_PENDING = "+state = 'pending'"
+JOBS = f"""treadle_prefetches AS prefetch
+CROSS JOIN treadle_jobs ON seq BETWEEN first_seq AND last_seq AND {_STILL_PENDING}"""
 IS_OUTSIDE = f"(SELECT first_seq > seq {NEXT_RANGE}) IS NOT 0"
 _ADD = "INSERT INTO treadle_prefetches (first_seq, last_seq, worker, token) SELECT column1, column2, ?, ? FROM ({rows})"
-_OF_TOKENS = f"SELECT first_seq, last_seq, worker, token FROM treadle_prefetches WHERE token IN {LISTED}"
+_DELETE = "DELETE FROM treadle_prefetches WHERE last_seq = ?"
+_OF_TOKENS = f"SELECT worker, token, first_seq, last_seq FROM treadle_prefetches WHERE token IN {LISTED}"
+_TOKENS = f"SELECT DISTINCT {claim_column('token')} FROM treadle_jobs WHERE seq IN {LISTED}"
+_UNPACK = f"UPDATE treadle_jobs SET worker = ?, token = ? WHERE seq BETWEEN ? AND ? AND {_STILL_PENDING}"
 
 
-def ranges(rows: Sequence[int]) -> list[range]:
+def as_ranges(rows: Sequence[int]) -> list[range]:
     """Split row numbers, in their order, into runs of consecutive ones."""
     gaps = [(last, first) for last, first in pairwise(rows) if first != last + 1]
     bounds = [*rows[:1], *chain(*gaps), *rows[-1:]]
     return [range(first, last + 1) for first, last in zip(bounds[::2], bounds[1::2], strict=True)]
 
 
-def add(tx: Transaction, claimed: Sequence[range], worker: str, token: str) -> None:
-    for sql, values in as_tables(_ADD, 2, [seq for rows in claimed for seq in (rows[0], rows[-1])]):
+def claim(tx: Transaction, alike: Iterable[Sequence[int]], worker: str, token: str) -> list[range]:
+    """Claim the ranges that are worth it among lists of alike jobs, and return them."""
+    ranges = [each for rows in alike if len(rows) >= MIN_RANGE for each in as_ranges(rows) if len(each) >= MIN_RANGE]
+    if not ranges or tx.value("SELECT total(last_seq - first_seq + 1) FROM treadle_prefetches") >= MAX_JOBS:
+        return []
+    _add(tx, ranges, worker, token)
+    return ranges
+
+
+def shrink(tx: Transaction, tokens: Iterable[str], unsettled: Container[int]) -> None:
+    """Leave only these jobs in the ranges that have these tokens."""
+    for worker, token, first, last in tx.execute(_OF_TOKENS, as_list(tokens)).fetchall():
+        if len(left := [seq for seq in range(first, last + 1) if seq in unsettled]) <= last - first:
+            tx.execute(_DELETE, last)
+            _add(tx, as_ranges(left), worker, token)
+
+
+def unpack(tx: Transaction, tokens: Iterable[str]) -> None:
+    for worker, token, first, last in tx.execute(_OF_TOKENS, as_list(set(tokens))).fetchall():
+        tx.execute(_UNPACK, worker, token, first, last)
+        tx.execute(_DELETE, last)
+
+
+def unpack_jobs(tx: Transaction, rows: Sequence[int]) -> None:
+    unpack(tx, [token for (token,) in tx.execute(_TOKENS, as_list(rows)) if isinstance(token, str)])
+
+
+def _add(tx: Transaction, ranges: Sequence[range], worker: str, token: str) -> None:
+    for sql, values in as_tables(_ADD, 2, [seq for rows in ranges for seq in (rows[0], rows[-1])]):
         tx.execute(sql, worker, token, *values)
-
-
-def remove(tx: Transaction, tokens: Iterable[str], settled: set[int]) -> None:
-    for first, last, worker, token in tx.execute(_OF_TOKENS, as_list(tokens)).fetchall():
-        if not settled.isdisjoint(rows := range(first, last + 1)):
-            tx.execute("DELETE FROM treadle_prefetches WHERE last_seq = ?", last)
-            add(tx, ranges([seq for seq in rows if seq not in settled]), worker, token)
-
-
-def unpack(tx: Transaction) -> None:
-    for claim in tx.execute("SELECT worker, token, first_seq, last_seq FROM treadle_prefetches").fetchall():
-        tx.execute("UPDATE treadle_jobs SET worker = ?, token = ? WHERE seq BETWEEN ? AND ?", *claim)
-        tx.execute("DELETE FROM treadle_prefetches WHERE last_seq = ?", claim[-1])

@@ -24,17 +24,18 @@ _CLAIMS = "SELECT coalesce(sum(jobs), 0) FROM treadle_counts WHERE tenant = ? AN
 
 # sqlite3 gives up the GIL for each column of each row, and a busy supervisor is slow to hand it back. So a page comes
 # as one JSON text, which has the small, sound jobs that await their first attempt. The others are read as rows.
-_IS_PLAIN = f"""coalesce(meta, history, expires_at, progress) IS NULL AND format = '{JSON}' AND length(payload) < 2000
+_FITS_JSON = f"""coalesce(meta, history, expires_at, progress) IS NULL AND format = '{JSON}' AND length(payload) < 2000
 AND (failures, interruptions, crashes, prefetchable) = (0, 0, 0, 1) AND submitted IN (0, 1) AND id < x'' AND task < x''
 AND typeof(retries) IN ('integer', 'null') AND timeout IS CAST(timeout AS INT) AND run_at BETWEEN {2**30} AND {2**40}"""
 _TICKS = 2**22  # SQLite rounds the floats that it writes as JSON. A time in that range is a whole number of these.
-_PLAIN = f"""json_array(
+_AS_JSON = f"""json_array(
     seq, -priority, submitted, CAST(limit_key AS TEXT), id, task, hex(payload), CAST(run_at * {_TICKS} AS INT), retries,
     timeout
 )"""
 _PAGE = f"""
 SELECT '[' || coalesce(group_concat(job), '') || ']' FROM (
-    SELECT iif({_IS_PLAIN}, {_PLAIN}, seq) AS job FROM {READY} AND queue = ? AND tenant = ? {IN_ORDER} LIMIT ? OFFSET ?
+    SELECT iif({_FITS_JSON}, {_AS_JSON}, seq) AS job
+    FROM {READY} AND queue = ? AND tenant = ? {IN_ORDER} LIMIT ? OFFSET ?
 )
 """
 _JOBS = f"""
@@ -52,7 +53,7 @@ class Candidate(msgspec.Struct, gc=False):
     submitted: int
     prefetchable: bool
     limit_key: str | None
-    is_plain: bool = False  # It awaits its first attempt, may be prefetched, and has no limit key or expiry.
+    is_plain: bool = False  # It may be prefetched, and has no attempt, progress, limit key or expiry.
 
 
 Page = list[Candidate | int]  # An unreadable job comes as its row number.
@@ -92,13 +93,13 @@ def read(tx: Transaction, queue: str, tenant: str, size: int) -> Iterator[Page]:
     while True:  # An open cursor for each list would need the statement compiled anew.
         page = msgspec.json.decode(tx.value(_PAGE, queue, tenant, size, start))
         others = read_whole(tx, [each for each in page if type(each) is int])
-        yield [others[each] if type(each) is int else _plain(queue, tenant, each) for each in page]
+        yield [others[each] if type(each) is int else _from_json(queue, tenant, each) for each in page]
         if len(page) < size:
             return
         start, size = start + size, min(start + size, BATCH)
 
 
-def _plain(queue: str, tenant: str, fields: list[Any]) -> Candidate:
+def _from_json(queue: str, tenant: str, fields: list[Any]) -> Candidate:
     seq, rank, submitted, key, id, task, payload, ticks, retries, timeout = fields
     payload, due = a2b_hex(payload), ticks / _TICKS
     job = Claimed(id, task, queue, tenant, JSON, payload, None, None, due, None, retries, timeout, 0, 0, 0)

@@ -1,8 +1,9 @@
 """Applying what workers report (X2 to X5)."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,10 +11,10 @@ from treadle._model.records import FINAL, ProgressUpdate, Settlement, State, Top
 from treadle._store.parts import alike_settlements
 from treadle._store.sqlite import changes, limits, prefetches
 from treadle._store.sqlite.changes import CATEGORY, KNOWN_STATE, Category
-from treadle._store.sqlite.codec import LISTED, Row, as_list, as_tables
+from treadle._store.sqlite.codec import LISTED, as_list, as_tables
 from treadle._store.sqlite.database import Statement, Transaction
 from treadle._store.sqlite.inserting import insert
-from treadle._store.sqlite.prefetches import MIN_RANGE, ranges
+from treadle._store.sqlite.prefetches import MIN_RANGE, as_ranges
 
 _UNCLAIM = "worker = NULL, token = NULL, started_at = NULL, log = NULL, revoked = 0, lent = 0"
 RELEASE = f"state = iif(revoked, state, 'pending'), {_UNCLAIM}"
@@ -30,6 +31,7 @@ _CLAIMS = f"""
 SELECT token, revoked, {CATEGORY}, json_group_object(job.id, seq)
 FROM json_each(?) CROSS JOIN treadle_jobs AS job ON job.id = value GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
 """
+# This has the same columns, for each range. Its jobs have one category, and no limit key or cause.
 _PREFETCHED = f"""
 SELECT prefetch.token, 0, tenant, 'claimed', queue, task, state, submitted, NULL, NULL, json_group_object(id, seq)
 FROM {prefetches.JOBS} WHERE prefetch.token IN {LISTED} GROUP BY last_seq
@@ -40,15 +42,22 @@ SET state = ?, failures = ?, interruptions = ?, crashes = ?, error = ?, cause = 
     run_at = coalesce(?, run_at), progress = coalesce(?, progress), {_UNCLAIM}
 """
 _SETTLE_EACH = f"{_SETTLE}, history = column2, result = column3 FROM ({{rows}}) WHERE seq = column1"
-# This takes the histories end to end. It builds no temporary table, which makes it about a third quicker.
+# The histories come as one blob, and each row cuts out its own. That spares SQLite two temporary tables.
 _SETTLE_RANGE = f"{_SETTLE}, history = substr(?, 1 + (seq - ?) * ?, ?), result = ? WHERE seq BETWEEN ? AND ?"
 _SETTLE_REVOKED = f"history = ?, prune_at = iif(state = 'cancelled', ?, NULL), {_UNCLAIM}"
 _KNOWN = frozenset(State)
 
 
+class _Claims(NamedTuple):
+    token: str
+    revoked: bool
+    category: Category
+    rows: dict[str, int]  # Each job's row number, by its id.
+
+
 def update_progress(tx: Transaction, updates: Sequence[ProgressUpdate]) -> None:
     if updates:
-        prefetches.unpack(tx)
+        prefetches.unpack(tx, (each.token for each in updates))
         with changes.changing(tx, changes.select(tx, _HELD, as_list((each.id, each.token) for each in updates))):
             for each in updates:
                 tx.execute(_UPDATE_PROGRESS, each.started_at, each.progress, each.log, each.lent, each.id, each.token)
@@ -62,8 +71,8 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
     for each in reversed(settlements):  # Of two for the same claim, the first counts.
         by_token[each.token][each.id] = each
     moved, held, rows, refused = Counter[Category](), list[Settlement](), dict[str, int](), list[str]()
-    for token, revoked, *fields, jobs in _claims(tx, by_token):
-        category, found, reported = Category(*fields), msgspec.json.decode(jobs), by_token[token]
+    for token, revoked, category, found in _claims(tx, by_token):
+        reported = by_token[token]
         matches = [reported.pop(job_id) for job_id in found if job_id in reported] if category.state in _KNOWN else []
         if revoked:
             refused += [_settle_revoked(tx, each, found[each.id]) for each in matches]
@@ -76,8 +85,8 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
                 category._replace(place="ready" if state == "pending" else "none", state=str(state), cause=cause)
             ] += count
     for alike in alike_settlements(held):
-        _write(tx, alike, [rows[each.id] for each in alike])
-    prefetches.remove(tx, by_token, {rows[each.id] for each in held})
+        _write(tx, alike, [rows.pop(each.id) for each in alike])
+    prefetches.shrink(tx, by_token, set(rows.values()))
     changes.record(tx, moved)
     if followups := {(each.id, each.token): each.followup for each in settlements if each.followup}:
         accepted = {(each.id, each.token) for each in held}
@@ -85,10 +94,18 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
     return refused + [job_id for reported in by_token.values() for job_id in reported]
 
 
-def _claims(tx: Transaction, unmatched: dict[str, dict[str, Settlement]]) -> Iterator[Row]:
-    """Yield claims by category. Only the settlements that the caller leaves in `unmatched` are looked up by id."""
-    yield from tx.execute(_PREFETCHED, as_list(unmatched)).fetchall()
-    yield from tx.execute(_CLAIMS, as_list(chain(*unmatched.values()))).fetchall()
+def _claims(tx: Transaction, by_token: Mapping[str, Collection[str]]) -> list[_Claims]:
+    """Return all the claims in the ranges that have these tokens, and then those of the other jobs."""
+    ranges = _read_claims(tx, _PREFETCHED, by_token)
+    others = set[str]().union(*by_token.values()).difference(*(each.rows for each in ranges))
+    return ranges + _read_claims(tx, _CLAIMS, others)
+
+
+def _read_claims(tx: Transaction, sql: str, keys: Iterable[str]) -> list[_Claims]:
+    found = tx.execute(sql, as_list(keys))
+    return [
+        _Claims(token, revoked, Category(*rest), msgspec.json.decode(rows)) for token, revoked, *rest, rows in found
+    ]
 
 
 def _write(tx: Transaction, alike: list[Settlement], rows: list[int]) -> None:
@@ -110,7 +127,7 @@ def _by_range(alike: list[Settlement], rows: list[int]) -> list[Statement]:
     """Return a statement for each range of jobs, if all have the same result and histories of one size."""
     result, size = alike[0].result, len(alike[0].history or b"")
     histories = [each.history for each in alike if each.history and len(each.history) == size and each.result == result]
-    if len(histories) < len(rows) or len(runs := ranges(rows)) * MIN_RANGE > len(rows):
+    if len(histories) < len(rows) or len(runs := as_ranges(rows)) * MIN_RANGE > len(rows):
         return []
     left = iter(histories)
     joined = [(b"".join(islice(left, len(run))), run[0], run[-1]) for run in runs]
@@ -137,7 +154,7 @@ def _after(tx: Transaction, seconds: float | None) -> float | None:
 
 def release(tx: Transaction, releases: Sequence[tuple[str, str]], keyed: Sequence[tuple[str, str, str]]) -> None:
     if releases or keyed:
-        prefetches.unpack(tx)
+        prefetches.unpack(tx, (token for _, token in releases))
         rows = changes.select(tx, _HELD, as_list([*releases, *keyed]))
         with changes.changing(tx, rows):
             for job_id, token, key in keyed:

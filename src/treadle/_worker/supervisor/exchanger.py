@@ -34,7 +34,7 @@ class _Reply(NamedTuple):
     answer: Exchanged
     parents: dict[str, str | None]
     limits: dict[str, LimitRule]
-    other_claims: list[Claim]  # Those of this worker that the answer lacks, if it has a job on probation.
+    other_claims: list[Claim]  # The rest of this worker's claims. They are read only if a job is on probation.
     sent_at: float
 
 
