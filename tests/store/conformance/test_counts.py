@@ -138,6 +138,15 @@ def test_a_workers_totals_count_once_however_often_they_are_sent(store, worker, 
     assert (store.lasting_totals(), store.minutes(0)) == ({"runs": 3}, {minute: {"runs": 3}})
 
 
+def test_totals_count_once_if_they_are_sent_again_after_the_workers_lease_has_long_ended(store):
+    totals = Totals({"runs": 1}, worker=Worker(store, lease=10).id, serial=1)
+    store.add_totals(totals)
+    store.advance_clock(HOUR)
+    catch_up(store)
+    store.add_totals(totals)
+    assert store.lasting_totals() == {"runs": 1}
+
+
 def test_racing_totals_lose_nothing(store, reopen):
     handles = [reopen() for _ in range(4)]
 

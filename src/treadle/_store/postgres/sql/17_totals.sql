@@ -1,15 +1,17 @@
 -- What dashboards and metrics read.
 
--- Rows are waited for in one order: the worker's, the sums by minute and name, and the peaks by name.
+-- Rows are waited for in one order: the worker's serial, the sums by minute and name, and the peaks by name.
 CREATE FUNCTION treadle.add_totals(added json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     this_minute float8 := floor(treadle.now() / 60) * 60;
     sender text COLLATE "C" := added ->> 'worker';
 BEGIN
     PERFORM set_config('synchronous_commit', 'off', true);
-    UPDATE treadle.workers SET serial = (added ->> 'serial')::bigint
-    WHERE id = sender AND serial < (added ->> 'serial')::bigint;
-    IF NOT FOUND AND EXISTS (SELECT FROM treadle.workers WHERE id = sender) THEN
+    INSERT INTO treadle.serials AS last (worker, serial, sent_at)
+    SELECT sender, (added ->> 'serial')::bigint, this_minute WHERE sender IS NOT NULL
+    ON CONFLICT (worker) DO UPDATE SET serial = excluded.serial, sent_at = excluded.sent_at
+    WHERE last.serial < excluded.serial;
+    IF NOT FOUND AND sender IS NOT NULL THEN
         RETURN;
     END IF;
     INSERT INTO treadle.totals AS total (minute, name, value)

@@ -101,6 +101,9 @@ BEGIN
     DELETE FROM treadle.spends WHERE ctid = ANY (old_spends);
     DELETE FROM treadle.holds WHERE ctid = ANY (old_holds);
     DELETE FROM treadle.totals WHERE ctid = ANY (old_totals);
+    DELETE FROM treadle.serials WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM treadle.serials WHERE sent_at < now - 25 * 3600 LIMIT most FOR UPDATE SKIP LOCKED
+    ));
     -- A worker stays for a while, because a claim that began under its lease may yet commit, and would not be rescued.
     DELETE FROM treadle.workers WHERE id = ANY (ARRAY(
         SELECT id FROM treadle.workers AS gone WHERE lease_ends_at < now - 60

@@ -3,9 +3,12 @@ CREATE TABLE treadle.workers (
     started_at float8 NOT NULL,
     seen_at float8 NOT NULL,
     lease_ends_at float8 NOT NULL,
-    profile bytea NOT NULL,
-    serial bigint NOT NULL DEFAULT -1  -- That of the last totals that it sent.
+    profile bytea NOT NULL
 );
+
+-- The last totals that each worker has sent. It may send them again after an outage that has outlasted its own row.
+CREATE TABLE treadle.serials (worker text COLLATE "C" PRIMARY KEY, serial bigint NOT NULL, sent_at float8 NOT NULL);
+CREATE INDEX serials_by_time ON treadle.serials (sent_at);
 
 CREATE TABLE treadle.paused (queue text COLLATE "C" PRIMARY KEY);
 

@@ -1,5 +1,5 @@
-INSERT INTO treadle.workers (id, started_at, seen_at, lease_ends_at, profile, serial)
-SELECT id, started_at, seen_at, lease_ends_at, profile, serial FROM treadle.old_workers;
+INSERT INTO treadle.workers (id, started_at, seen_at, lease_ends_at, profile)
+SELECT id, started_at, seen_at, lease_ends_at, profile FROM treadle.old_workers;
 INSERT INTO treadle.dependency_events (upstream, first_seq, last_seq)
 SELECT upstream::uuid, first_seq, last_seq FROM treadle.old_reviews;
 INSERT INTO treadle.paused (queue) SELECT queue FROM treadle.old_paused;
@@ -25,7 +25,7 @@ BEGIN
             AND old.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname || '.' = 'treadle.')
             AND tables.relname = ANY (string_to_array(
                 'jobs jobs_seq entries prefetches edges dependency_events limits waitlists recheck_requests holds '
-                'spends workers paused tenants documents count_totals count_deltas totals', ' '
+                'spends workers serials paused tenants documents count_totals count_deltas totals', ' '
             ))
     LOOP
         CONTINUE WHEN right_of.is_sequence AND right_of.privilege_type <> 'INSERT';
