@@ -66,11 +66,12 @@ def stored_bytes(app):
 
 def server_seconds(kind):
     """The CPU time of the servers that this process has started, with those of their processes that have ended."""
-    seconds = 0.0
-    for process in psutil.Process().children(recursive=True):
+    while True:
+        # A process that ends meanwhile hands its time to a parent that has been read already, so we start over.
         with suppress(psutil.NoSuchProcess):
-            seconds += sum(process.cpu_times()[:4]) if process.name().startswith(SERVERS.get(kind, ())) else 0
-    return seconds
+            processes = psutil.Process().children(recursive=True)
+            servers = [process for process in processes if process.name().startswith(SERVERS.get(kind, ()))]
+            return sum(sum(process.cpu_times()[:4]) for process in servers)
 
 
 def chosen_kinds(usage):
