@@ -21,6 +21,7 @@ from treadle._model.records import SLOW_SECONDS, Claimed, ClaimRequest, Exchange
 from treadle._store.protocol import BATCH
 
 MIN_PAGE, MAX_PAGE = 16, 256
+PREFETCHED_PER_LIST = 20  # A store pays for each list that it takes from, as much as for several jobs.
 MAX_ROUNDS = 3
 # A job costs at least its trips to the store, and shorter times are mostly noise.
 MIN_SECONDS = 0.002
@@ -155,7 +156,8 @@ class Fairness:
             claim = _Claim(request, first.lists, self._page, self._queues, self._tenants)
             self._was_stopped = claim.run(first.answer, take, self._was_stopped)
             # A survey costs the store something for each list, so it is kept in step with what claims get.
-            self._page = max(MIN_PAGE, min(2 * len(first.answer.jobs), MAX_PAGE))
+            started = min(taken := len(first.answer.jobs), request.slots)
+            self._page = max(MIN_PAGE, min(2 * started + (taken - started) // PREFETCHED_PER_LIST, MAX_PAGE))
             for queue in [*islice(self._tenants, max(0, len(self._tenants) - BATCH))]:
                 del self._tenants[queue]
         return first.answer
