@@ -33,6 +33,7 @@ class Filter(Struct, frozen=True):
     after: str | None = None  # The id of one of its upstream jobs.
     cause: str | None = None  # Only dead jobs have one.
     tasks: frozenset[str] | None = None  # Its task is one of these.
+    replace_key: str | None = None
 
 
 class NamedTask(Protocol):
@@ -48,6 +49,7 @@ class Filters(TypedDict, total=False):
     tenant: str | None
     task: str | NamedTask | None
     group: str | None
+    replace_key: str | None
 
 
 def checked(where: str, given: Mapping[str, Any]) -> Filter:
@@ -104,6 +106,7 @@ CHECKS: dict[str, checks.Check] = {
     "task": _task,
     "group": checks.name,
     "idempotency_key": checks.key,
+    "replace_key": checks.key,
     "after": _upstream,
     "cause": _cause,
 }

@@ -1,4 +1,4 @@
-"""Snapshots of jobs, queues, workers, tenants and schedules. Moments are in UTC, by the store's clock."""
+"""Snapshots of jobs, queues, workers, tenants, limits and schedules. Moments are in UTC, by the store's clock."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -59,6 +59,7 @@ class JobInfo:
     progress: Progress | None
     wait_reason: str | None
     attempts: tuple[Attempt, ...]
+    replace_key: str | None = None
 
 
 class JobPage(list[JobInfo]):
@@ -114,6 +115,25 @@ class TenantInfo:
     max_pending: int | None
     running: int
     waiting: int
+
+
+@dataclass(frozen=True)
+class LimitInfo:
+    """One key of a limit, with the numbers in force for it. A limit with `by` has a key for each tenant and value."""
+
+    name: str
+    by: str | None
+    tenant: str | None
+    value: Any
+    concurrency: int | None
+    rate: str | None
+    ordered: bool
+    overridden: bool
+    """Whether `set_limit` has changed one of its numbers."""
+    running: int
+    waiting: int
+    wait_reason: str | None
+    """What keeps its next job from starting, if the limit does."""
 
 
 @dataclass(frozen=True)

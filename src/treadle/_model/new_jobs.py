@@ -29,7 +29,8 @@ def build(
     job: NewJob, task: TaskDefinition | None, args: tuple[Any, ...], kwargs: Mapping[str, Any], max_payload: int
 ) -> NewJob:
     """Check and encode the arguments into a template. `task` is None if the caller knows only its name."""
-    unique_key = limit_key = None
+    # A fingerprint has no space, so a replace key is never taken for one.
+    unique_key, limit_key, batch_key = job.replace_key and f"replace {job.replace_key}", None, None
     if task is None:
         payload = encode_unknown(job.task, args, kwargs, max_payload)
     else:
@@ -42,9 +43,15 @@ def build(
             unique_key = task.signature.fingerprint(named | {"": (job.after, job.allow_failed)} if job.after else named)
         if task.limit:
             limit_key = task.limit_key(INHERIT, payload)
+            if task.limit.ordered:
+                job = replace(job, ordered_by=task.limit.by)
+        if task.batch:
+            batch_key = task.batch_key(payload, job.timeout, strict=True)
     # A claim frees a unique key, so a unique job must not be claimed before it can start.
     prefetchable = unique_key is None and job.timeout is None and len(payload) <= MAX_PREFETCHED_PAYLOAD
-    return replace(job, payload=payload, unique_key=unique_key, limit_key=limit_key, prefetchable=prefetchable)
+    return replace(
+        job, payload=payload, unique_key=unique_key, limit_key=limit_key, batch_key=batch_key, prefetchable=prefetchable
+    )
 
 
 def with_id(job: NewJob, parent_id: str | None = None, parent_tenant: str = DEFAULT) -> NewJob:

@@ -1,22 +1,26 @@
 """The options of `@app.task`, `using` and `schedule`: their types, and their checks."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
 from typing import Any, Protocol, TypedDict
 from uuid import UUID
 from zoneinfo import ZoneInfo
+
+from msgspec.structs import replace
 
 from treadle._model import checks, connections
 from treadle._model.records import NewJob
 from treadle._model.registry import Schedule
 from treadle._model.rules import timing
 from treadle._model.rules.backoff import Backoff, check_backoff
-from treadle._model.rules.limits import Limit
+from treadle._model.rules.limits import Limit, check_by
 from treadle._model.values import meta
 from treadle.errors import InvalidOption
 
 MAX_UPSTREAM = 100_000
+MAX_BATCH_SIZE = 1_000
 
 Duration = float | timedelta
 
@@ -36,7 +40,7 @@ class TaskOptions(TypedDict, total=False):
     queue: str | None
     priority: int | str | None
     retries: int | None
-    backoff: Backoff | Duration | None
+    backoff: Backoff | Duration | Sequence[Duration] | None
     retry_on: type[BaseException] | Iterable[type[BaseException]] | None
     timeout: Duration | None
     retention: Duration | None
@@ -49,6 +53,12 @@ class TaskOptions(TypedDict, total=False):
     replace: bool
 
 
+class BatchOptions(TaskOptions, total=False):
+    size: int | None
+    wait: Duration | None
+    by: str | tuple[str, ...] | None
+
+
 class JobOptions(TypedDict, total=False):
     queue: str | None
     priority: int | str | None
@@ -59,6 +69,8 @@ class JobOptions(TypedDict, total=False):
     retries: int | None
     timeout: Duration | None
     idempotency_key: str | None
+    replace_key: str | None
+    max_delay: Duration | None
     group: str | None
     after: HasId | str | UUID | Iterable[HasId | str | UUID] | None
     allow_failed: bool
@@ -85,10 +97,28 @@ def job_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
+def with_fields(job: NewJob, fields: Mapping[str, Any], is_unique: bool) -> NewJob:
+    """Give a template the fields from `job_fields`, unless they contradict each other or those that it has."""
+    job = replace(job, **fields)
+    if job.replace_key is None:
+        if job.max_delay is not None:
+            raise InvalidOption("max_delay bounds how long a replace_key may put a job off. Give a replace_key too.")
+    elif job.idempotency_key is not None:
+        raise InvalidOption("replace_key lets the last request win, and idempotency_key the first. Keep one.")
+    elif is_unique:
+        raise InvalidOption(f"{job.task} has unique=True, which finds a waiting job as replace_key does. Keep one.")
+    elif job.after:
+        raise InvalidOption("replace_key cannot go with after, since a job's upstream jobs never change. Keep one.")
+    elif job.max_delay is not None and job.delay > job.max_delay:
+        raise InvalidOption(f"delay is {job.delay:g} s, and max_delay only {job.max_delay:g} s. Raise max_delay.")
+    return job
+
+
 def schedule_of(job: NewJob, connection: object, options: ScheduleOptions) -> Schedule:
     checks.known("schedule()", options, ScheduleOptions.__annotations__)
     once = {"at": job.at, "after": job.after or None, "idempotency_key": job.idempotency_key}
-    for option, value in (once | {"connection": connection, "a moment as expires": job.expires_at}).items():
+    once |= {"replace_key": job.replace_key, "a moment as expires": job.expires_at}
+    for option, value in (once | {"connection": connection}).items():
         if value is not None:
             raise InvalidOption(f"A schedule's job cannot have {option}, which suits one run only. Leave it out.")
     return Schedule(
@@ -156,12 +186,19 @@ TASK_CHECKS: dict[str, checks.Check] = _SHARED | {
     "fallback": checks.flag,
     "replace": checks.flag,
 }
+BATCH_CHECKS: dict[str, checks.Check] = TASK_CHECKS | {
+    "size": partial(checks.count, least=1, most=MAX_BATCH_SIZE),
+    "wait": checks.duration,
+    "by": check_by,
+}
 _JOB_CHECKS: dict[str, checks.Check] = _SHARED | {
     "tenant": checks.name,
     "delay": _delay,
     "at": checks.moment,
     "expires": _expiry,
     "idempotency_key": checks.key,
+    "replace_key": checks.key,
+    "max_delay": checks.duration,
     "group": checks.name,
     "after": _upstream,
     "allow_failed": checks.flag,

@@ -38,6 +38,10 @@ UPSTREAM_LOST = "upstream job {} was cancelled or deleted"
 DAMAGED_CAUSE = "damaged in the store"  # The cause of a job that a store made dead because it was unreadable.
 OPAQUE = ("payload", "meta", "history", "result", "progress", "log")  # The fields of a job that hold `bytes`.
 KEY_SEPARATOR = "\x1f"  # It joins the parts of a limit key. No name may contain it.
+ORDERED = "\x1e"  # The keys of an ordered limit start with this, and so sort before all others.
+PROVISIONAL = ORDERED + KEY_SEPARATOR  # With a task's name, this is the key of its jobs whose own is not known (A4).
+ALONE = ""  # A job with this batch key runs in a batch of one.
+MAX_BATCH_BYTES = 8 * 2**20
 SLOW_SECONDS = 0.075  # Jobs that take less on average are quick. Only those are prefetched.
 
 Progress = Callable[
@@ -55,7 +59,7 @@ class Topic(StrEnum):
 
 
 class NewJob(Struct, frozen=True, gc=False):
-    """A job to insert. It is due at the later of `at` and now plus `delay`."""
+    """A job to insert. It is due at the later of `at` and now plus `delay`, but within `max_delay` of its insertion."""
 
     id: str
     task: str
@@ -79,6 +83,10 @@ class NewJob(Struct, frozen=True, gc=False):
     limit_key: str | None = None  # The producer's guess. A claim corrects it by the stored rule (L8).
     after: tuple[str, ...] = ()  # The distinct ids of its upstream jobs. There may be far more than a batch.
     allow_failed: bool = False
+    replace_key: str | None = None  # A job with this has a unique key too, and no `after` or idempotency key.
+    max_delay: float | None = None
+    batch_key: str | None = None  # The producer's guess. A claim corrects it by the worker's `BatchRule` (B5).
+    ordered_by: str | None = None  # The `by` from which the producer has made an ordered key (A4).
 
 
 class Claimed(Struct, array_like=True, gc=False):
@@ -120,6 +128,8 @@ class JobRecord(Claimed):
     log: bytes | None
     revoked: bool
     limit_key: str | None = None
+    replace_key: str | None = None
+    batch_key: str | None = None
 
 
 class JobSummary(Struct, frozen=True, gc=False):
@@ -137,14 +147,38 @@ class JobSummary(Struct, frozen=True, gc=False):
 class LimitRule(Struct, frozen=True):
     """A task's limit, which applies to each of its limit keys separately.
 
-    Without `by`, the one key is `name`. With it, a key is `name`, the tenant and a value, joined by `KEY_SEPARATOR`.
+    Without `by`, the one key is `stem`. With it, a key is `stem`, the tenant and a value, joined by `KEY_SEPARATOR`.
     """
 
     name: str
     concurrency: int | None = None
     rate: int | None = None  # The most claims in any `window`.
     window: float = 0.0
-    by: str | None = None
+    by: str | None = None  # The dotted paths of the values, joined by commas.
+    ordered: bool = False  # Its `concurrency` is 1.
+    skip_dead: bool = False
+    rekey: Literal["unfit", "all"] | None = None  # Which of the task's stored jobs a worker has yet to give keys (A6).
+
+    @property
+    def stem(self) -> str:
+        return ORDERED + self.name if self.ordered else self.name
+
+
+class Override(Struct, frozen=True, omit_defaults=True):
+    """An operator's numbers for a limit, or for one of its values. As JSON, it is a document of `Kind.LIMIT` (L10)."""
+
+    concurrency: int | None = None
+    rate: int | None = None
+    window: float | None = None  # It is set if, and only if, the rate is.
+    value: str | None = None  # The value as it stands in a key. Stores do not read this.
+
+
+class BatchRule(Struct, frozen=True):
+    """How a worker wants a task's jobs to be gathered (B1 to B5)."""
+
+    size: int
+    wait: float
+    prefix: str = KEY_SEPARATOR  # A batch key fits the rule if it starts with this, or is `ALONE`.
 
 
 class ClaimRequest(Struct, frozen=True):
@@ -159,6 +193,7 @@ class ClaimRequest(Struct, frozen=True):
     quick: frozenset[str] = frozenset()  # The tasks whose jobs may be prefetched.
     seconds: dict[tuple[str, str], float] = {}  # How long its jobs have run of late, by queue and tenant (F2).
     max_concurrent: int | None = None  # The limit of tenants that have none of their own, except the default tenant.
+    batches: dict[str, BatchRule] = {}  # By task. None of these tasks is in `quick`.
 
     @property
     def wanted(self) -> int:
@@ -205,6 +240,23 @@ class Settlement(Struct, gc=False):
     retention: float | None = None  # If the job is now completed or cancelled, it is pruned after so long (M1).
 
 
+class Keyed(Struct, frozen=True, gc=False):
+    """A worker's answer for an unkeyed job, which also releases it (L8, B5). None keeps the stored key."""
+
+    id: str
+    token: str
+    limit_key: str | None
+    batch_key: str | None = None
+
+
+class KeyChange(Struct, frozen=True, gc=False):
+    """A new limit key for a job that the worker need not have claimed (A7)."""
+
+    id: str
+    limit_key: str | None
+    payload: bytes | None = None  # The key was computed from this. It is given if the job may be replaced meanwhile.
+
+
 class Exchange(Struct):
     """What a worker reports about its claims, and its request for more jobs."""
 
@@ -212,7 +264,7 @@ class Exchange(Struct):
     releases: list[tuple[str, str]] = []  # The id and token of each job that is handed back without an attempt.
     updates: list[ProgressUpdate] = []
     request: ClaimRequest | None = None
-    keyed: list[tuple[str, str, str]] = []  # The id, token and limit key of each unkeyed job, which this releases (L8).
+    keyed: list[Keyed] = []
 
 
 class Exchanged(Struct):
@@ -222,8 +274,10 @@ class Exchanged(Struct):
     jobs: list[Claimed] = []  # In the order to run them. The first `slots` are running, and the rest are prefetched.
     refused: list[str] = []  # The jobs whose settlement came after their claim had ended or been revoked.
     next_due: float | None = None  # When to ask again if no notification comes. At most `now` if work is left.
-    unkeyed: list[Claimed] = []  # Extra jobs, claimed only for the worker to compute their limit keys (L8).
+    unkeyed: list[Claimed] = []  # Extra jobs, claimed only for the worker to compute their keys (L8, B5).
     expired: list[Claimed] = []  # Extra jobs, claimed only for the worker to settle them as expired (E3).
+    batches: dict[str, list[Claimed]] = {}  # The other jobs of a batch, by the id of the one that is in `jobs` (B3).
+    needs_keys: bool = False  # Jobs of the worker's tasks may have provisional keys (A5).
 
 
 class Count(Struct, frozen=True):
@@ -247,6 +301,7 @@ class WorkerProfile(Struct, frozen=True):
     max_concurrent: int | None = None
     schedules: tuple[str, ...] = ()
     first_seen_at: float = 0.0  # Unlike `WorkerRecord.started_at`, this outlasts a lease that has lapsed.
+    batches: dict[str, BatchRule] = {}
 
 
 class WorkerRecord(Struct, frozen=True):
@@ -270,6 +325,16 @@ class LimitUse(Struct, frozen=True):
     running: int
     rate_opens_at: float | None = None
     held_until: float | None = None
+    first_id: str | None = None  # The first job of an ordered key (A1).
+    first_state: State | None = None
+
+
+class KeyLoad(Struct, frozen=True):
+    """The jobs of a limit key. Those that wait are pending and unclaimed or, if it is ordered, unfinished."""
+
+    key: str
+    running: int
+    waiting: int
 
 
 class TenantRecord(Struct, frozen=True):
@@ -312,6 +377,7 @@ class Kind(StrEnum):
 
     SCHEDULE = "schedule"
     KEY = "key"
+    LIMIT = "limit"
 
 
 class Document(Struct, frozen=True):

@@ -10,11 +10,12 @@ from msgspec import Struct
 from treadle._base.imports import lazy_property
 from treadle._base.module_names import importable_name
 from treadle._model.hooks import AttemptHook, EnqueueHook, ProcessHook
-from treadle._model.records import DEFAULT, LimitRule, NewJob
+from treadle._model.records import DEFAULT, KEY_SEPARATOR, BatchRule, LimitRule, NewJob
 from treadle._model.rules import limits
-from treadle._model.rules.backoff import Backoff
+from treadle._model.rules.backoff import Backoff, Waits
 from treadle._model.rules.timing import Timing
-from treadle._model.values.argument import Argument
+from treadle._model.values.items import ItemSignature
+from treadle._model.values.selector import Selector
 from treadle._model.values.signature import Signature
 from treadle.errors import InvalidOption
 
@@ -30,7 +31,7 @@ class TaskDefinition:
     queue: str = DEFAULT
     priority: int = 0
     retries: int = 3
-    backoff: Backoff = field(default_factory=Backoff)
+    backoff: Backoff | Waits = field(default_factory=Backoff)
     retry_on: tuple[type[BaseException], ...] = (BaseException,)
     timeout: float | None = None
     retention: float | None = None  # None means the worker's setting.
@@ -39,32 +40,45 @@ class TaskDefinition:
     public: bool = False
     fallback: bool = False
     limit: LimitRule | None = None
-    limit_by: Argument | None = None
+    limit_by: Selector | None = None
+    batch: BatchRule | None = None
+    batch_by: tuple[Selector, ...] = ()  # The jobs of a batch agree in these values, which include the limit's.
     on_dead: Callable[[str], NewJob] | None = None
 
     @lazy_property
     def signature(self) -> Signature:
         # This is put off until first use, because an annotation may name a class that is defined after the task.
-        return Signature(self.name, self.function)
+        return (ItemSignature if self.batch else Signature)(self.name, self.function)
 
     def runs_alone(self, timeout: float | None = None) -> bool:
         """A thread cannot be stopped, so a `def` task with a timeout needs a process that can be killed."""
         return self.isolate or (not self.is_async and (timeout or self.timeout) is not None)
 
     def limit_key(self, tenant: str, payload: bytes) -> str | None:
+        """Return a new job's key. Raises `InvalidJob` if the arguments lack the value that the limit is by."""
         if self.limit and self.limit_by:
-            return limits.key(self.limit, tenant, self.limit_by.read(payload, lambda: self.signature))
-        return self.limit.name if self.limit else None
+            return limits.key(self.limit, tenant, self.limit_by.read(payload, lambda: self.signature, strict=True))
+        return self.limit.stem if self.limit else None
 
     def key_for_rule(self, rule: LimitRule, tenant: str, payload: bytes) -> str:
-        """Return a job's key under a stored rule that has a `by`. The rule may come from a newer worker's code."""
-        argument = self.limit_by
-        if rule != self.limit or argument is None:
+        """Return a stored job's key under a stored rule, which may come from a newer worker's code."""
+        if rule.by is None:
+            return rule.stem
+        selector = self.limit_by
+        if selector is None or selector.by != rule.by:
             try:
-                argument = Argument("Limit's by", self.name, self.function, str(rule.by))
+                selector = Selector("Limit's by", self.name, self.function, rule.by, is_batch=bool(self.batch))
             except InvalidOption:  # Only the newer code has that parameter, so these jobs share one key.
                 return limits.key(rule, tenant, None)
-        return limits.key(rule, tenant, argument.read(payload, lambda: self.signature))
+        return limits.key(rule, tenant, selector.read(payload, lambda: self.signature))
+
+    def batch_key(self, payload: bytes, timeout: float | None, strict: bool = False) -> str:
+        """Return a key that is equal for the jobs that may share a batch. A batch has one timeout, so that counts."""
+        assert self.batch
+        if not self.batch_by and timeout is None:
+            return self.batch.prefix
+        values = [selector.read(payload, lambda: self.signature, strict) for selector in self.batch_by]
+        return self.batch.prefix + KEY_SEPARATOR.join(map(limits.value_text, (*values, timeout)))
 
 
 class Schedule(Struct, frozen=True):

@@ -262,6 +262,8 @@ def _merge(answer: Exchanged, more: Exchanged) -> None:
     answer.jobs += more.jobs
     answer.unkeyed += more.unkeyed
     answer.expired += more.expired
+    answer.batches |= more.batches
+    answer.needs_keys |= more.needs_keys
     answer.next_due = min((due for due in (answer.next_due, more.next_due) if due is not None), default=None)
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from treadle._model.records import Exchange, Exchanged, NewJob, Settlement
+from treadle._model.records import Claimed, Exchange, Exchanged, NewJob, Settlement
 
 T = TypeVar("T")
 
@@ -60,6 +60,13 @@ def exchange_in_parts(exchange: Exchange, send: Callable[[Exchange], Exchanged])
     between = [job_id for part in parts[1:-1] for job_id in send(Exchange(list(part))).refused]
     last = send(replace(exchange, settlements=list(parts[-1]), updates=[]))
     return replace(last, refused=first.refused + between + last.refused)
+
+
+def split_batches(in_batches: list[Claimed], claimed: list[Claimed]) -> dict[str, list[Claimed]]:
+    """Return `Exchanged.batches`, given a server's list, in which a copy of each claimed job precedes its others."""
+    firsts = {job.id for job in claimed}
+    starts = [place for place, job in enumerate(in_batches) if job.id in firsts]
+    return {in_batches[start].id: in_batches[start + 1 : end] for start, end in pairwise([*starts, len(in_batches)])}
 
 
 def cut(items: Sequence[T], sizes: Iterable[int], most: int) -> list[Sequence[T]]:

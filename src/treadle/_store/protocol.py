@@ -37,6 +37,35 @@ L7. A call that makes room under a key notifies `JOBS`. Room that comes with tim
 L8. If a job's stored key does not fit its task's rule, the claim corrects it. With no rule, the job loses its key.
     With a rule that has no `by`, it gets the rule's one key. With `by`, it is returned in `Exchanged.unkeyed`, and the
     worker sends its key in `Exchange.keyed`. Claims then correct the other jobs of the former key at their own pace.
+L10. The `Override` whose document has a limit's name takes the place of its rules' numbers. One that is named by that
+     name, `KEY_SEPARATOR` and a key's value without its outer quotes, takes the place of both for that value's keys.
+
+Order
+
+A1. The jobs of an ordered key are those that are unfinished, dead or claimed, in the order of insertion. Its *first*
+    job is a claimed one if there is any, and otherwise the earliest, where `skip_dead` leaves out the dead ones.
+A2. Under an ordered rule, a claim takes only a key's first job. It moves any other *behind*. There the job stays
+    pending, and claims spend no time on it. A backlog that is inserted with its keys goes behind at once.
+A3. A job that is behind is ready again as soon as it is first. The call that makes it so notifies `JOBS`.
+A4. Under an ordered rule, only a worker corrects a key (L8). A job gets its task's `PROVISIONAL` key if it is inserted
+    with one that does not fit, or with an `ordered_by` that is not the rule's `by`. So does a final, unclaimed job that
+    is retried without an ordered key. It keeps that key while it is claimed as unkeyed.
+A5. A claim takes no job of an ordered limit while an earlier, unfinished job of any of that limit's tasks has a
+    provisional key. It *sets the job aside*, where it stays pending until a claim finds that it may start. While a job
+    of the worker's tasks has such a key, claims set `Exchanged.needs_keys`.
+A6. While a rule of an ordered limit has `rekey`, claims set aside every first job of that limit.
+
+Batches
+
+B1. The unclaimed, unexpired pending jobs that have the same task, queue, tenant and batch key are a *group*, whatever
+    list each is on. A *batch of a task* is the job that a claim has met and the first others of its group (F3), up to
+    the rule's `size` and, in payloads, to `MAX_BATCH_BYTES`. It is full if it reaches either bound.
+B2. A claim takes a batch if it is full, or if the job that it has met has been due for the rule's `wait`. Otherwise it
+    sets that job aside until then. That time shows in `Exchanged.next_due`.
+B3. Only the job that was met takes a slot, and counts for its tenant and its limit key. The claims of the others are
+    lent. Like prefetched jobs, they stay pending until a progress update. They lose their limit keys and unique keys.
+B4. A job whose batch key is `ALONE` is a full batch by itself.
+B5. A job whose batch key does not fit the rule is returned in `Exchanged.unkeyed`. A settlement clears the batch key.
 
 Dependencies
 
@@ -127,8 +156,12 @@ class Store(Protocol):
         I2. If its id is stored already, nothing is added and that id is returned.
         I3. Otherwise, if a stored job of the same tenant and task has its idempotency key, that job's id is returned.
         I4. Otherwise, if such a job has its unique key and was never claimed or cancelled, that job's id is returned.
+            The stored job gets the earlier due time and the higher priority of the two, unless I8 applies.
         I5. For I2 to I4, the earlier jobs of the batch count as stored.
         I6. If an upstream job is missing or another tenant's, the call raises `InvalidJob` naming it and adds nothing.
+        I8. If the new job has a `replace_key`, the job that I4 finds takes all its fields but the id. That job keeps
+            its place in the order of insertion, and its `created_at`, from which `max_delay` counts. If it is due
+            and stays so, it keeps its due time too, or requests could keep it from ever having its turn.
         """
 
     def duplicates(self, jobs: Sequence[records.NewJob]) -> dict[str, str]:
@@ -205,6 +238,12 @@ class Store(Protocol):
         Claims obey it at once. The waitlists of a task whose rule has changed are rechecked by the next sweep.
         """
 
+    def set_keys(self, changes: Sequence[records.KeyChange]) -> None:
+        """A7. Give these limit keys to those of the jobs that A1 would count, claimed or not, and notify `JOBS`.
+
+        A job is left alone if a payload is given and is no longer its own.
+        """
+
     def sign_off(self, worker: str) -> None:
         """W2. End the worker's lease now."""
 
@@ -261,7 +300,7 @@ class Store(Protocol):
         """R5. Return the counts that are above zero. They are kept, so the cost grows with neither jobs nor tenants."""
 
     def workers(self) -> list[records.WorkerRecord]:
-        """R6. Return the workers that have a live lease, oldest first."""
+        """R6. Return the workers that have a live lease, oldest first. `running` leaves out lent claims."""
 
     def paused(self) -> set[str]:
         """R7. Return the names of the paused queues."""
@@ -285,7 +324,19 @@ class Store(Protocol):
         """R19. Return the stored rules, by task."""
 
     def limit_use(self, rules: Mapping[str, records.LimitRule]) -> dict[str, records.LimitUse]:
-        """R12. Return the present use of each of these limit keys, under the rule that is given for it."""
+        """R12. Return the present use of each of these limit keys, under the rule that is given for it and L10."""
+
+    def limit_keys(self, ids: Sequence[str]) -> dict[str, str | None]:
+        """R21. Return the limit key of each job that exists."""
+
+    def unkeyed(self, task: str) -> list[str]:
+        """R22. Return the ids of a batch of the task's unfinished jobs that have its provisional key, oldest first."""
+
+    def busiest_keys(self, most: int) -> list[records.KeyLoad]:
+        """R23. Return the limit keys that have the most jobs, in that order. It may read an entry for each such job.
+
+        A key is among them if it has claims, waiting jobs or, being ordered, dead ones. Provisional keys are not.
+        """
 
     def tenants(self, names: Sequence[str] | None = None) -> list[records.TenantRecord]:
         """R13. Return the named tenants in that order, known or not, or else all with settings or jobs, by name."""
@@ -296,7 +347,8 @@ class Store(Protocol):
         R14. The backlog is the unclaimed due jobs in unpaused queues. Due jobs that no exchange has made pending yet
              count too, up to ten batches of them. The oldest is sought among a batch of a queue's tenants.
         R15. Jobs that wait for room under a limit key do not count. But a key that may have room counts for at least
-             one job, so that a fleet can grow from no workers.
+             one job, so that a fleet can grow from no workers. Jobs that are behind do not count. Those that are
+             set aside do, unless a tenant is given.
         """
 
     def ready_jobs(self) -> int:
@@ -337,7 +389,7 @@ class Store(Protocol):
     def set_tenant(self, name: str, settings: Mapping[str, int | None]) -> None:
         """O7. Change those of a `TenantRecord`'s four settings that are given, from the next claim. Notify `JOBS`."""
 
-    # Documents, which hold schedules and API keys
+    # Documents, which hold schedules, API keys and overrides of limits
 
     def documents(self, kind: records.Kind, names: Sequence[str] | None = None) -> list[records.Document]:
         """K1. Return those of the named documents that exist, or all, sorted by the code points of their names."""
@@ -350,6 +402,7 @@ class Store(Protocol):
 
         K3. A swap is made only if the document's value is its `old`. It is durable, and inserts its job atomically.
         K4. A swap of a schedule that inserts no job notifies `SCHEDULES`.
+        K5. A swap of an override notifies `JOBS`. It has a batch of waitlists rechecked, and sweeps do the rest.
         """
 
     # The store itself

@@ -83,7 +83,7 @@ def test_a_repeated_swap_fires_one_job_with_all_its_fields(store, worker):
 
 def test_a_swap_succeeds_although_its_job_is_a_duplicate(store):
     first = add(store, unique_key="k", delay=HOUR)
-    assert store.swap(SCHEDULE, [Swap("tick", None, b"one", job=new(unique_key="k"))]) == [True]
+    assert store.swap(SCHEDULE, [Swap("tick", None, b"one", job=new(unique_key="k", delay=HOUR))]) == [True]
     assert (found(store), state(store, first)) == ([first], State.SCHEDULED)
 
 

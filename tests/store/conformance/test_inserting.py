@@ -111,7 +111,7 @@ def test_a_stored_id_adds_and_changes_nothing(store, worker):
 @KEYS
 def test_a_key_returns_the_job_that_has_it(store, key):
     first = add(store, delay=HOUR, **{key: "k"})
-    second = new(payload=b"other", queue="other", **{key: "k"})
+    second = new(payload=b"other", queue="other", delay=HOUR, **{key: "k"})
     assert store.insert([second]) == store.insert([second]) == [first]
     assert store.get([second.id]) == []
     assert totals(store) == {State.SCHEDULED: 1}

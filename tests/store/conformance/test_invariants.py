@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from tests.store.conformance.kit import HOUR, YEAR, Worker, asks_again, found, ids, key_of, new, sweep
-from treadle._model.records import CANCELLABLE, FINAL, RETRYABLE, Exchange, LimitRule, State, Submission
+from treadle._model.records import CANCELLABLE, FINAL, RETRYABLE, Exchange, Keyed, LimitRule, State, Submission
 
 RULES = {
     "shared": LimitRule("shared", concurrency=2),
@@ -75,7 +75,7 @@ class Walk:
             self.rated += [self.hour] * (job.task == "rated")
         if answer.unkeyed:
             worker.store.exchange(
-                Exchange(keyed=[(job.id, worker.tokens[job.id], true_key(job)) for job in answer.unkeyed])
+                Exchange(keyed=[Keyed(job.id, worker.tokens[job.id], true_key(job)) for job in answer.unkeyed])
             )
         worker.finish([job.id for job in answer.expired], State.DEAD)
         self.look()

@@ -22,7 +22,7 @@ from tests.store.conformance.kit import (
     record,
     totals,
 )
-from treadle._model.records import Exchange, LimitRule, State, Topic
+from treadle._model.records import Exchange, Keyed, LimitRule, State, Topic
 from treadle._store.protocol import BATCH
 
 KEYED = {"limit_key": "limit"}
@@ -51,7 +51,7 @@ def name_keys(worker, key=lambda job: key_of(job.payload.decode(), job.tenant)):
         answer = worker.store.exchange(Exchange(request=request, keyed=keyed))
         worker.tokens |= dict.fromkeys(ids(answer.jobs), request.token)
         claimed += ids(answer.jobs)
-        keyed = [(job.id, request.token, key(job)) for job in answer.unkeyed]
+        keyed = [Keyed(job.id, request.token, key(job)) for job in answer.unkeyed]
         if not keyed and not asks_again(answer):
             return claimed
     pytest.fail("the store keeps returning unkeyed jobs")
@@ -210,7 +210,7 @@ def test_a_job_without_a_fitting_key_is_claimed_for_the_worker_to_name_one(store
     job = record(store, job_id)
     assert (job.state, job.worker, job.started_at) == (State.PENDING, worker.id, None)
     for named in ("x", "repeated"):
-        store.exchange(Exchange(keyed=[(job_id, worker.tokens[job_id], key_of(named))]))
+        store.exchange(Exchange(keyed=[Keyed(job_id, worker.tokens[job_id], key_of(named))]))
     job = record(store, job_id)
     assert (job.state, job.worker, job.limit_key, job.history) == (State.PENDING, None, key_of("x"), None)
     assert worker.claim(9) == [job_id]
@@ -241,7 +241,7 @@ def test_naming_a_key_notifies_jobs(store, notifying):
     worker, job_id = limited(store, concurrency=1, by="account"), add(store)
     worker.ask()
     with notifying(Topic.JOBS):
-        store.exchange(Exchange(keyed=[(job_id, worker.tokens[job_id], key_of("x"))]))
+        store.exchange(Exchange(keyed=[Keyed(job_id, worker.tokens[job_id], key_of("x"))]))
 
 
 @pytest.mark.parametrize(("how", "left"), [("released", 1), ("rescued", 1), ("dead", 0), ("cancel", 0), ("delete", 0)])
@@ -253,7 +253,7 @@ def test_the_claim_on_an_unkeyed_job_ends_like_any_other(store, how, left):
         getattr(store, how)([job_id], ANY_STATE)
     else:
         worker.end(job_id, how)
-    store.exchange(Exchange(keyed=[(job_id, worker.tokens[job_id], key_of("{}", "acme"))]))
+    store.exchange(Exchange(keyed=[Keyed(job_id, worker.tokens[job_id], key_of("{}", "acme"))]))
     assert store.claims() == []
     later = add(store, tenant="acme")
     assert name_keys(limited(store, concurrency=1, by="account")) == [job_id if left else later]

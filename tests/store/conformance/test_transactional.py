@@ -51,6 +51,7 @@ def test_a_store_refuses_a_transaction_that_it_cannot_share(store):
 @SQL_STORES
 def test_a_unique_job_is_not_claimed_until_the_transaction_with_its_duplicate_ends(store, worker, caller):
     waiting = add(store, unique_key="key")
+    caller.execute("BEGIN")
     assert insert_statements(store, caller, [new(unique_key="key")]) == [waiting]
     with ThreadPoolExecutor() as pool:
         claim = pool.submit(worker.claim)

@@ -5,16 +5,21 @@ hours, so that a slow machine changes no outcome.
 """
 
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.store.conformance.kit import HOUR, YEAR
-from treadle._model.records import FINAL, LimitRule, Retention, State
+from treadle._model.records import FINAL, BatchRule, LimitRule, Override, Retention, State
 
 STEADY = {
     "keyed": LimitRule("keyed", concurrency=1, by="account"),
     "rated": LimitRule("rated", concurrency=2, rate=2, window=1.5 * HOUR),
+    "line": LimitRule("line", concurrency=1, by="account"),
 }
 STRICTEST, LOOSER = (STEADY | dict.fromkeys(["shared", "new"], LimitRule("shared", slots)) for slots in (1, 3))
-TASKS = ("free", "shared", "keyed", "rated", "new")
+STRICTEST |= {"line": replace(STEADY["line"], ordered=True), "batch": LimitRule("batch", concurrency=1)}
+LOOSER |= {"line": replace(STRICTEST["line"], skip_dead=True)}
+BATCHES = {"batch": BatchRule(size=2, wait=1.5 * HOUR, prefix="by ")}
+TASKS = ("free", "shared", "keyed", "rated", "new", "line", "batch")
 KNOWN = {"first": frozenset(TASKS), "second": frozenset(TASKS), "older": frozenset(TASKS) - {"new"}}
 
 
@@ -44,7 +49,7 @@ leases = among(YEAR, YEAR, 1.5 * HOUR)
 retentions = among(Retention({}, YEAR), Retention({"free": HOUR / 2}, YEAR), Retention({"free": 2.5 * HOUR}, HOUR / 2))
 
 jobs = given(
-    task=among("free", "shared", *TASKS),
+    task=among("free", "line", "batch", "line", "batch", "shared", *TASKS),
     payload=among(b"x", b"y"),
     tenant=tenants,
     queue=queues,
@@ -53,6 +58,7 @@ jobs = given(
     expires_in=rarely(HOUR / 2, 2.5 * HOUR),
     idempotency_key=rarely("i"),
     unique_key=rarely("u"),
+    replace=rarely({"max_delay": None}, {"max_delay": HOUR / 2}),
     group=rarely("g"),
     knows_key=among(True, True, False),
 )
@@ -94,8 +100,14 @@ filters = st.fixed_dictionaries(
         "task": among(*TASKS),
         "group": among("g"),
         "idempotency_key": among("i"),
+        "replace_key": among("r"),
         "cause": among("broken"),
     },
+)
+overrides = given(
+    name=among("keyed", "shared", "line"),
+    value=among(None, "x"),
+    override=among(None, Override(concurrency=2), Override(rate=2, window=1.5 * HOUR)),
 )
 values = among(None, b"one", b"two")
 swaps = given(name=among(*"abc"), old=values, new=values, due_at=among(None, 5.0, 7.0), job=st.none() | jobs)

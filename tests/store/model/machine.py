@@ -2,9 +2,10 @@
 
 import re
 from contextlib import ExitStack, closing
-from itertools import count
+from itertools import chain, count
 from uuid import UUID
 
+import msgspec
 import pytest
 from hypothesis import note
 from hypothesis import strategies as st
@@ -24,6 +25,8 @@ from treadle._model.records import (
     RETRYABLE,
     ClaimRequest,
     Exchange,
+    KeyChange,
+    Keyed,
     Kind,
     ProgressUpdate,
     Refused,
@@ -36,6 +39,7 @@ from treadle._model.records import (
     Totals,
     WorkerProfile,
 )
+from treadle._model.rules.limits import override_name
 from treadle.errors import InvalidJob
 
 lost = rarely(True)  # The call's reply is lost, so it is made again.
@@ -73,15 +77,18 @@ class Machine(RuleBasedStateMachine):
 
     def job(self, knows_key, **fields):
         id = UUID(int=0xFFF - next(self.serials))  # Their order is not that of insertion.
+        if options := fields.pop("replace"):
+            fields |= options | {"replace_key": "r", "unique_key": "replace r", "idempotency_key": None, "after": ()}
         job = new(id=str(id), prefetchable=not fields["unique_key"], **fields)
         self.every.append(job.id)
-        return replace(job, limit_key=claims.true_key(job, self.model.limits) if knows_key else None)
+        keys = {"limit_key": claims.true_key(job, self.model.limits), "batch_key": claims.true_batch_key(job)}
+        return replace(job, **keys) if knows_key else job
 
     def graph(self, drafts):
         jobs = []
         for fields, edges in drafts:
             if edges["any_job"]:  # It may be refused or found to be a repeat, and the protocol does not say which.
-                fields = fields | {"idempotency_key": None, "unique_key": None}
+                fields = fields | {"idempotency_key": None, "unique_key": None, "replace": None}
             keyed = ids(
                 job for job in jobs if job.idempotency_key or job.unique_key
             )  # These may be dropped as duplicates.
@@ -131,7 +138,11 @@ class Machine(RuleBasedStateMachine):
         views.check_tenants(self.store, self.model)
         self.wait(1)  # Or a slow machine would see the quota's minute end before the reference does.
 
-    @rule(kind=among(*Kind), swaps=st.lists(choices.swaps, max_size=2, unique_by=lambda swap: swap["name"]), lost=lost)
+    @rule(
+        kind=among(Kind.SCHEDULE, Kind.KEY),
+        swaps=st.lists(choices.swaps, max_size=2, unique_by=lambda swap: swap["name"]),
+        lost=lost,
+    )
     def swap(self, kind, swaps, lost):
         self.both("swap", kind, [Swap(**s | {"job": s["job"] and self.job(**s["job"])}) for s in swaps], lost=lost)
 
@@ -139,7 +150,8 @@ class Machine(RuleBasedStateMachine):
 
     def request(self, worker, slots=1, **fields):
         tasks, token = choices.KNOWN[worker], f"token {next(self.serials)}"
-        return ClaimRequest(worker, token, tasks, slots, quick=tasks, max_concurrent=self.max_concurrent, **fields)
+        fields |= {"quick": tasks.difference(choices.BATCHES), "batches": choices.BATCHES}
+        return ClaimRequest(worker, token, tasks, slots, max_concurrent=self.max_concurrent, **fields)
 
     def by_job(self, reports):
         """Gives each report a claim of its own job, which has ended long ago if it is to be stale."""
@@ -202,13 +214,19 @@ class Machine(RuleBasedStateMachine):
             moved |= self.adopt_expiries()
             misplaced = model.where(lambda job: job.limit_key not in (None, claims.true_key(job, self.model.limits)))
             claims.accept(model, request, reply, late=blocked + ids(misplaced))
-            for job in reply.jobs + reply.expired:
+            claimed = [*chain(reply.jobs, *reply.batches.values())]
+            for job in claimed + reply.expired:
                 assert views.fields(job, views.GIVEN) == views.fields(model.jobs[job.id], views.GIVEN)
-            self.grants += [(job.id, request.token) for job in reply.jobs]
+            self.grants += [(job.id, request.token) for job in claimed]
             self.asleep[worker] = request if claims.is_satisfied(request, reply) else None
         if reply.unkeyed:
-            keyed = [(job.id, request.token, claims.true_key(job, self.model.limits)) for job in reply.unkeyed]
+            keyed = [
+                Keyed(job.id, request.token, claims.true_key(job, model.limits), claims.true_batch_key(job))
+                for job in reply.unkeyed
+            ]
             self.exchange(worker, Exchange(keyed=keyed))
+        elif reply.needs_keys:
+            self.set_keys(self.store.unkeyed("line"))
         if reply.expired:
             ends = [
                 Settlement(job.id, request.token, State.DEAD, job.history, cause="expired") for job in reply.expired
@@ -217,6 +235,10 @@ class Machine(RuleBasedStateMachine):
         if moved and asks_again(reply):
             self.finish_dependency_events()
         return reply
+
+    def set_keys(self, job_ids):
+        model = self.model
+        self.both("set_keys", [KeyChange(id, claims.true_key(model.jobs[id], model.limits)) for id in job_ids])
 
     def adopt_expiries(self):
         """A claim cancels those expired jobs that it happens to meet. Return True if that changed dependents."""
@@ -250,6 +272,7 @@ class Machine(RuleBasedStateMachine):
     def deploy(self, limits):
         self.model.limits = limits
         self.store.set_limits({task: limits.get(task) for task in choices.TASKS})
+        self.set_keys(ids(self.model.where(lambda job: job.task == "line")))
         for worker in self.handles:
             self.renew(worker, YEAR)
         self.sweep(Retention({}, YEAR))
@@ -279,6 +302,13 @@ class Machine(RuleBasedStateMachine):
     def configure(self, tenant, settings, queue, paused):
         self.both("set_tenant", tenant, settings)
         self.both("set_paused", queue, paused)
+
+    @rule(change=choices.overrides)
+    def override(self, change):
+        model, name, override = self.model, override_name(change["name"], change["value"]), change["override"]
+        old = getattr(model.documents[Kind.LIMIT].get(name), "value", None)
+        model.overrides[name] = override
+        self.both("swap", Kind.LIMIT, [Swap(name, old, override and msgspec.json.encode(override))])
 
     @rule(where=choices.filters, after=st.none() | picks, page=among(1, 3), serial=picks)
     def look(self, where, after, page, serial):

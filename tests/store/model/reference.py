@@ -1,19 +1,25 @@
 """The store protocol in memory, with no thought for cost. `claims.py` has the part that leaves a store some choice."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from treadle._model.records import (
     EXPIRED,
     FINAL,
+    ORDERED,
+    PROVISIONAL,
     UPSTREAM_LOST,
     Accepted,
     Document,
+    Keyed,
     NewJob,
     Refused,
     State,
     Submission,
 )
+from treadle._model.rules.limits import key_under
 from treadle.errors import InvalidJob
 
 DAY = 86_400
@@ -42,6 +48,7 @@ class Job:
     expires_at: float | None
     unique_key: str | None
     limit_key: str | None
+    batch_key: str | None
     never_unblocked: bool
     submitted: bool = False
     claim: Claim | None = None
@@ -69,7 +76,7 @@ class Reference:
     def __init__(self, now):
         self.now, self.inserted = now, 0
         self.jobs, self.leases, self.seen_at, self.paused = {}, {}, {}, set()
-        self.limits = {}
+        self.limits, self.overrides = {}, {}
         self.settings = defaultdict(dict)  # By tenant, as is `submissions`.
         self.submissions = defaultdict(list)
         self.holds = defaultdict(float)  # By limit key, as is `starts`.
@@ -90,17 +97,38 @@ class Reference:
                 if any(each not in kept or kept[each].tenant != new.tenant for each in new.after):
                     raise InvalidJob(new.id)
                 job = kept[new.id] = self._admit(new)
+            elif job.id != new.id and not (new.idempotency_key and new.idempotency_key == job.idempotency_key):
+                kept[job.id] = self._merged(job, new)
             ids.append(job.id)
         self.jobs = kept
         return ids
 
     def _admit(self, new):
         self.inserted += 1
-        run_at = self.now + new.delay
+        run_at = self.now + min(new.delay, new.max_delay or new.delay)
         state = State.BLOCKED if new.after else State.SCHEDULED if new.delay else State.PENDING
         expires_at = new.expires_in and self.now + new.expires_in
-        keys = new.unique_key, new.limit_key
+        rule = self.limits.get(new.task)
+        lacks_key = rule and rule.ordered and not key_under(rule, new.tenant, new.limit_key)
+        keys = new.unique_key, PROVISIONAL + new.task if lacks_key else new.limit_key, new.batch_key
         return Job(new, self.inserted, state, self.now, run_at, expires_at, *keys, never_unblocked=bool(new.after))
+
+    def _merged(self, job, new):
+        """A copy, since the call may yet be refused or rolled back."""
+        if new.replace_key:
+            kept = {"position": job.position, "created_at": job.created_at, "submitted": job.submitted}
+            was_due, job = job.run_at, replace(self._admit(structs.replace(new, id=job.id)), **kept)
+            job.run_at = min(job.run_at, job.created_at + (new.max_delay or DAY * 999))
+            job.run_at = job.run_at if job.run_at > self.now else min(job.run_at, was_due)
+        else:
+            higher = structs.replace(job.new, priority=max(job.priority, new.priority))
+            changes = self.now + new.delay < job.run_at or new.priority > job.priority
+            job = replace(job, new=higher, run_at=min(job.run_at, self.now + new.delay))
+            if not changes:
+                return job
+        if job.state is not State.BLOCKED:
+            job.state = State.SCHEDULED if job.run_at > self.now else State.PENDING
+        return job
 
     def submit(self, submissions):
         return [self._replay(each) if each.replay else self._submit(each) for each in submissions]
@@ -151,10 +179,11 @@ class Reference:
                 job.state = job.state if claim.revoked else State.RUNNING
         accepted = [each for each in exchange.settlements if self._settle(each)]
         self.insert([each.followup for each in accepted if each.followup])
-        for id, token, *key in exchange.releases + exchange.keyed:
-            if job := self._claimed(id, token):
+        for each in [Keyed(*claim, None) for claim in exchange.releases] + exchange.keyed:
+            if job := self._claimed(each.id, each.token):
                 self._release(job)
-                job.limit_key = key[0] if key else job.limit_key
+                job.limit_key = each.limit_key or job.limit_key
+                job.batch_key = job.batch_key if each.batch_key is None else each.batch_key
         return {each.id for each in exchange.settlements if each not in accepted}
 
     def _claimed(self, id, token):
@@ -167,7 +196,7 @@ class Reference:
     def _settle(self, settlement):
         if not (job := self._claimed(settlement.id, settlement.token)):
             return False
-        job.history = settlement.history
+        job.history, job.batch_key = settlement.history, None
         ends_as = job.state if job.claim.revoked else settlement.state
         if ends_as in DONE and settlement.retention is not None:
             job.prune_at = self.now + settlement.retention
@@ -183,6 +212,11 @@ class Reference:
         if settlement.hold and job.limit_key:
             self.holds[job.limit_key] = max(self.holds[job.limit_key], self.now + settlement.hold)
         return True
+
+    def set_keys(self, changes):
+        for each in changes:
+            if (job := self.jobs[each.id]).claim or job.state not in DONE:
+                job.limit_key = each.limit_key
 
     def promote(self):
         for job in self.where(lambda job: job.state in (State.SCHEDULED, State.RETRY) and job.run_at <= self.now):
@@ -228,7 +262,9 @@ class Reference:
         for job in self.where(lambda job: job.state in DONE and not job.claim):
             if job.prune_at is None and job.task in retention.by_task:
                 job.prune_at = job.finished_at + retention.by_task[job.task]
-            if (job.prune_at or job.finished_at + retention.otherwise) <= self.now:
+            # A store may have fixed the job's time in the sweep that spared it.
+            is_gone = job.spared_at and job.id not in left
+            if is_gone or (job.prune_at or job.finished_at + retention.otherwise) <= self.now:
                 job.spared_at = self.now if job.id in needed_before else job.spared_at
                 is_spared = job.id in left and job.spared_at and self.now < job.spared_at + 2 * DAY
                 if job.id not in needed and not is_spared:
@@ -259,6 +295,8 @@ class Reference:
             if job.state in FINAL:
                 job.failures = job.interruptions = job.crashes = 0
                 job.error = job.cause = job.expires_at = job.finished_at = job.prune_at = job.spared_at = None
+                if (rule := self.limits.get(job.task)) and rule.ordered and not job.claim:
+                    job.limit_key = job.limit_key if (job.limit_key or "")[:1] == ORDERED else PROVISIONAL + job.task
             job.state, job.run_at = State.BLOCKED if job.never_unblocked else State.PENDING, self.now
         return len(jobs)
 

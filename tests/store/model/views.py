@@ -4,14 +4,15 @@ from collections import Counter
 
 from tests.store.conformance.kit import ids
 from tests.store.model import claims
-from tests.store.model.reference import Claim
-from treadle._model.records import UPSTREAM_LOST, Kind, State, TenantRecord
+from tests.store.model.reference import DONE, Claim
+from treadle._model.records import ORDERED, PROVISIONAL, UPSTREAM_LOST, KeyLoad, Kind, LimitRule, State, TenantRecord
+from treadle._model.rules.limits import overridden
 from treadle._store.protocol import BATCH
 
 GIVEN = ("task", "queue", "tenant", "payload", "history", "failures", "interruptions", "crashes")
-STORED = (*GIVEN, "state", "priority", "group", "idempotency_key", "result", "progress")
+STORED = (*GIVEN, "state", "priority", "group", "idempotency_key", "replace_key", "batch_key", "result", "progress")
 MOMENTS = ("created_at", "run_at", "expires_at", "finished_at")
-NO_CLAIM = Claim(None, None, None)
+NO_CLAIM, NO_RULE = Claim(None, None, None), LimitRule("")
 
 
 def fields(job, names):
@@ -37,7 +38,9 @@ def check_jobs(store, model, every):
         assert record.revoked == claim.revoked and is_near(record.started_at, claim.started_at), job
         # A claim may put right the key of any job that it meets.
         assert record.limit_key == job.limit_key or not job.claim, job
+        assert record.limit_key == job.limit_key or not model.limits.get(job.task, NO_RULE).ordered, job
         job.limit_key = record.limit_key
+    assert store.limit_keys(every) == {job.id: job.limit_key for job in records}
     brief = ("task", "tenant", "state", "created_at")
     assert {each.id: fields(each, brief) for each in store.summaries(every)} == {
         record.id: fields(record, brief) for record in records
@@ -75,9 +78,27 @@ def check_limits(store, model):
     rules = {claims.true_key(job, limits): limits[job.task] for job in model.jobs.values() if job.task in limits}
     uses = store.limit_use(rules)
     for key, rule in rules.items():
-        use, opens = uses[key], (claims.rate_opens_at(model, key, rule), model.holds[key])
+        use, opens = (
+            uses[key],
+            (claims.rate_opens_at(model, key, overridden(rule, key, model.overrides)), model.holds[key]),
+        )
         assert use.running == claims.holders(model, key), key
         assert all(map(is_near, (use.rate_opens_at, use.held_until), (at * (at > model.now) for at in opens))), key
+        if rule.ordered and use.running < 2:
+            first = claims.first_under(model, key, rule)
+            assert (use.first_id, use.first_state) == ((first.id, first.state) if first else (None, None)), key
+    assert store.unkeyed("line") == ids(claims.unkeyed(model, "line"))
+
+
+def check_busiest_keys(store, model):
+    running, waiting = Counter(), Counter()
+    for job in model.where(lambda job: job.limit_key and not job.limit_key.startswith(PROVISIONAL)):
+        is_in_order = job.limit_key.startswith(ORDERED) and job.state not in DONE
+        if job.claim or job.state is State.PENDING or is_in_order:
+            running[job.limit_key] += bool(job.claim)
+            waiting[job.limit_key] += not job.claim and job.state is not State.DEAD
+    loads = [KeyLoad(key, running[key], waiting[key]) for key in running]
+    assert store.busiest_keys(BATCH) == sorted(loads, key=lambda each: (-each.running - each.waiting, each.key))
 
 
 def check_workers(store, model):
@@ -88,14 +109,14 @@ def check_workers(store, model):
     holders = list({job.claim.worker for job in claimed if model.is_alive(job.claim.worker)})
     seen = store.last_seen(holders)
     assert all(is_near(seen[worker], model.seen_at[worker]) for worker in holders)
-    running = Counter(job.claim.worker for job in claimed if job.state is State.RUNNING)
+    running = Counter(job.claim.worker for job in claimed if job.state is State.RUNNING and not job.claim.lent)
     live = {worker.profile.id: worker.running for worker in store.workers()}
     assert live == {worker: running[worker] for worker in model.leases if model.is_alive(worker)}
 
 
 def check_listing(store, model, where, page):
     def matches(job):
-        wanted = fields(where, ("queue", "tenant", "task", "group", "idempotency_key", "cause"))
+        wanted = fields(where, ("queue", "tenant", "task", "group", "idempotency_key", "replace_key", "cause"))
         alike = all(value in (None, getattr(job, name)) for name, value in wanted.items())
         return alike and job.state in where.states and where.after in (None, *job.after)
 
@@ -125,9 +146,10 @@ def check_backlog(store, model, request):
     waiting = model.where(lambda job: job.is_waiting and job.state is not State.BLOCKED and not job.claim)
     due = [job for job in waiting if job.run_at <= model.now and job.queue not in model.paused]
     certain = [job for job in due if not job.limit_key and not model.is_expired(job)]
-    for tenant in ("a", None):
+    never_set_aside = [job for job in certain if not job.batch_key]
+    for tenant, counted in ("a", never_set_aside), (None, certain):
         backlog = Counter({each.queue: each.jobs for each in store.backlog(tenant)})
-        least, most = (Counter(job.queue for job in jobs if tenant in (None, job.tenant)) for jobs in (certain, due))
+        least, most = (Counter(job.queue for job in jobs if tenant in (None, job.tenant)) for jobs in (counted, due))
         assert least <= backlog <= most
     assert backlog or not claims.startable(model, request)
     pending = [job for job in due if job.state is State.PENDING]
@@ -136,6 +158,7 @@ def check_backlog(store, model, request):
 
 
 def check_the_rest(store, model):
+    check_busiest_keys(store, model)
     assert (store.paused(), store.lasting_totals()) == (model.paused, model.totals)
     assert is_near(store.now(), model.now)
     assert store.exists() and (store.serving_since() or 0) <= store.now()

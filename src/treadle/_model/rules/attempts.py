@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from treadle._model.records import Claimed, JobRecord, Settlement, State
 from treadle._model.rules import history, suspects
-from treadle._model.rules.backoff import Backoff
+from treadle._model.rules.backoff import Backoff, Waits
 from treadle._model.rules.history import Entry, Outcome
 
 CRASHES = "crashes its process"
@@ -38,10 +38,12 @@ class AttemptResult(Struct, array_like=True, gc=False):
     log: str = ""
     hold: bool = False  # The task asked that no job under its limit key start until `delay` has passed.
     cause: str | None = None  # The type of the exception, and where it was raised.
+    # Of a batch, each item's encoded result or own end, in order. None stands for the end of the batch as a whole.
+    items: "list[bytes | AttemptResult | None] | None" = None
 
 
 def settle(
-    job: Claimed, token: str, attempt: Entry, result: AttemptResult, retries: int, backoff: Backoff
+    job: Claimed, token: str, attempt: Entry, result: AttemptResult, retries: int, backoff: Backoff | Waits
 ) -> Settlement:
     """Return the job as it is to be stored after an attempt. The store adds the `delay` of a retry to its own clock.
 

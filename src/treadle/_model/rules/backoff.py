@@ -7,6 +7,8 @@ from datetime import timedelta
 
 from treadle._model import checks
 
+MAX_WAITS = 1_000
+
 
 @dataclass(frozen=True, init=False)
 class Backoff:
@@ -49,9 +51,22 @@ class Backoff:
         return random.uniform(wait * (1 - self.jitter), min(wait * (1 + self.jitter), self.maximum))
 
 
-def check_backoff(option: str, value: object) -> Backoff:
-    """A `Backoff`, or a duration that is the same after every failure."""
+@dataclass(frozen=True)
+class Waits:
+    """The waits after each failure in turn. The last one repeats."""
+
+    seconds: tuple[float, ...]
+
+    def delay(self, failures: int) -> float:
+        return self.seconds[min(failures, len(self.seconds)) - 1]
+
+
+def check_backoff(option: str, value: object) -> Backoff | Waits:
+    """A `Backoff`, a list of durations, or one duration that is the same after every failure."""
     if isinstance(value, Backoff):
         return value
-    seconds = checks.duration(f"{option}, if not a Backoff,", value)
-    return Backoff(initial=seconds, factor=1, maximum=seconds, jitter=0)
+    if not isinstance(value, list | tuple | range):
+        return Waits((checks.duration(f"{option}, if not a Backoff or a list,", value),))
+    if not 0 < len(value) <= MAX_WAITS:
+        raise checks.refuse(option, f"a list of 1 to {MAX_WAITS:,} waits, such as [10, 60, 600]", value)
+    return Waits(tuple(checks.duration(f"Each wait in {option}", wait) for wait in value))

@@ -4,7 +4,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from treadle._base.times import moment
-from treadle._model.records import DEFAULT, Blocker, JobRecord, LimitRule, LimitUse, State, TenantRecord, WorkerProfile
+from treadle._model.records import (
+    ALONE,
+    DEFAULT,
+    Blocker,
+    JobRecord,
+    LimitRule,
+    LimitUse,
+    Override,
+    State,
+    TenantRecord,
+    WorkerProfile,
+)
 from treadle._model.rules import limits
 
 
@@ -19,6 +30,8 @@ class WaitContext:
     blockers: Mapping[str, Blocker] = field(default_factory=dict)  # By job.
     limits: Mapping[str, LimitRule] = field(default_factory=dict)  # By task.
     limit_use: Mapping[str, LimitUse] = field(default_factory=dict)  # By key.
+    unkeyed: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # A job and its task, by ordered limit (A5).
+    overrides: Mapping[str, Override] = field(default_factory=dict)
     tenants: Mapping[str, TenantRecord] = field(default_factory=dict)
 
     def obstacle(self, queue: str, task: str) -> str | None:
@@ -55,15 +68,14 @@ class WaitContext:
 
 def wait_reason(job: JobRecord, context: WaitContext) -> str:
     obstacle = context.obstacle(job.queue, job.task)
-    if first := _upstream_reason(job, context) or time_reason(job, context):
+    if first := _upstream_reason(job, context) or time_reason(job, context) or order_reason(job, context):
         return f"{first}, and {obstacle}" if obstacle else first
     if job.revoked:
         return f"its cancelled attempt has not stopped yet on worker {job.worker}"
     if job.worker is not None:
         return f"next in line on worker {job.worker}"
-    return (
-        obstacle or limit_reason(job, context) or tenant_reason(job, context) or "waiting for a free slot on a worker"
-    )
+    reason = obstacle or limit_reason(job, context) or tenant_reason(job, context) or batch_reason(job, context)
+    return reason or "waiting for a free slot on a worker"
 
 
 def _upstream_reason(job: JobRecord, context: WaitContext) -> str | None:
@@ -82,17 +94,62 @@ def time_reason(job: JobRecord, context: WaitContext) -> str | None:
     return f"{'will retry at' if job.state is State.RETRY else 'scheduled for'} {_time_text(job.run_at)}"
 
 
-def limit_reason(job: JobRecord, context: WaitContext) -> str | None:
+def order_reason(job: JobRecord, context: WaitContext) -> str | None:
     if not (limit := context.limit_of(job)) or not (use := context.limit_use.get(limit[0])):
         return None
     key, rule = limit
-    title = limits.title(rule, key)
+    if use.first_id in (None, job.id):
+        return None
+    return f"{limits.title(rule, key)} is ordered, and this job is {_behind(use)}"
+
+
+def limit_reason(job: JobRecord, context: WaitContext) -> str | None:
+    if (rule := context.limits.get(job.task)) and rule.ordered and (rule.rekey or not context.limit_of(job)):
+        return f"limit {rule.name!r} is ordered, and a worker has yet to see which key each waiting job has"
+    if rule and (unkeyed := context.unkeyed.get(rule.name)) and unkeyed[0] < job.id:  # Ids begin with their time.
+        return f"limit {rule.name!r} is ordered, and job {unkeyed[0]} needs a worker that knows task {unkeyed[1]!r}"
+    if not (limit := context.limit_of(job)) or not (use := context.limit_use.get(limit[0])):
+        return None
+    key, rule = limit
+    lack = _lack_of_room(limits.overridden(rule, key, context.overrides), use)
+    return lack and f"{limits.title(rule, key)} {lack}"
+
+
+def what_holds(rule: LimitRule, use: LimitUse, waiting: int) -> str | None:
+    """Return why a key's next job cannot start, if the limit is why."""
+    if use.first_state is State.DEAD:
+        return _behind(use)
+    if use.first_state not in (None, State.PENDING) and waiting > (use.first_state is not State.RUNNING):
+        return _behind(use)
+    lack = _lack_of_room(rule, use)
+    return lack and lack.removeprefix("is ")
+
+
+def _behind(use: LimitUse) -> str:
+    states = {
+        State.DEAD: "dead until it is retried or deleted",
+        State.RETRY: "waiting to retry",
+        State.CANCELLED: "cancelled, but not stopped yet",
+    }
+    return f"behind job {use.first_id}" + (
+        f" ({states.get(use.first_state, use.first_state)})" if use.first_state else ""
+    )
+
+
+def _lack_of_room(rule: LimitRule, use: LimitUse) -> str | None:
     if use.held_until:
-        return f"{title} is on hold until {_time_text(use.held_until)}"
+        return f"is on hold until {_time_text(use.held_until)}"
     if rule.concurrency and use.running >= rule.concurrency:
-        return f"{title} is full: {use.running:,} of {rule.concurrency:,} running"
-    if use.rate_opens_at:
-        return f"{title} has used its rate of {limits.rate_text(rule)} until {_time_text(use.rate_opens_at)}"
+        return f"is full: {use.running:,} of {rule.concurrency:,} running"
+    if use.rate_opens_at and rule.rate:
+        return f"has used its rate of {limits.rate_text(rule)} until {_time_text(use.rate_opens_at)}"
+    return None
+
+
+def batch_reason(job: JobRecord, context: WaitContext) -> str | None:
+    rule = next((each.batches[job.task] for each in context.serving(job.queue) if job.task in each.batches), None)
+    if rule and job.batch_key != ALONE and (due_at := job.run_at + rule.wait) > context.now:
+        return f"its batch starts once it has {rule.size:,} jobs, and at the latest at {_time_text(due_at)}"
     return None
 
 

@@ -6,6 +6,7 @@ The keys are parameter names. A caller who does not know the function keys its p
 import hashlib
 import inspect
 import math
+import sys
 from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from functools import partial
@@ -24,7 +25,7 @@ from treadle.errors import InvalidJob
 
 _encode = msgspec.json.Encoder().encode
 split_arguments = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # A payload as each argument's JSON, by name.
-_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _TYPES_HINT = "Import or define its types at the top level of the module, outside TYPE_CHECKING."
 
 
@@ -32,11 +33,11 @@ class Signature:
     def __init__(self, task: str, function: Callable[..., Any]) -> None:
         self.task = task
         try:
-            self._signature = inspect.signature(function)
+            self._signature = self._read(function)
         except (NameError, ValueError) as error:  # Since Python 3.14, this evaluates the annotations.
             raise InvalidJob(f"{task}: its signature cannot be read ({error}). {_TYPES_HINT}") from None
         self.parameters = parameters = list(self._signature.parameters.values())
-        scope = _annotation_globals(function)
+        scope = annotation_globals(function)
         self._codecs = {each.name: Codec(self._annotation(each.name, each.annotation, scope)) for each in parameters}
         self._result = Codec(self._annotation("return", self._signature.return_annotation, scope))
         self._result_checked = False
@@ -44,7 +45,7 @@ class Signature:
         self.var_positional = next((each.name for each in parameters if each.kind is Parameter.VAR_POSITIONAL), None)
         self._var_keyword = next((each.name for each in parameters if each.kind is Parameter.VAR_KEYWORD), None)
         self.positional = [each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
-        self._required = {each.name for each in parameters if each.default is each.empty and each.kind not in _VARIADIC}
+        self._required = {each.name for each in parameters if each.default is each.empty and each.kind not in VARIADIC}
         self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         # Nearly every function can be called by keyword alone, which spares `Signature.bind` and its 2 µs.
         self._by_keyword = all(
@@ -178,6 +179,9 @@ class Signature:
         except Unfit as unfit:
             raise InvalidJob(f"{self.task}: argument {name!r} {unfit}.") from None
 
+    def _read(self, function: Callable[..., Any]) -> inspect.Signature:
+        return inspect.signature(function)
+
     def _annotation(self, name: str, written: Any, scope: dict[str, Any]) -> Any:
         if written is Parameter.empty:
             return Any
@@ -188,11 +192,20 @@ class Signature:
             raise InvalidJob(f"{self.task}: {problem}. {_TYPES_HINT}") from None
 
 
-def _annotation_globals(function: Callable[..., Any]) -> dict[str, Any]:
+def unevaluated_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Return the signature without evaluating its annotations, which may name types that are not defined yet."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def annotation_globals(function: Callable[..., Any]) -> dict[str, Any]:
     """Return the names that annotations in quotes can use."""
     function = inspect.unwrap(function)
     if isinstance(function, partial):
-        return _annotation_globals(function.func)
+        return annotation_globals(function.func)
     return getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
 
 

@@ -1,4 +1,4 @@
-"""Reading what dependents wait for. `sql/09_dependencies.sql` is what unblocks or cancels them."""
+"""Reading what dependents wait for. `sql/10_dependencies.sql` is what unblocks or cancels them."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Documents, which hold schedules and API keys (K1 to K4)."""
+"""Documents, which hold schedules, API keys and overrides of limits (K1 to K5)."""
 
 from collections.abc import Sequence
 
@@ -24,6 +24,7 @@ def soonest(db: Database, kind: Kind, limit: int) -> list[Document]:
 
 def swap(db: Database, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
     topics = {Topic.JOBS if swap.job else Topic.SCHEDULES for swap in swaps if swap.job or kind is Kind.SCHEDULE}
+    topics |= {Topic.JOBS} if kind is Kind.LIMIT else set()
     change = db.statement("SELECT treadle.swap($1, $2)", kind.encode(), as_json(swaps))
     changed = {name for (name,) in db.write(topics, change)[0]}
     return [swap.name in changed for swap in swaps]

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, astuple, replace
 
 from treadle._model.records import JSON, Claimed, ClaimRequest, Exchange, Exchanged, Settlement, Topic
 from treadle._store.fairness import Fairness, Plan, ReadyList, Step, Survey
-from treadle._store.parts import alike_settlements
+from treadle._store.parts import alike_settlements, split_batches
 from treadle._store.postgres import codec
 from treadle._store.postgres.codec import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT, UUID, as_json
 from treadle._store.postgres.database import Database
@@ -99,21 +99,23 @@ class Exchanger:
             bookmark,
         )
         fields = codec.read_fields(db.send([call])[0][0][0])
-        now, newer, refused, next_due, topics, lists, stopped, was_locked, *claimed = fields
+        now, newer, refused, next_due, topics, lists, stopped, was_locked, needs_keys, *claimed = fields
         db.notify(set(map(Topic, topics)))
-        jobs, unkeyed, expired = map(_decode_jobs, claimed)
-        answer = Exchanged(now, jobs, refused or [], next_due, unkeyed, expired)
+        jobs, unkeyed, expired, in_batches = map(_decode_jobs, claimed)
+        batches = split_batches(in_batches, jobs) if in_batches else {}
+        answer = Exchanged(now, jobs, refused or [], next_due, unkeyed, expired, batches, bool(needs_keys))
         return Step(answer, _decode_lists(lists) if lists else [], bool(stopped), bool(was_locked)), newer
 
 
 def _encode_reports(exchange: Exchange) -> list[bytes | None]:
     runs = alike_settlements(sorted(exchange.settlements, key=attrgetter("id")))  # Jobs are locked in order of id.
     special = [end for run in runs if run[0].followup or run[0].hold is not None for end in run]
+    releases = ((*claim, None, None) for claim in exchange.releases)
     return [
         codec.columns(_UPDATE, list(map(astuple, exchange.updates))),
         _encode_settlements(runs) if runs else None,
         as_json([{"id": end.id, "hold": end.hold, "followup": end.followup} for end in special]) if special else None,
-        codec.columns((UUID, TEXT, TEXT), [(*claim, None) for claim in exchange.releases] + exchange.keyed),
+        codec.columns((UUID, TEXT, TEXT, TEXT), [*releases, *map(astuple, exchange.keyed)]),
     ]
 
 

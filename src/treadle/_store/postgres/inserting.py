@@ -16,20 +16,23 @@ from treadle._store.postgres.listing import states
 MIN_ALIKE = 8  # Below this many jobs on average, a statement for each run of alike jobs costs more than it saves.
 _INSERT = "SELECT treadle.insert_jobs($1, $2, $3, $4)::text[]"
 _INSERT_ALIKE = "SELECT treadle.insert_alike($1, $2, $3, $4, $5)"
+_REPLACE = "SELECT treadle.replace($1, $2, $3)::text"
 # The commonest enqueue, of one plain job, is faster still as a prepared statement.
 _INSERT_ONE = """
 WITH added AS (
     INSERT INTO treadle.jobs (
-        seq, state, created_at, run_at,
+        seq, state, created_at, run_at, limit_key,
         id, queue, tenant, task, priority, prefetchable, retries, timeout, group_name, parent_id, format, payload, meta
     )
-    SELECT nextval('treadle.jobs_seq'), 'pending', now, now, $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13
+    SELECT nextval('treadle.jobs_seq'), 'pending', now, now,
+        (SELECT chr(30) || chr(31) || task FROM treadle.limits WHERE task = $4 AND ordered),
+        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13
     FROM (SELECT date_part('epoch', statement_timestamp()) + (SELECT clock_shift FROM treadle.meta) OFFSET 0)
         AS clock (now)
-    {} ON CONFLICT (id) DO NOTHING RETURNING seq, run_at
+    {} ON CONFLICT (id) DO NOTHING RETURNING seq, run_at, limit_key
 ), listed AS (
-    INSERT INTO treadle.entries (id, seq, run_at, queue, tenant, task, priority, plain, kind, list)
-    SELECT $1, seq, run_at, $2, $3, $4, $5, $6 AND treadle.is_small($12, $13), 'ready',
+    INSERT INTO treadle.entries (id, seq, run_at, limit_key, queue, tenant, task, priority, plain, kind, list)
+    SELECT $1, seq, run_at, limit_key, $2, $3, $4, $5, $6 AND treadle.is_small($12, $13) AND limit_key IS NULL, 'ready',
         treadle.list_below(treadle.ready_path($2), $3, $5)
     FROM added
 )
@@ -72,12 +75,14 @@ def insert(db: Database, jobs: Sequence[NewJob]) -> list[str]:
 
 
 def _insert_independent(db: Database, jobs: Sequence[NewJob]) -> list[str]:
-    if len(jobs) == 1 and _is_plain(jobs[0]):
+    if len(jobs) == 1 and _is_plain(jobs[0]) and jobs[0].batch_key is None:
         values = zip(_PLAIN_TYPES, _plain_row(jobs[0]), strict=True)
         parameters = [None if value is None else kind.encode(value) for kind, value in values]
         if db.send_prepared(db.statement(_ONE_QUIET if db.notifier else _ONE_NOTIFYING, *parameters)):
             return [jobs[0].id]
     runs, how = alike_jobs(jobs), (db.server_notifies, db.lock_timeout)
+    if len(jobs) == 1 and jobs[0].replace_key is not None:
+        return list(db.send([db.statement(_REPLACE, as_json(jobs[0]), *how)])[0][0])
     # An empty batch has to reach the server too, because callers use it to learn whether the server takes writes.
     if 0 < len(runs) <= max(len(jobs) // MIN_ALIKE, 1) and all(_is_plain(run[0]) for run in runs):
         db.send([db.statement(_INSERT_ALIKE, *_encode_alike(part), *how) for run in runs for part in parts_of(run)])

@@ -29,7 +29,7 @@ WHERE lease_ends_at <= {_NOW} AND workers.id <> ALL ($1) LIMIT {BATCH}
 """
 _WORKERS = f"""
 SELECT profile, started_at, seen_at,
-    (SELECT count(*) FROM treadle.jobs WHERE worker = workers.id AND state = 'running')
+    (SELECT count(*) FROM treadle.jobs WHERE worker = workers.id AND state = 'running' AND NOT lent)
 FROM treadle.workers WHERE lease_ends_at > {_NOW} ORDER BY started_at
 """
 # Transaction ids can go backwards after a failover, which changes the server's start time. They also can after one of

@@ -22,10 +22,10 @@ AND (cause_hash = hashtextextended($5, 0) OR $5::text IS NULL) AND (task = ANY (
 # The clause on $9 only tells the server the type of that parameter, which just one of the sources uses.
 _MATCHES = f"""
 {_COUNTED} AND (tenant = $2 OR $2 IS NULL) AND (group_name = $7 OR $7 IS NULL)
-AND (idempotency_key = $8 OR $8 IS NULL) AND ($9::text IS NULL OR true)
+AND (idempotency_key = $8 OR $8 IS NULL) AND ($9::text IS NULL OR true) AND (replace_key = $10 OR $10 IS NULL)
 """
 # Each source selects `seq`, `id` and `state`. A segment is a part of an index that is in order of insertion, and gives
-# at most $11 jobs. Its count ends the scan at its last match, so that it does not go on through older jobs that do not
+# at most $12 jobs. Its count ends the scan at its last match, so that it does not go on through older jobs that do not
 # match. The listing indexes leave out claimed jobs, which are few and have an index of their own.
 _IN_SEGMENTS = f"""
 SELECT found.* FROM (
@@ -33,10 +33,10 @@ SELECT found.* FROM (
     WHERE {_COUNTED} GROUP BY {{segment}} HAVING sum(jobs) > 0
 ) AS segment, LATERAL (
     SELECT seq, id, state FROM treadle.jobs
-    WHERE {{within}} AND state = segment.state AND seq < $10 AND worker IS NULL AND {_MATCHES}
-    ORDER BY seq DESC LIMIT least($11::bigint, segment.jobs)
+    WHERE {{within}} AND state = segment.state AND seq < $11 AND worker IS NULL AND {_MATCHES}
+    ORDER BY seq DESC LIMIT least($12::bigint, segment.jobs)
 ) AS found
-UNION ALL SELECT seq, id, state FROM treadle.jobs WHERE worker IS NOT NULL AND seq < $10 AND {_MATCHES}
+UNION ALL SELECT seq, id, state FROM treadle.jobs WHERE worker IS NOT NULL AND seq < $11 AND {_MATCHES}
 """
 _BY_GROUP = _IN_SEGMENTS.format(segment="state", within="group_name = $7")
 _BY_TENANT = _IN_SEGMENTS.format(segment="state", within="tenant = $2 AND tenant <> 'default'")
@@ -48,12 +48,17 @@ _BY_STATE = _IN_SEGMENTS.format(
 )
 _BY_KEY = f"""
 SELECT seq, id, state FROM treadle.jobs, substr(treadle.digest('', '', $8), 1, 8) AS start
-WHERE idempotency_digest BETWEEN start AND start || decode(repeat('ff', 24), 'hex') AND seq < $10 AND {_MATCHES}
-ORDER BY seq DESC LIMIT $11
+WHERE idempotency_digest BETWEEN start AND start || decode(repeat('ff', 24), 'hex') AND seq < $11 AND {_MATCHES}
+ORDER BY seq DESC LIMIT $12
+"""
+_BY_REPLACE_KEY = f"""
+SELECT seq, id, state FROM treadle.jobs
+WHERE replace_key IS NOT NULL AND hashtextextended(replace_key, 0) = hashtextextended($10, 0)
+AND seq < $11 AND {_MATCHES} ORDER BY seq DESC LIMIT $12
 """
 _BY_UPSTREAM = f"""
 SELECT edges.seq, id, state FROM treadle.edges JOIN treadle.jobs ON id = ANY (ARRAY[dependent])
-WHERE upstream = $9::text::uuid AND edges.seq < $10 AND {_MATCHES} ORDER BY edges.seq DESC LIMIT $11
+WHERE upstream = $9::text::uuid AND edges.seq < $11 AND {_MATCHES} ORDER BY edges.seq DESC LIMIT $12
 """
 _TALLY = f"""
 SELECT state::text, sum(jobs)::bigint FROM treadle.counts($2) WHERE {_COUNTED} GROUP BY 1 HAVING sum(jobs) > 0
@@ -96,13 +101,13 @@ _LAST = 2**63 - 1
 
 def find(db: Database, where: Filter, limit: int, before: int | None = None) -> list[tuple[int, str]]:
     """Merge the newest jobs of each segment that may match. The counts say which segments exist."""
-    sql = f"SELECT seq, id::text FROM ({_source(db, where)}) AS job ORDER BY seq DESC LIMIT $11"
+    sql = f"SELECT seq, id::text FROM ({_source(db, where)}) AS job ORDER BY seq DESC LIMIT $12"
     position = _LAST if before is None else min(before, _LAST)
     return db.query(sql, *_parameters(where), BIGINT.encode(position), BIGINT.encode(limit))
 
 
 def tally(db: Database, where: Filter) -> dict[State, int]:
-    if where.group is None and where.idempotency_key is None and where.after is None:
+    if {where.group, where.idempotency_key, where.after, where.replace_key} == {None}:
         rows = db.query(_TALLY, *_parameters(where)[:6])
     else:
         sql = f"SELECT state::text, count(*) FROM ({_source(db, where)}) AS job GROUP BY 1"
@@ -140,6 +145,8 @@ def _source(db: Database, where: Filter) -> str:
         return _BY_UPSTREAM
     if where.idempotency_key is not None:
         return _BY_KEY
+    if where.replace_key is not None:
+        return _BY_REPLACE_KEY
     if where.group is not None:
         return _BY_GROUP
     if where.tenant in (None, DEFAULT):
@@ -151,6 +158,6 @@ def _source(db: Database, where: Filter) -> str:
 
 def _parameters(where: Filter) -> list[bytes | None]:
     names = where.queue, where.tenant, where.task, where.cause, where.group, where.idempotency_key, where.after
-    values = list(map(optional_text, names))
+    values = list(map(optional_text, (*names, where.replace_key)))
     tasks = None if where.tasks is None else array(TEXT, where.tasks)
     return [*values[:3], array(TEXT, where.states), values[3], tasks, *values[4:]]

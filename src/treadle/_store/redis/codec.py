@@ -53,11 +53,14 @@ class _Options(Struct, gc=False, omit_defaults=True):
     limit_key: str | None = None
     blocked: int | None = None  # The number of its upstream jobs, until it is first unblocked.
     allow_failed: bool = False
+    replace_key: str | None = None
+    batch_key: str | None = None
 
 
 class Draft(_Options):
     """New jobs that differ only in id and payload."""
 
+    ordered_by: str | None = None
     ids: list[str] | None = None
     payloads: Column | None = None
     meta: Raw | None = None
@@ -68,6 +71,7 @@ class Draft(_Options):
     unique_key: str | None = None
     prefetchable: bool = True
     after: tuple[str, ...] | None = None
+    max_delay: float | None = None
 
 
 class Body(_Options, kw_only=True):
@@ -131,6 +135,9 @@ def draft(alike: Sequence[NewJob]) -> Draft:
         job.limit_key,
         len(job.after) or None,
         job.allow_failed and bool(job.after),
+        job.replace_key,
+        job.batch_key,
+        job.ordered_by,
         [each.id for each in alike],
         column([each.payload for each in alike]),
         optional(job.meta),
@@ -141,6 +148,7 @@ def draft(alike: Sequence[NewJob]) -> Draft:
         job.unique_key,
         job.prefetchable,
         job.after or None,
+        job.max_delay,
     )
 
 

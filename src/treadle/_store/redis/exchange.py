@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from treadle._model.records import (
     DAMAGED_CAUSE,
+    Claimed,
     ClaimRequest,
     Exchange,
     Exchanged,
@@ -19,7 +20,7 @@ from treadle._model.records import (
     State,
 )
 from treadle._store.fairness import Fairness, Plan, ReadyList, Step, Survey
-from treadle._store.parts import alike_settlements, exchange_in_parts
+from treadle._store.parts import alike_settlements, exchange_in_parts, split_batches
 from treadle._store.protocol import EXPIRED_BATCH
 from treadle._store.redis import codec
 from treadle._store.redis.database import Database
@@ -36,6 +37,7 @@ class _Answer(Struct):
     next_due: float | None = None
     lists: list[tuple[str, str, int, int, int, int | bool]] = []  # The room is False if there is no limit.
     stopped: bool = False
+    needs_keys: bool = False
 
 
 _decode_answer = msgspec.msgpack.Decoder(_Answer).decode
@@ -69,21 +71,30 @@ class Exchanger:
     def _call(self, operation: str, encoded: object, request: ClaimRequest | None) -> Step:
         reply, *claimed = self._db.write(operation, encoded)
         found, damaged = _decode_answer(reply), dict[str, bytes | None]()
-        answer = Exchanged(found.now, refused=found.refused, next_due=found.next_due)
+        answer = Exchanged(found.now, refused=found.refused, next_due=found.next_due, needs_keys=found.needs_keys)
         if claimed:
-            answer.jobs, answer.unkeyed, answer.expired = (codec.claimed(c, damaged) if c else [] for c in claimed)
-        if request and damaged:
-            self._make_dead(damaged, request, answer)
+            decoded = (codec.claimed(columns, damaged) if columns else [] for columns in claimed)
+            answer.jobs, answer.unkeyed, answer.expired, in_batches = decoded
+            if in_batches:
+                answer.batches = split_batches(in_batches, answer.jobs)
+            if request and damaged:
+                self._make_dead(damaged, request, answer, in_batches)
         return Step(answer, [ReadyList(*each[:5], each[5] or None) for each in found.lists], found.stopped)
 
-    def _make_dead(self, histories: dict[str, bytes | None], request: ClaimRequest, answer: Exchanged) -> None:
+    def _make_dead(
+        self, histories: dict[str, bytes | None], request: ClaimRequest, answer: Exchanged, in_batches: list[Claimed]
+    ) -> None:
         """Make dead the claimed jobs that are unreadable (C6). Prefetched jobs move up into their slots."""
         dead = [
             Settlement(job_id, request.token, State.DEAD, past, error=DAMAGED, cause=DAMAGED_CAUSE)
             for job_id, past in histories.items()
         ]
         started = [ProgressUpdate(job.id, request.token, answer.now) for job in answer.jobs[: request.slots]]
-        exchange_in_parts(Exchange(dead, updates=started), self.exchange)
+        # It is no longer certain which batch each of these belongs to.
+        others = {job.id for job in in_batches}.difference(job.id for job in answer.jobs)
+        releases = [(job_id, request.token) for job_id in others]
+        answer.batches = {}
+        exchange_in_parts(Exchange(dead, releases, started), self.exchange)
         answer.next_due = answer.now
         for job_id in histories:
             log.error("Job %r is damaged in the store, and is now dead. Run `treadle doctor`.", job_id)
@@ -101,11 +112,14 @@ def _reports(exchange: Exchange) -> dict[str, object]:
     if exchange.settlements:
         reports["settlements"] = [_settlement(alike) for alike in alike_settlements(_distinct(exchange.settlements))]
     if exchange.releases or exchange.keyed:
-        keys = {(job_id, token): key for job_id, token, key in exchange.keyed} | dict.fromkeys(exchange.releases)
-        alike = defaultdict[tuple[str, str | None], list[str]](list)
-        for (job_id, token), key in keys.items():
-            alike[token, key].append(job_id)
-        reports["releases"] = [{"ids": ids, "token": token, "limit_key": key} for (token, key), ids in alike.items()]
+        keys = {(each.id, each.token): (each.limit_key, each.batch_key) for each in exchange.keyed}
+        alike = defaultdict[tuple[str, str | None, str | None], list[str]](list)
+        for (job_id, token), (limit_key, batch_key) in (keys | dict.fromkeys(exchange.releases, (None, None))).items():
+            alike[token, limit_key, batch_key].append(job_id)
+        reports["releases"] = [
+            {"ids": ids, "token": token, "limit_key": limit_key, "batch_key": batch_key}
+            for (token, limit_key, batch_key), ids in alike.items()
+        ]
     return reports
 
 
@@ -133,9 +147,10 @@ def _settlement(alike: Sequence[Settlement]) -> dict[str, object]:
     first, results = alike[0], [each.result for each in alike]
     shared = first.result if first.result and len(first.result) <= SHORT_RESULT and first.result.isascii() else None
     is_shared = results.count(shared) == len(results)
+    histories = [each.history for each in alike]
     report = {
         "ids": [each.id for each in alike],
-        "histories": codec.column([each.history for each in alike]),
+        "histories": codec.column(histories[:1] if first.history and len(set(histories)) == 1 else histories),
         "results": None if is_shared else codec.column(results),
         "result": shared.decode() if shared and is_shared else None,
         "token": first.token,

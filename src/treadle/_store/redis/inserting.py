@@ -15,7 +15,16 @@ from treadle.errors import InvalidJob
 
 _upstream = attrgetter("after")
 _indexed_options = attrgetter(
-    "delay", "at", "expires_in", "expires_at", "idempotency_key", "unique_key", "limit_key", "group", "meta"
+    "delay",
+    "at",
+    "expires_in",
+    "expires_at",
+    "idempotency_key",
+    "unique_key",
+    "limit_key",
+    "group",
+    "meta",
+    "batch_key",
 )
 _UNSET = _indexed_options(NewJob("", "", b""))
 

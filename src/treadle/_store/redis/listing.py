@@ -1,5 +1,6 @@
 """Finding jobs. The listing indexes answer most filters. Jobs found by key or by upstream job are filtered here."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -8,12 +9,12 @@ from operator import attrgetter, itemgetter
 from msgspec.structs import asdict
 
 from treadle._model.filters import Filter
-from treadle._model.records import Count, JobSummary, State
+from treadle._model.records import PROVISIONAL, Count, JobSummary, KeyLoad, State
 from treadle._store.protocol import BATCH, batches
 from treadle._store.redis import codec
 from treadle._store.redis.database import Database, text
 
-_FIELDS = "queue", "tenant", "task", "group", "cause"
+_FIELDS = "queue", "tenant", "task", "group", "cause", "replace_key"
 
 
 def find(db: Database, where: Filter, limit: int, before: int | None) -> list[tuple[int, str]]:
@@ -53,17 +54,34 @@ def summaries(db: Database, ids: Sequence[str]) -> list[JobSummary]:
     ]
 
 
+def busiest_keys(db: Database, most: int) -> list[KeyLoad]:
+    running, waiting = Counter[str](), Counter[str]()
+    for source in db.read("key_loads.sources"):
+        found, cursor = dict[str, list[int]](), None
+        while cursor != "0":
+            raw_cursor, page = db.read("key_loads.page", (text(source), cursor or "0"))
+            found |= {text(key): counts for key, *counts in page}  # A scan may give a key twice.
+            cursor = text(raw_cursor)
+        for key, (claims, others) in found.items():
+            running[key] += claims
+            waiting[key] += others
+    loads = [KeyLoad(key, running[key], waiting[key]) for key in running if key and not key.startswith(PROVISIONAL)]
+    return heapq.nsmallest(most, loads, key=lambda each: (-each.running - each.waiting, each.key))
+
+
 def _has_listing_index(where: Filter) -> bool:
-    return where.after is None and where.idempotency_key is None
+    return where.after is None and where.idempotency_key is None and where.replace_key is None
 
 
 def _matches(db: Database, where: Filter, page_size: int, before: int | None) -> Iterator[codec.Stored]:
-    """Yield the jobs that match a filter with an idempotency key or an upstream job, newest first."""
+    """Yield the jobs that match a filter with a key or an upstream job, newest first."""
     wanted = {name: value for name in _FIELDS if (value := getattr(where, name)) is not None}
-    if where.after is None:
+    if where.after is None and where.idempotency_key is None:
+        candidates = _in_pages(db, "listing.with_replace_key", where.replace_key, page_size, before)
+    elif where.after is None:
         candidates = _with_key(db, where, before)
     elif where.idempotency_key is None:
-        candidates = _dependents(db, where.after, page_size, before)
+        candidates = _in_pages(db, "listing.dependents", where.after, page_size, before)
     else:
         candidates = _among_dependents(db, where.after, list(_with_key(db, where, before)))
     for job in candidates:
@@ -83,8 +101,8 @@ def _with_key(db: Database, where: Filter, before: int | None) -> Iterator[codec
             return iter(sorted(jobs, key=attrgetter("position"), reverse=True))
 
 
-def _dependents(db: Database, upstream: str, size: int, before: int | None) -> Iterator[codec.Stored]:
-    while page := sorted(db.read("listing.dependents", (upstream, before, size)), reverse=True)[:size]:
+def _in_pages(db: Database, operation: str, name: str | None, size: int, before: int | None) -> Iterator[codec.Stored]:
+    while page := sorted(db.read(operation, (name, before, size)), reverse=True)[:size]:
         yield from codec.stored((text(job_id) for _, job_id, _ in page), map(itemgetter(2), page))
         before, size = page[-1][0], min(size * 4, BATCH)
 

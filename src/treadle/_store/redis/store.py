@@ -57,6 +57,10 @@ class RedisStore:
         encoded = [(task, rule and codec.string(msgspec.msgpack.encode(rule))) for task, rule in rules.items()]
         self._write("limits.set", encoded)
 
+    def set_keys(self, changes: Sequence[records.KeyChange]) -> None:
+        by_id = {each.id: msgspec.structs.asdict(each) | {"payload": codec.optional(each.payload)} for each in changes}
+        self._write("ordering.set_keys", list(by_id.values()))
+
     def sign_off(self, worker: str) -> None:
         self._write("leases.sign_off", worker)
 
@@ -148,6 +152,15 @@ class RedisStore:
 
     def limit_use(self, rules: Mapping[str, records.LimitRule]) -> dict[str, records.LimitUse]:
         return {text(key): _decode(use, type=records.LimitUse) for key, use in self._read("limits.use", dict(rules))}
+
+    def limit_keys(self, ids: Sequence[str]) -> dict[str, str | None]:
+        return {job.id: job.body.limit_key for job in listing.stored(self._db, ids)}
+
+    def unkeyed(self, task: str) -> list[str]:
+        return list(map(text, self._read("ordering.unkeyed", task)))
+
+    def busiest_keys(self, most: int) -> list[records.KeyLoad]:
+        return listing.busiest_keys(self._db, most)
 
     def tenants(self, names: Sequence[str] | None = None) -> list[records.TenantRecord]:
         if names is None:

@@ -16,7 +16,8 @@ _PAUSED = "(SELECT queue FROM treadle_paused)"
 _UNPAUSED = f"queue NOT IN {_PAUSED} AND typeof(queue) = 'text' AND queue != ''"
 _UNCLAIMED = f"""
 SELECT queue, sum(jobs) FROM treadle_counts
-WHERE tenant = ? AND place IN ('ready', 'waits for worker') AND {_UNPAUSED} GROUP BY queue HAVING sum(jobs) > 0
+WHERE tenant = ? AND place IN ('ready', 'waits for worker', 'set aside') AND {_UNPAUSED}
+GROUP BY queue HAVING sum(jobs) > 0
 """
 _DUE = f"""
 SELECT queue, count(*), min(run_at)

@@ -1,4 +1,4 @@
-"""Changing stored jobs, and keeping in step what follows from them: counts, waitlists and dependency events.
+"""Changing stored jobs, and keeping in step what follows from them: counts, waitlists, order and dependency events.
 
 Row triggers could do this, but every job would pay for each of them. Here the work is done once for each `Category` in
 a batch. So a statement that changes a job's category must run inside `changing`, or be followed by `record`.
@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from treadle._model.records import FINAL, State, Topic
+from treadle._store.sqlite import ordering
 from treadle._store.sqlite.codec import LISTED, Row, as_list, as_tables
-from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.database import Statement, Transaction
 
 
 class Category(NamedTuple):
@@ -23,16 +24,19 @@ class Category(NamedTuple):
     task: str
     state: str
     submitted: int
-    limit_key: str | None
+    limit_key: str | None  # An ordered key is left out unless the jobs are on its waitlist, since each job has its own.
     cause: str | None = None
 
 
-_PLACES = "('claimed', 'lent', 'ready', 'waits for limit', 'waits for worker', 'none')"
-_PLACE = """CASE
+_PLACES = "('claimed', 'lent', 'ready', 'waits for limit', 'waits for worker', 'behind', 'set aside', 'none')"
+BEHIND, SET_ASIDE = "waitlisted = 2", "waitlisted = 3"
+_PLACE = f"""CASE
     WHEN worker IS NOT NULL THEN iif(lent, 'lent', 'claimed') WHEN state != 'pending' THEN 'none'
-    WHEN NOT waitlisted THEN 'ready' WHEN limit_key IS NULL THEN 'waits for worker' ELSE 'waits for limit'
+    WHEN NOT waitlisted THEN 'ready' WHEN {BEHIND} THEN 'behind' WHEN {SET_ASIDE} THEN 'set aside'
+    WHEN limit_key IS NULL THEN 'waits for worker' ELSE 'waits for limit'
 END"""
-CATEGORY = f"tenant, {_PLACE}, queue, task, state, submitted, limit_key, cause"
+_KEY = f"iif({ordering.IS_ORDERED} AND waitlisted != 1, NULL, limit_key)"
+CATEGORY = f"tenant, {_PLACE}, queue, task, state, submitted, {_KEY}, cause"
 THESE = f"seq IN {LISTED}"
 KNOWN_STATE = f"+state IN {tuple(map(str, State))}"  # The plus keeps the planner off the index on state.
 CANCELLED = "state = 'cancelled', finished_at = ?, error = ?, cause = NULL, unique_key = NULL, waitlisted = 0"
@@ -50,7 +54,7 @@ ON CONFLICT (tenant, task, cause) DO UPDATE SET jobs = jobs + excluded.jobs
 _DROP_CAUSE = "DELETE FROM treadle_causes WHERE tenant = ? AND task = ? AND cause = ? AND jobs <= 0"
 
 WAITLISTED = """treadle_jobs INDEXED BY treadle_waitlisted
-WHERE waitlisted AND coalesce(limit_key, '') = ? AND task = ? AND queue = ?"""
+WHERE waitlisted = 1 AND coalesce(limit_key, '') = ? AND task = ? AND queue = ?"""
 # These two take the waitlist's key, task and queue twice. Numbered parameters make Python 3.12.3 warn.
 OPEN_WAITLIST = f"""
 INSERT INTO treadle_waitlists (limit_key, task, queue) SELECT ?, ?, ? WHERE EXISTS (SELECT 1 FROM {WAITLISTED})
@@ -59,7 +63,7 @@ ON CONFLICT (limit_key, task, queue) DO UPDATE SET recheck_at = 0 WHERE recheck_
 _DROP_WAITLIST = f"""
 DELETE FROM treadle_waitlists WHERE (limit_key, task, queue) = (?, ?, ?) AND NOT EXISTS (SELECT 1 FROM {WAITLISTED})
 """
-_RECHECK = "UPDATE treadle_waitlists SET recheck_at = 0 WHERE limit_key = ? AND coalesce(recheck_at, 0) = 0"
+RECHECK = f"UPDATE treadle_waitlists SET recheck_at = 0 WHERE limit_key IN {LISTED} AND coalesce(recheck_at, 0) = 0"
 _CLEAR_SKIPPED = "UPDATE treadle_meta SET tenant_skipped = 0 WHERE tenant_skipped"
 _ADD_EVENTS = f"""
 INSERT INTO treadle_dependency_events (upstream) SELECT id FROM treadle_jobs
@@ -84,41 +88,63 @@ def update(tx: Transaction, rows: Sequence[int], assignments: str, *values: obje
 @contextmanager
 def changing(tx: Transaction, rows: Sequence[int]) -> Iterator[None]:
     """Record whatever the block does to these jobs."""
-    before = categories(tx, rows)
+    before, keys = categories(tx, rows), ordering.keys_of(tx, rows)
     yield
     moved = categories(tx, rows)
     moved.subtract(before)
     record(tx, moved)
     if any(jobs > 0 and category.state in FINAL for category, jobs in moved.items()):
         record_endings(tx, rows)
+    advance(tx, keys)
+
+
+def advance(tx: Transaction, keys: str | None) -> None:
+    """Make the first job of each of these ordered keys ready, if it is behind (A3), and recheck their waitlists."""
+    if not keys:
+        return
+    if tx.value("SELECT 1 FROM treadle_waitlists LIMIT 1") and tx.execute(RECHECK, keys).rowcount:
+        tx.topics.add(Topic.JOBS)
+    if rows := select(tx, f"{ordering.FIRST_JOBS} AND {BEHIND}", keys):
+        moved = Counter[Category]()
+        for category, jobs in categories(tx, rows).items():
+            moved[category], moved[category._replace(place="ready")] = -jobs, jobs
+        tx.execute(f"UPDATE OR FAIL treadle_jobs SET waitlisted = 0 WHERE {THESE}", as_list(rows))
+        record(tx, moved)
+        tx.topics.add(Topic.JOBS)
 
 
 def delete(tx: Transaction, rows: Sequence[int]) -> None:
-    gone = categories(tx, rows)
+    gone, keys = categories(tx, rows), ordering.keys_of(tx, rows)
     record_endings(tx, rows)
     for table, column in ("treadle_jobs", "seq"), ("treadle_edges", "job"), ("treadle_waits", "job"):
         tx.execute(f"DELETE FROM {table} WHERE {column} IN {LISTED}", as_list(rows))
     record(tx, Counter({category: -jobs for category, jobs in gone.items()}))
     for tenant, queue in {(category.tenant, category.queue) for category in gone}:
         tx.execute(_DROP_ZEROS, tenant, queue)
+    advance(tx, keys)
 
 
 def record(tx: Transaction, moved: Counter[Category]) -> None:
     """Record how many jobs of each category have come, or gone if the number is negative."""
+    for sql, values in counting(moved):
+        tx.execute(sql, *values)
+    _record_room(tx, [category for category, jobs in moved.items() if jobs < 0])
+
+
+def counting(moved: Counter[Category]) -> Iterator[Statement]:
+    """Yield the statements that update the counts, and that open or drop waitlists."""
     counts: defaultdict[Row, int] = defaultdict(int)
     for category, jobs in moved.items():
         if jobs:
             for key in counted_under(category):
                 counts[key] += jobs
             if category.cause is not None:
-                tx.execute(_COUNT_CAUSE, category.tenant, category.task, category.cause, jobs)
-                tx.execute(_DROP_CAUSE, category.tenant, category.task, category.cause)
+                yield _COUNT_CAUSE, (category.tenant, category.task, category.cause, jobs)
+                yield _DROP_CAUSE, (category.tenant, category.task, category.cause)
             if category.place.startswith("waits"):
                 waitlist = category.limit_key or "", category.task, category.queue
-                tx.execute(OPEN_WAITLIST if jobs > 0 else _DROP_WAITLIST, *waitlist, *waitlist)
-    for sql, values in as_tables(COUNT, 7, [value for key, jobs in counts.items() for value in (*key, jobs)]):
-        tx.execute(sql, *values)
-    _record_room(tx, [category for category, jobs in moved.items() if jobs < 0])
+                yield OPEN_WAITLIST if jobs > 0 else _DROP_WAITLIST, 2 * waitlist
+    yield from as_tables(COUNT, 7, [value for key, jobs in counts.items() for value in (*key, jobs)])
 
 
 def counted_under(category: Category) -> list[Row]:
@@ -135,8 +161,9 @@ def record_endings(tx: Transaction, rows: Iterable[int]) -> None:
 
 def _record_room(tx: Transaction, gone: list[Category]) -> None:
     """Have claims recheck the keys of the jobs that have gone, and wake the workers that wait for room (F5, L7)."""
-    for key, place in {(category.limit_key, category.place) for category in gone if category.limit_key is not None}:
-        if place in ("claimed", "lent", "ready") and tx.execute(_RECHECK, key).rowcount and place != "ready":
+    for places in ("ready",), ("claimed", "lent"):
+        keys = {category.limit_key for category in gone if category.place in places} - {None}
+        if keys and tx.execute(RECHECK, as_list(keys)).rowcount and "claimed" in places:
             tx.topics.add(Topic.JOBS)
     if any(category.place == "claimed" for category in gone) and tx.execute(_CLEAR_SKIPPED).rowcount:
         tx.topics.add(Topic.JOBS)

@@ -4,14 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
-from treadle._model.records import DAMAGED_CAUSE, EXPIRED, Claimed, ClaimRequest, Exchanged, Topic
+from treadle._model.records import ALONE, DAMAGED_CAUSE, EXPIRED, ORDERED, Claimed, ClaimRequest, Exchanged, Topic
 from treadle._model.rules.limits import key_under
 from treadle._store.fairness import Fairness, Plan, Step, Survey
 from treadle._store.protocol import BATCH, EXPIRED_BATCH
-from treadle._store.sqlite import changes, dependencies, expiry, operating, prefetches, ready_lists
-from treadle._store.sqlite.changes import CANCELLED, THESE, Category
+from treadle._store.sqlite import changes, claims, dependencies, expiry, operating, ready_lists, set_aside
+from treadle._store.sqlite.batching import Batches
+from treadle._store.sqlite.changes import BEHIND, CANCELLED, SET_ASIDE, THESE
 from treadle._store.sqlite.codec import as_list
 from treadle._store.sqlite.database import Transaction
+from treadle._store.sqlite.ordering import Order
 from treadle._store.sqlite.ready_lists import Candidate, Page
 from treadle._store.sqlite.tenants import Shares
 from treadle._store.sqlite.waitlists import Waitlists
@@ -20,12 +22,9 @@ DAMAGED = "its row in the store is damaged"
 
 FUTURE = "treadle_jobs INDEXED BY treadle_future WHERE state IN ('scheduled', 'retry')"
 _NEXT_DUE = f"SELECT run_at FROM {FUTURE} AND run_at < 9e999 ORDER BY run_at LIMIT 1"
-# OR FAIL spares SQLite a copy of each page for undoing the one statement. An error undoes the whole transaction anyway.
-_CLAIM = "UPDATE OR FAIL treadle_jobs SET worker = ?, token = ?, progress = NULL"
-_START = f"{_CLAIM}, state = 'running', started_at = ?, unique_key = NULL WHERE {THESE}"
-_PREFETCH = f"{_CLAIM} WHERE {THESE}"
 # These jobs are claimed for the worker to key or to settle. They will not run, so the claims are lent (F4).
 _LEND = "state = 'pending', waitlisted = 0, worker = ?, token = ?, lent = 1"
+_JOIN_BATCH = f"{_LEND}, progress = NULL, limit_key = NULL, unique_key = NULL"
 _MAKE_DEAD = "state = 'dead', finished_at = ?, error = ?, cause = ?, unique_key = NULL, waitlisted = 0"
 
 
@@ -54,6 +53,7 @@ class Claim:
         self._shares = Shares(tx, request.max_concurrent)
         self._waitlists = Waitlists(tx, request, self._paused, self._shares)
         self._rules = self._waitlists.rules
+        self._order, self._batches = Order(tx, self._rules), Batches(tx, request)
         self._passed_over, self._ended_jobs = 0, False
         self._updates: defaultdict[tuple[str, tuple[object, ...]], list[int]] = defaultdict(list)
 
@@ -64,16 +64,20 @@ class Claim:
             self._sort_out(each, fetched)
         self._write_updates()
         self._waitlists.recheck()
+        set_aside.bring_back(tx, request, self._paused, self._order)
         answer = fairness.claim(request, self._survey, self._take)
         answer.expired += fetched.expired
         is_short = len(answer.jobs) < request.wanted
         if is_short and any(share.room == 0 for share in self._shares.values()):
             tx.execute("UPDATE treadle_meta SET tenant_skipped = 1 WHERE NOT tenant_skipped")  # See F5.
         next_recheck = self._waitlists.finish(len(answer.jobs) < request.slots)
-        ask_again = len(rows) == EXPIRED_BATCH or self._passed_over == BATCH
+        next_batch = set_aside.next_due(tx, request, self._paused, self._order)
+        answer.needs_keys = self._order.needs_keys(request.tasks)
+        ask_again = len(rows) == EXPIRED_BATCH or self._passed_over == BATCH or self._batches.is_at_bound
         if self._ended_jobs:  # That may unblock their dependents.
             ask_again |= dependencies.process_events(tx) or (is_short and Topic.JOBS in tx.topics)
-        answer.next_due = tx.now if ask_again else answer.next_due or next_recheck
+        next_due = min(filter(None, (answer.next_due, next_recheck, next_batch)), default=None)
+        answer.next_due = tx.now if ask_again else next_due
         return answer
 
     def _survey(self, survey: Survey) -> Step:
@@ -86,20 +90,43 @@ class Claim:
 
     def _take(self, request: ClaimRequest, plan: Plan) -> Step:
         step, sizes = Step(Exchanged(self._tx.now)), Counter(plan.picks)
+        self._order.forget()
+        self._batches.begin()
         pages = {pick: ready_lists.read(self._tx, *plan.lists[pick], size) for pick, size in sizes.items()}
         firsts = {pick: next(each) for pick, each in pages.items()}
+        if self._take_plain_batches(request, plan, firsts, step.answer):
+            return step
+        in_batches: list[Candidate] = []
         if (taken := self._take_plain(plan, firsts)) is None:
             lists = {pick: self._runnable(chain([firsts[pick]], pages[pick]), step.answer) for pick in pages}
             taken = self._take_each(request, plan, lists, step)
+            in_batches = self._join_batches(taken, step.answer)
         step.answer.jobs = [each.job for each in taken]
         self._write_updates()
-        self._write_claims(taken[: request.slots], taken[request.slots :])
+        claims.write(self._tx, request, *map(claims.sort, (taken[: request.slots], taken[request.slots :], in_batches)))
         return step
+
+    def _take_plain_batches(
+        self, request: ClaimRequest, plan: Plan, pages: Mapping[int, Page], answer: Exchanged
+    ) -> bool:
+        if not request.batches or len(plan.lists) > 1 or not (page := pages[0]) or not request.slots:
+            return False
+        if isinstance(first := page[0], int) or first.job.task in self._rules:
+            return False
+        if batches := self._batches.take_plain(page, min(request.slots, len(plan.picks))):
+            answer.jobs = [jobs[0] for _, jobs in batches]
+            answer.batches = {jobs[0].id: jobs[1:] for _, jobs in batches}
+            [kind] = claims.sort([first])
+            started, lent = [rows[0] for rows, _ in batches], [seq for rows, _ in batches for seq in rows[1:]]
+            claims.write(self._tx, request, {kind: started}, {}, {kind: lent})
+        return bool(batches)
 
     def _take_plain(self, plan: Plan, pages: Mapping[int, Page]) -> list[Candidate] | None:
         """Mostly a worker may take all the jobs that it is offered. If so, return them in order."""
         request, lists = self._request, {}
-        tasks = (request.tasks & request.quick if request.prefetch else request.tasks).difference(self._rules)
+        tasks = (request.tasks & request.quick if request.prefetch else request.tasks).difference(
+            self._rules, request.batches
+        )
         for pick, page in pages.items():
             plain = [each for each in page if type(each) is Candidate and each.is_plain and each.job.task in tasks]
             if len(plain) < len(page) or self._shares[plan.lists[pick][1]].room is not None:
@@ -112,6 +139,9 @@ class Claim:
     ) -> list[Candidate]:
         taken: list[Candidate] = []
         for pick in plan.picks:
+            if self._batches.is_at_bound:
+                step.stopped = True
+                break
             if (each := next(lists[pick], None)) is None:
                 continue
             share = self._shares[plan.lists[pick][1]]
@@ -122,6 +152,8 @@ class Claim:
                 step.stopped = True  # C4
                 break
             taken.append(each)
+            if job.task in request.batches:
+                self._batches.take(each)
             if each.limit_key:
                 self._waitlists.count_claim(each.limit_key, job)
             if share.room:
@@ -131,13 +163,19 @@ class Claim:
 
     def _runnable(self, pages: Iterable[Page], answer: Exchanged) -> Iterator[Candidate]:
         """Yield the jobs of a list that can run, until the claim has passed over a batch of others (G2)."""
-        for each in chain.from_iterable(pages):
-            if self._passed_over == BATCH:
-                return
-            if runnable := self._sort_out(each, answer):
-                yield runnable
-            else:
-                self._passed_over += 1
+        met = self._batches.met
+        for page in pages:
+            self._order.read(each.limit_key for each in page if isinstance(each, Candidate))
+            for each in page:
+                if self._passed_over == BATCH:
+                    return
+                if (seq := each if isinstance(each, int) else each.seq) in met:
+                    continue
+                met.add(seq)
+                if runnable := self._sort_out(each, answer):
+                    yield runnable
+                else:
+                    self._passed_over += 1
 
     def _sort_out(self, each: Candidate | int, answer: Exchanged) -> Candidate | None:
         """Return the job if it can run now, and otherwise deal with it."""
@@ -154,24 +192,53 @@ class Claim:
             self._tx.topics.add(Topic.JOBS)  # Another worker may know the task.
         elif is_expired:
             self._lend(each, answer.expired)
-        elif (each.limit_key is None and job.task not in self._rules) or self._check_limit(each, answer):
+        elif not self._correct_keys(each):
+            self._lend(each, answer.unkeyed)
+        elif place := self._other_place(each):
+            self._updates[place, ()].append(each.seq)
+        else:
             return each
         return None
 
-    def _check_limit(self, each: Candidate, answer: Exchanged) -> bool:
-        """Correct the job's key (L8), and return whether it has room."""
-        rule = self._rules.get(each.job.task)
+    def _correct_keys(self, each: Candidate) -> bool:
+        """Correct the job's limit key, and return False if a worker has to compute a key (L8, A4, B5)."""
+        rule, batch = self._rules.get(each.job.task), self._request.batches.get(each.job.task)
         key = key_under(rule, each.job.tenant, each.limit_key) if rule else None
+        if rule and key is None and (each.limit_key or "").startswith(ORDERED):
+            return False
         if key != each.limit_key:
             each.limit_key = key
             self._updates["limit_key = ?", (key,)].append(each.seq)
-        if rule and key is None:
-            self._lend(each, answer.unkeyed)
-        elif key and not self._waitlists.admits(key, each):
-            self._updates["waitlisted = 1", ()].append(each.seq)
-        else:
-            return True
-        return False
+        fits_batch = not batch or each.batch_key == ALONE or (each.batch_key or "").startswith(batch.prefix)
+        return fits_batch and (key is not None or not rule)
+
+    def _other_place(self, each: Candidate) -> str | None:
+        """Return the assignment that moves the job off its ready list, if it has to wait."""
+        job, key = each.job, each.limit_key
+        if key and (rule := self._rules[job.task]).ordered:
+            if not self._order.is_first(key, each.seq):
+                return BEHIND
+            if each.seq > self._order.last_in_order(rule):
+                return SET_ASIDE
+        if key and not self._waitlists.admits(key, each):
+            return "waitlisted = 1"
+        return SET_ASIDE if job.task in self._request.batches and not self._batches.is_due(each) else None
+
+    def _join_batches(self, taken: list[Candidate], answer: Exchanged) -> list[Candidate]:
+        """Add the other jobs of each batch to the answer. Return those that can be claimed like prefetched ones."""
+        plain = []
+        for first, others, waiting in self._batches.others(taken):
+            answer.batches[first.job.id] = jobs = []
+            for each in others:
+                if isinstance(each, int):
+                    self._end(each, _MAKE_DEAD, DAMAGED, DAMAGED_CAUSE)
+                    continue
+                jobs.append(each.job)
+                if each.is_plain and each.seq not in waiting:
+                    plain.append(each)
+                else:
+                    self._updates[_JOIN_BATCH, (self._request.worker, self._request.token)].append(each.seq)
+        return plain
 
     def _end(self, seq: int, assignments: str, *values: object) -> None:
         self._updates[assignments, (self._tx.now, *values)].append(seq)
@@ -187,22 +254,3 @@ class Claim:
                 for (assignments, values), rows in self._updates.items():
                     self._tx.execute(f"UPDATE treadle_jobs SET {assignments} WHERE {THESE}", *values, as_list(rows))
             self._updates.clear()
-
-    def _write_claims(self, started: list[Candidate], prefetched: list[Candidate]) -> None:
-        tx, claim, moved = self._tx, (self._request.worker, self._request.token), Counter[Category]()
-        plain = []
-        for state, taken in ("running", started), ("pending", prefetched):
-            alike = defaultdict(list)
-            for each in taken:
-                job = each.job
-                alike[job.tenant, job.queue, job.task, each.submitted, each.limit_key, each.is_plain].append(each.seq)
-            for (tenant, queue, task, submitted, key, is_plain), rows in alike.items():
-                moved[Category(tenant, "ready", queue, task, "pending", submitted, key)] -= len(rows)
-                moved[Category(tenant, "claimed", queue, task, state, submitted, key)] += len(rows)
-                if state == "pending" and is_plain:
-                    plain.append(rows)
-        if started:
-            tx.execute(_START, *claim, tx.now, as_list([each.seq for each in started]))
-        if others := {each.seq for each in prefetched}.difference(*prefetches.claim(tx, plain, *claim)):
-            tx.execute(_PREFETCH, *claim, as_list(others))
-        changes.record(tx, moved)

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, takewhile
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from treadle._model.records import OPAQUE, Claimed, JobRecord, WorkerProfile, WorkerRecord
+from treadle._model.records import OPAQUE, Claimed, JobRecord, NewJob, WorkerProfile, WorkerRecord
 from treadle._store.protocol import BATCH
 from treadle._store.sqlite.database import Transaction
 
@@ -35,6 +36,18 @@ Row = tuple[Any, ...]
 CLAIMED = ", ".join(map(_column, Claimed.__struct_fields__))
 RECORD = ", ".join(map(_column, JobRecord.__struct_fields__))
 LISTED = "(SELECT value FROM json_each(?))"
+# The columns that take a `NewJob`'s fields as they are.
+GIVEN = """queue, tenant, task, priority, prefetchable, retries, timeout, idempotency_key, unique_key, replace_key,
+    group_name, parent_id, limit_key, batch_key, format, meta"""
+as_given = attrgetter(*GIVEN.replace("group_name", "group").replace(",", "").split())
+
+
+def times_of(job: NewJob, now: float, created_at: float) -> tuple[float, float | None]:
+    """Return when a new job is due, and when it expires."""
+    run_at = max(now + job.delay, job.at or 0)
+    if job.max_delay is not None:
+        run_at = min(run_at, created_at + job.max_delay)
+    return run_at, job.expires_at if job.expires_in is None else now + job.expires_in
 
 
 def as_list(values: Iterable[object]) -> str:

@@ -1,4 +1,4 @@
-"""Documents, which hold schedules and API keys (K1 to K4)."""
+"""Documents, which hold schedules, API keys and overrides of limits (K1 to K5)."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -7,6 +7,7 @@ from treadle._model.records import Document, Kind, Swap, Topic
 from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
 from treadle._store.sqlite.inserting import insert
+from treadle._store.sqlite.waitlists import recheck_all
 
 _ALL = "SELECT name, CAST(value AS BLOB), due_at FROM treadle_documents WHERE kind = ?"
 _VALUE = "SELECT CAST(value AS BLOB) FROM treadle_documents WHERE kind = ? AND name = ?"
@@ -30,7 +31,10 @@ def soonest(tx: Transaction, kind: Kind, limit: int) -> list[Document]:
 
 
 def swap(tx: Transaction, kind: Kind, swaps: Sequence[Swap]) -> list[bool]:
-    return [_swap_one(tx, kind, change) for change in swaps]
+    made = [_swap_one(tx, kind, change) for change in swaps]
+    if kind is Kind.LIMIT:
+        recheck_all(tx)
+    return made
 
 
 def _swap_one(tx: Transaction, kind: Kind, change: Swap) -> bool:

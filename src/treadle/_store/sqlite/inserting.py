@@ -1,27 +1,29 @@
-"""Inserting jobs, and finding the stored jobs that they duplicate (I1 to I7)."""
+"""Inserting jobs, and finding the stored jobs that they duplicate (I1 to I8)."""
 
 import os
 from collections.abc import Sequence
-from operator import attrgetter
 
-from treadle._model.records import Accepted, NewJob, Topic
+import msgspec
+from msgspec.structs import replace
+
+from treadle._model.records import ORDERED, PROVISIONAL, Accepted, LimitRule, NewJob, Topic
+from treadle._model.rules.limits import key_under
 from treadle._store.errors import missing_upstream
-from treadle._store.parts import alike_jobs, runs_of
-from treadle._store.sqlite import changes, dependencies
+from treadle._store.parts import alike_jobs
+from treadle._store.sqlite import changes, dependencies, merging, ordering
 from treadle._store.sqlite.changes import Category
-from treadle._store.sqlite.codec import as_list, as_tables
+from treadle._store.sqlite.codec import GIVEN, as_given, as_list, as_tables, times_of
 from treadle._store.sqlite.database import Script, Transaction
 from treadle._store.sqlite.waitlists import FEW, KEYED_READY
 
-_GIVEN = """queue, tenant, task, priority, prefetchable, retries, timeout, idempotency_key, unique_key, group_name,
-    parent_id, limit_key, format, meta"""
-_as_given = attrgetter(*_GIVEN.replace("group_name", "group").replace(",", "").split())
 _INTO = f"""
-INSERT INTO treadle_jobs (state, waitlisted, submitted, created_at, run_at, expires_at, {_GIVEN}, id, payload)
+INSERT INTO treadle_jobs (state, waitlisted, submitted, created_at, run_at, expires_at, {GIVEN}, id, payload)
 """
+_WAITLISTED = {"waits for limit": 1, "behind": 2}  # The value of that column, by the place of a job.
+_SHARED = "?, " * (_INTO.count(",") - 1)
 # `WHERE true` tells the parser that the ON is not a join's.
-_INSERT = f"{_INTO} SELECT {'?, ' * 20} column1, column2 FROM ({{rows}}) WHERE true ON CONFLICT DO NOTHING"
-_INSERT_ONE = f"{_INTO} VALUES ({'?, ' * 20} ?, ?) ON CONFLICT DO NOTHING"  # This avoids SELECT's temporary table.
+_INSERT = f"{_INTO} SELECT {_SHARED} column1, column2 FROM ({{rows}}) WHERE true ON CONFLICT DO NOTHING"
+_INSERT_ONE = f"{_INTO} VALUES ({_SHARED} ?, ?) ON CONFLICT DO NOTHING"  # This avoids SELECT's temporary table.
 _COUNT_INSERTED = changes.COUNT.format(rows="VALUES " + ", ".join(["(?, ?, ?, ?, ?, ?, changes())"] * 3))
 # How many more jobs of a key may be ready. Those few keep their places among the jobs of other keys (L4).
 _READY_ROOM = f"""
@@ -31,6 +33,8 @@ SELECT iif(EXISTS (SELECT 1 FROM treadle_waitlists WHERE limit_key = ?), 0, max(
     - (SELECT count(*) FROM (SELECT 1 FROM treadle_jobs WHERE limit_key = ? AND worker IS NOT NULL LIMIT {FEW}))
 ))
 """
+_ORDERED_ROOM = f"SELECT NOT EXISTS (SELECT 1 FROM {ordering.JOBS} AND limit_key = ? AND (state = 'dead') = 0)"
+_ORDERED_RULE = "SELECT json_array(name, by_argument) FROM treadle_limits WHERE task = ? AND ordered"
 _FIND_STORED = """
 SELECT id FROM treadle_jobs WHERE id = ?
 UNION ALL SELECT id FROM treadle_jobs WHERE idempotency_key = ? AND tenant = ? AND task = ?
@@ -67,10 +71,15 @@ def submit(tx: Transaction, jobs: Sequence[NewJob]) -> Accepted:
 def script(jobs: Sequence[NewJob], now: float, submitted: bool = False) -> Script[list[str]]:
     dependents = (yield from _check_dependents(jobs)) if any(job.after for job in jobs) else []
     ids = []
-    for run in runs_of(jobs):
-        for alike in alike_jobs(run):
+    for alike in alike_jobs((yield from _with_provisional_keys(jobs))):
+        if alike[0].unique_key is None:
             yield from _insert_alike(alike, now, submitted)
-        ids += yield from _stored_ids(run)
+            ids += yield from _stored_ids(alike)
+            continue
+        for job in alike:
+            if not (stored := (yield from merging.merge(job, now))):
+                yield from _insert_alike([job], now, submitted)
+            ids.append(stored or job.id)
     for job in dependents:
         yield _WAIT, (int(job.allow_failed), len(job.after), job.id)
         yield _EDGES, (as_list(job.after), job.id)
@@ -95,11 +104,29 @@ def _check_dependents(jobs: Sequence[NewJob]) -> Script[list[NewJob]]:
     return dependents
 
 
+def _with_provisional_keys(jobs: Sequence[NewJob]) -> Script[Sequence[NewJob]]:
+    """Apply A4."""
+    rules = {}
+    for task in {job.task for job in jobs}:
+        for (text,) in (yield _ORDERED_RULE, (task,)):
+            name, by = msgspec.json.decode(text)
+            rules[task] = LimitRule(name, by=by, ordered=True)
+    if not rules:
+        return jobs
+    return [
+        replace(job, limit_key=PROVISIONAL + job.task)
+        if (rule := rules.get(job.task))
+        and (job.ordered_by not in (None, rule.by) or not key_under(rule, job.tenant, job.limit_key))
+        else job
+        for job in jobs
+    ]
+
+
 def _stored_ids(jobs: Sequence[NewJob]) -> Script[list[str]]:
     """Once the jobs have been inserted, return each one's id, or that of the job that it duplicates."""
     ids = []
     for job in jobs:
-        if job.idempotency_key is None and job.unique_key is None:
+        if job.idempotency_key is None:
             ids.append(job.id)
         else:
             [(job_id,)] = yield _FIND_STORED, _identity(job)
@@ -109,17 +136,18 @@ def _stored_ids(jobs: Sequence[NewJob]) -> Script[list[str]]:
 
 def _insert_alike(jobs: Sequence[NewJob], now: float, submitted: bool) -> Script[None]:
     """Insert jobs that differ only in id and payload."""
-    job = jobs[0]
-    run_at = max(now + job.delay, job.at or 0)
+    job, key = jobs[0], jobs[0].limit_key
+    run_at, expires_at = times_of(job, now, now)
     state = "blocked" if job.after else "scheduled" if run_at > now else "pending"
-    expires_at = job.expires_at if job.expires_in is None else now + job.expires_in
-    room = len(jobs)
-    if state == "pending" and job.limit_key is not None:
-        [(room,)] = yield _READY_ROOM, (job.limit_key, job.task, job.limit_key, job.limit_key)
-    for waitlisted, part in enumerate((jobs[:room], jobs[room:])):
+    room, elsewhere = len(jobs), "waits for limit"
+    if state == "pending" and key is not None and not key.startswith(ORDERED):
+        [(room,)] = yield _READY_ROOM, (key, job.task, key, key)
+    elif state == "pending" and key is not None and not key.startswith(PROVISIONAL):
+        [(room,)] = yield _ORDERED_ROOM, (key,)
+        elsewhere = "behind"
+    for part, place in (jobs[:room], "ready" if state == "pending" else "none"), (jobs[room:], elsewhere):
         if part:
-            place = "waits for limit" if waitlisted else "ready" if state == "pending" else "none"
-            shared = state, waitlisted, int(submitted), now, run_at, expires_at, *_as_given(job)
+            shared = state, _WAITLISTED.get(place, 0), int(submitted), now, run_at, expires_at, *as_given(job)
             counts = changes.counted_under(
                 Category(job.tenant, place, job.queue, job.task, state, int(submitted), None)
             )
@@ -129,7 +157,7 @@ def _insert_alike(jobs: Sequence[NewJob], now: float, submitted: bool) -> Script
             for sql, table in [(_INSERT_ONE, values)] if len(part) == 1 else as_tables(_INSERT, 2, values):
                 yield sql, (*shared, *table)
                 yield _COUNT_INSERTED, sum(counts, ())
-            if waitlisted:
+            if place == "waits for limit":
                 yield changes.OPEN_WAITLIST, 2 * (job.limit_key, job.task, job.queue)
 
 

@@ -28,7 +28,7 @@ SELECT {RECORD}, seq FROM treadle_jobs WHERE seq IN (SELECT seq FROM ({_CLAIMS.f
 """
 _WORKERS = """
 SELECT id, profile, started_at, seen_at,
-    (SELECT count(*) FROM treadle_jobs WHERE worker = treadle_workers.id AND +state = 'running')
+    (SELECT count(*) FROM treadle_jobs WHERE worker = treadle_workers.id AND +state = 'running' AND NOT lent)
 FROM treadle_workers WHERE lease_ends_at > ? ORDER BY started_at
 """
 _DELETE_ENDED = """

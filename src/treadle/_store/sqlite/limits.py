@@ -4,16 +4,40 @@ import sys
 from collections.abc import Mapping
 from typing import Literal
 
-from msgspec.structs import astuple
+import msgspec
+from msgspec.structs import astuple, replace
 
-from treadle._model.records import LimitRule, LimitUse, Topic
+from treadle._model.records import ORDERED, KeyLoad, Kind, LimitRule, LimitUse, Override, State, Topic
+from treadle._model.rules.limits import overridden, override_names
+from treadle._store.sqlite import ordering
 from treadle._store.sqlite.codec import LISTED, as_list
 from treadle._store.sqlite.database import Transaction
 
-_RULE = "name, concurrency, rate, window_seconds, by_argument"
+_RULE = "name, concurrency, rate, window_seconds, by_argument, ordered, skip_dead, rekey"
+_VALUES = ", ".join("?" * len(LimitRule.__struct_fields__))
 _SET_RULE = f"""
-INSERT INTO treadle_limits (task, {_RULE}) VALUES (?, ?, ?, ?, ?, ?)
-ON CONFLICT (task) DO UPDATE SET ({_RULE}) = (?, ?, ?, ?, ?)
+INSERT INTO treadle_limits (task, {_RULE}) VALUES (?, {_VALUES})
+ON CONFLICT (task) DO UPDATE SET ({_RULE}) = ({_VALUES})
+"""
+_ALL_OVERRIDES = f"treadle_documents WHERE kind = '{Kind.LIMIT}'"
+_OVERRIDES = f"SELECT name, CAST(value AS BLOB) FROM {_ALL_OVERRIDES} AND name IN {LISTED}"
+_ANY_EXCEPTION = f"SELECT EXISTS (SELECT 1 FROM {_ALL_OVERRIDES}), EXISTS (SELECT 1 FROM treadle_holds)"
+_FIRST_JOB = f"SELECT CAST(id AS TEXT), state FROM {ordering.FIRST_JOBS}"
+_BY = "treadle_jobs INDEXED BY"
+_BUSIEST = f"""
+SELECT CAST(key AS TEXT), sum(running), max(sum(waiting), 0) FROM (
+    SELECT limit_key AS key, count(*) AS running,
+        -sum({ordering.IS_ORDERED} AND state != 'cancelled') AS waiting
+    FROM {_BY} treadle_holders WHERE limit_key IS NOT NULL AND worker IS NOT NULL GROUP BY 1
+    UNION ALL SELECT limit_key, 0, count(*) FROM {_BY} treadle_keyed
+    WHERE limit_key >= ' ' AND state = 'pending' AND worker IS NULL AND NOT waitlisted GROUP BY 1
+    UNION ALL SELECT coalesce(limit_key, ''), 0, count(*) FROM {_BY} treadle_waitlisted
+    WHERE waitlisted = 1 AND coalesce(limit_key, '') >= ' ' GROUP BY 1
+    UNION ALL SELECT limit_key, 0, count(*) FROM {_BY} treadle_set_aside
+    WHERE waitlisted = 3 AND limit_key >= ' ' GROUP BY 1
+    UNION ALL SELECT limit_key, 0, count(*) * NOT (state = 'dead') FROM {ordering.JOBS}
+    GROUP BY limit_key, state = 'dead'
+) WHERE NOT {ordering.is_provisional("key")} GROUP BY key ORDER BY sum(running) + sum(waiting) DESC, key LIMIT ?
 """
 _USE = """
 SELECT (SELECT count(*) FROM treadle_jobs INDEXED BY treadle_holders WHERE limit_key = ? AND worker IS NOT NULL),
@@ -58,12 +82,15 @@ class Window:
 class Limit:
     """The use of one limit key, within one transaction. During a deploy, the key's tasks may differ in their rules."""
 
-    def __init__(self, tx: Transaction, key: str) -> None:
+    def __init__(self, tx: Transaction, key: str, has_overrides: bool = True) -> None:
         self._tx, self._key = tx, key
         [(self._running, self._held_until)] = tx.execute(_USE, key, key, tx.now)
         self._window: Window | None = None
+        found = tx.execute(_OVERRIDES, as_list(override_names(key))) if has_overrides else ()
+        self._overrides = {name: msgspec.json.decode(value, type=Override) for name, value in found}
 
     def room(self, rule: LimitRule) -> int:
+        rule = self._in_force(rule)
         slots: int = sys.maxsize if rule.concurrency is None else rule.concurrency - self._running
         if rule.rate:
             slots = min(slots, rule.rate - self._claims(rule).count)
@@ -71,29 +98,43 @@ class Limit:
 
     def count_claim(self, rule: LimitRule) -> None:
         self._running += 1
-        if rule.rate:
+        if (rule := self._in_force(rule)).rate:
             self._claims(rule).add(1)
 
     def use(self, rule: LimitRule) -> LimitUse:
+        rule = self._in_force(rule)
         if rule.rate and self._claims(rule).count >= rule.rate:
             return LimitUse(self._running, self._claims(rule).falls_to(rule.rate - 1), self._held_until)
         return LimitUse(self._running, None, self._held_until)
 
     def opens_at(self, rule: LimitRule) -> float | None:
         """Return when this full key will have room, or None if a claim has to end first."""
-        if rule.concurrency is not None and self._running >= rule.concurrency:
+        if self._running >= (self._in_force(rule).concurrency or sys.maxsize):
             return None
         use = self.use(rule)
         return max(use.rate_opens_at or 0, use.held_until or 0)
 
+    def _in_force(self, rule: LimitRule) -> LimitRule:
+        return overridden(rule, self._key, self._overrides) if self._overrides else rule
+
     def _claims(self, rule: LimitRule) -> Window:
         if not self._window or self._window.seconds != rule.window:
-            self._window = Window(self._tx, "rate", self._key, rule.window)
+            # What was spent of a rate still counts after a deploy has made its limit ordered.
+            self._window = Window(self._tx, "rate", self._key.removeprefix(ORDERED), rule.window)
         return self._window
 
 
 def rules(tx: Transaction) -> dict[str, LimitRule]:
-    return {task: LimitRule(*rule) for task, *rule in tx.execute(f"SELECT task, {_RULE} FROM treadle_limits")}
+    found = tx.execute(f"SELECT task, {_RULE} FROM treadle_limits")
+    return {
+        task: LimitRule(name, concurrency, rate, window, by, bool(ordered), bool(skip_dead), rekey)
+        for task, name, concurrency, rate, window, by, ordered, skip_dead, rekey in found
+    }
+
+
+def has_overrides_and_holds(tx: Transaction) -> tuple[bool, bool]:
+    [(overrides, holds)] = tx.execute(_ANY_EXCEPTION)
+    return overrides, holds
 
 
 def set_rules(tx: Transaction, rules_by_task: Mapping[str, LimitRule | None]) -> None:
@@ -109,7 +150,15 @@ def set_rules(tx: Transaction, rules_by_task: Mapping[str, LimitRule | None]) ->
 
 
 def use(tx: Transaction, rules: Mapping[str, LimitRule]) -> dict[str, LimitUse]:
-    return {key: Limit(tx, key).use(rule) for key, rule in rules.items()}
+    uses = {key: Limit(tx, key).use(rule) for key, rule in rules.items()}
+    for key in (key for key, rule in rules.items() if rule.ordered):
+        for job_id, state in tx.execute(_FIRST_JOB, as_list([key])):
+            uses[key] = replace(uses[key], first_id=job_id, first_state=State(state) if state in list(State) else None)
+    return uses
+
+
+def busiest_keys(tx: Transaction, most: int) -> list[KeyLoad]:
+    return [KeyLoad(*row) for row in tx.execute(_BUSIEST, most)]
 
 
 def hold(tx: Transaction, rows: list[int], seconds: float) -> None:

@@ -40,6 +40,7 @@ _BY_TENANT = Index(f"{_BY} treadle_by_tenant WHERE tenant != 'default'", ["tenan
 _BY_GROUP = Index(f"{_BY} treadle_by_group WHERE true", ["group_name", "state", "queue", "task", "tenant"])
 _BY_CAUSE = Index(f"{_BY} treadle_by_cause WHERE true", ["cause", "queue", "task", "tenant"])
 _BY_KEY = Index(f"{_BY} treadle_idempotent WHERE true")
+_BY_REPLACE_KEY = Index(f"{_BY} treadle_by_replace_key WHERE true", ["replace_key", "state"])
 _BY_UPSTREAM = Index("treadle_edges CROSS JOIN treadle_jobs ON seq = job WHERE true", position="job")
 
 
@@ -82,6 +83,11 @@ def states(tx: Transaction, ids: Sequence[str]) -> dict[str, State]:
     return {job_id: State(state) for job_id, state in rows}
 
 
+def limit_keys(tx: Transaction, ids: Sequence[str]) -> dict[str, str | None]:
+    sql = f"SELECT json_group_object(id, CAST(limit_key AS TEXT)) FROM treadle_jobs WHERE id IN {LISTED}"
+    return msgspec.json.decode(tx.value(sql, as_list(ids)), type=dict[str, str | None])
+
+
 def summaries(tx: Transaction, ids: Sequence[str]) -> list[JobSummary]:
     found = {}
     for row in tx.execute(_SUMMARIES, as_list(ids)):
@@ -98,13 +104,14 @@ def _plan(where: Filter) -> tuple[Index, Match, list[str]]:
         "task": where.task,
         "group_name": where.group,
         "idempotency_key": where.idempotency_key,
+        "replace_key": where.replace_key,
         "upstream": where.after,
         "cause": where.cause,
     }
     match = {column: value for column, value in given.items() if value is not None}
     states = [state.value for state in where.states if where.cause is None or state is State.DEAD]
-    indexes = {"upstream": _BY_UPSTREAM, "idempotency_key": _BY_KEY, "group_name": _BY_GROUP, "cause": _BY_CAUSE}
-    for column, index in indexes.items():
+    indexes = {"upstream": _BY_UPSTREAM, "idempotency_key": _BY_KEY, "replace_key": _BY_REPLACE_KEY}
+    for column, index in (indexes | {"group_name": _BY_GROUP, "cause": _BY_CAUSE}).items():
         if column in match:
             return index, match, states
     if where.tenant == DEFAULT:

@@ -2,7 +2,7 @@
 
 from binascii import a2b_hex
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import msgspec
@@ -30,16 +30,22 @@ AND typeof(retries) IN ('integer', 'null') AND timeout IS CAST(timeout AS INT) A
 _TICKS = 2**22  # SQLite rounds the floats that it writes as JSON. A time in that range is a whole number of these.
 _AS_JSON = f"""json_array(
     seq, -priority, submitted, CAST(limit_key AS TEXT), id, task, hex(payload), CAST(run_at * {_TICKS} AS INT), retries,
-    timeout
+    timeout, CAST(batch_key AS TEXT)
 )"""
+_JOB = f"iif({_FITS_JSON}, {_AS_JSON}, seq)"
+_ARRAY = "SELECT '[' || coalesce(group_concat(job), '') || ']' FROM"
 _PAGE = f"""
-SELECT '[' || coalesce(group_concat(job), '') || ']' FROM (
-    SELECT iif({_FITS_JSON}, {_AS_JSON}, seq) AS job
-    FROM {READY} AND queue = ? AND tenant = ? {IN_ORDER} LIMIT ? OFFSET ?
-)
+{_ARRAY} (SELECT {_JOB} AS job FROM {READY} AND queue = ? AND tenant = ? {IN_ORDER} LIMIT ? OFFSET ?)
 """
+_ALIKE = f"""{_ARRAY} (
+    SELECT iif(
+        (batch_key, task, submitted, retries, timeout, limit_key) IS (?, ?, ?, ?, ?, NULL) AND {_FITS_JSON},
+        json_array(seq, id, hex(payload), CAST(run_at * {_TICKS} AS INT)), 'null'
+    ) AS job FROM {READY} AND queue = ? AND tenant = ? {IN_ORDER} LIMIT ?
+)"""
+_ROWS = f"{_ARRAY} (SELECT {_JOB} AS job FROM {LISTED} CROSS JOIN treadle_jobs ON seq = value)"
 _JOBS = f"""
-SELECT {CLAIMED}, seq, -priority, submitted, prefetchable, CAST(limit_key AS TEXT)
+SELECT {CLAIMED}, seq, -priority, submitted, prefetchable, CAST(limit_key AS TEXT), CAST(batch_key AS TEXT)
 FROM treadle_jobs WHERE seq IN {LISTED}
 """
 
@@ -53,6 +59,7 @@ class Candidate(msgspec.Struct, gc=False):
     submitted: int
     prefetchable: bool
     limit_key: str | None
+    batch_key: str | None
     is_plain: bool = False  # It may be prefetched, and has no attempt, progress, limit key or expiry.
 
 
@@ -91,26 +98,48 @@ def read(tx: Transaction, queue: str, tenant: str, size: int) -> Iterator[Page]:
     """Yield a list's jobs in growing pages. None may change meanwhile."""
     start = 0
     while True:  # An open cursor for each list would need the statement compiled anew.
-        page = msgspec.json.decode(tx.value(_PAGE, queue, tenant, size, start))
-        others = read_whole(tx, [each for each in page if type(each) is int])
-        yield [others[each] if type(each) is int else _from_json(queue, tenant, each) for each in page]
+        page = _decode(tx, queue, tenant, tx.value(_PAGE, queue, tenant, size, start))
+        yield page
         if len(page) < size:
             return
         start, size = start + size, min(start + size, BATCH)
 
 
+def read_alike(tx: Transaction, first: Candidate, most: int) -> tuple[list[int], list[Claimed]]:
+    """Return the row numbers and the jobs that a list begins with, as far as they are plain and like this one."""
+    job = first.job
+    task, queue, tenant, retries, timeout = job.task, job.queue, job.tenant, job.retries, job.timeout
+    text = tx.value(_ALIKE, first.batch_key, task, first.submitted, retries, timeout, queue, tenant, most)
+    found = list(takewhile(bool, msgspec.json.decode(text)))
+    return [each[0] for each in found], [
+        Claimed(id, task, queue, tenant, JSON, a2b_hex(data), None, None, due / _TICKS, None, retries, timeout, 0, 0, 0)
+        for _, id, data, due in found
+    ]
+
+
+def read_rows(tx: Transaction, queue: str, tenant: str, rows: list[int]) -> Page:
+    """Return these jobs of one queue and tenant, in that order."""
+    return _decode(tx, queue, tenant, tx.value(_ROWS, as_list(rows)))
+
+
+def _decode(tx: Transaction, queue: str, tenant: str, text: str) -> Page:
+    page = msgspec.json.decode(text)
+    others = read_whole(tx, [each for each in page if type(each) is int])
+    return [others[each] if type(each) is int else _from_json(queue, tenant, each) for each in page]
+
+
 def _from_json(queue: str, tenant: str, fields: list[Any]) -> Candidate:
-    seq, rank, submitted, key, id, task, payload, ticks, retries, timeout = fields
+    seq, rank, submitted, key, id, task, payload, ticks, retries, timeout, batch_key = fields
     payload, due = a2b_hex(payload), ticks / _TICKS
     job = Claimed(id, task, queue, tenant, JSON, payload, None, None, due, None, retries, timeout, 0, 0, 0)
-    return Candidate(job, seq, rank, submitted, True, key, key is None)
+    return Candidate(job, seq, rank, submitted, True, key, batch_key, key is None)
 
 
 def read_whole(tx: Transaction, rows: list[int]) -> dict[int, Candidate | int]:
     found: dict[int, Candidate | int] = {}
     for row in tx.execute(_JOBS, as_list(rows)) if rows else ():
         try:
-            found[row[-5]] = Candidate(msgspec.convert(row, Claimed), *row[-5:])
+            found[row[-6]] = Candidate(msgspec.convert(row, Claimed), *row[-6:])
         except msgspec.ValidationError:
-            found[row[-5]] = row[-5]
+            found[row[-6]] = row[-6]
     return found

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from treadle._model.records import FINAL, ProgressUpdate, Settlement, State, Topic
+from treadle._model.records import FINAL, Keyed, ProgressUpdate, Settlement, State, Topic
 from treadle._store.parts import alike_settlements
-from treadle._store.sqlite import changes, limits, prefetches
+from treadle._store.sqlite import changes, limits, ordering, prefetches
 from treadle._store.sqlite.changes import CATEGORY, KNOWN_STATE, Category
 from treadle._store.sqlite.codec import LISTED, as_list, as_tables
 from treadle._store.sqlite.database import Statement, Transaction
@@ -26,25 +26,30 @@ SET state = iif(revoked, state, 'running'), started_at = coalesce(started_at, ?)
     progress = coalesce(?, progress), log = coalesce(?, log), lent = ?
 WHERE id = ? AND token = ? AND {KNOWN_STATE}
 """
-_SET_KEY = f"UPDATE treadle_jobs SET limit_key = ? WHERE id = ? AND token = ? AND {KNOWN_STATE}"
+_SET_KEYS = f"""
+UPDATE treadle_jobs SET limit_key = coalesce(?, limit_key), batch_key = coalesce(?, batch_key)
+WHERE id = ? AND token = ? AND {KNOWN_STATE}
+"""
 _CLAIMS = f"""
 SELECT token, revoked, {CATEGORY}, json_group_object(job.id, seq)
 FROM json_each(?) CROSS JOIN treadle_jobs AS job ON job.id = value GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
 """
 # This has the same columns, for each range. Its jobs have one category, and no limit key or cause.
 _PREFETCHED = f"""
-SELECT prefetch.token, 0, tenant, 'claimed', queue, task, state, submitted, NULL, NULL, json_group_object(id, seq)
+SELECT prefetch.token, 0, tenant, iif(prefetch.lent, 'lent', 'claimed'), queue, task, state, submitted, NULL, NULL,
+    json_group_object(id, seq)
 FROM {prefetches.JOBS} WHERE prefetch.token IN {LISTED} GROUP BY last_seq
 """
 _SETTLE = f"""
 UPDATE OR FAIL treadle_jobs
 SET state = ?, failures = ?, interruptions = ?, crashes = ?, error = ?, cause = ?, finished_at = ?, prune_at = ?,
-    run_at = coalesce(?, run_at), progress = coalesce(?, progress), {_UNCLAIM}
+    run_at = coalesce(?, run_at), progress = coalesce(?, progress), batch_key = NULL, {_UNCLAIM}
 """
 _SETTLE_EACH = f"{_SETTLE}, history = column2, result = column3 FROM ({{rows}}) WHERE seq = column1"
 # The histories come as one blob, and each row cuts out its own. That spares SQLite two temporary tables.
 _SETTLE_RANGE = f"{_SETTLE}, history = substr(?, 1 + (seq - ?) * ?, ?), result = ? WHERE seq BETWEEN ? AND ?"
-_SETTLE_REVOKED = f"history = ?, prune_at = iif(state = 'cancelled', ?, NULL), {_UNCLAIM}"
+_SETTLE_BATCH = f"{_SETTLE}, history = ?, result = ? WHERE seq BETWEEN ? AND ?"
+_SETTLE_REVOKED = f"history = ?, prune_at = iif(state = 'cancelled', ?, NULL), batch_key = NULL, {_UNCLAIM}"
 _KNOWN = frozenset(State)
 
 
@@ -71,7 +76,8 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
     for each in reversed(settlements):  # Of two for the same claim, the first counts.
         by_token[each.token][each.id] = each
     moved, held, rows, refused = Counter[Category](), list[Settlement](), dict[str, int](), list[str]()
-    for token, revoked, category, found in _claims(tx, by_token):
+    ranges, others = _claims(tx, by_token)
+    for token, revoked, category, found in ranges + others:
         reported = by_token[token]
         matches = [reported.pop(job_id) for job_id in found if job_id in reported] if category.state in _KNOWN else []
         if revoked:
@@ -88,17 +94,18 @@ def settle(tx: Transaction, settlements: Sequence[Settlement]) -> list[str]:
         _write(tx, alike, [rows.pop(each.id) for each in alike])
     prefetches.shrink(tx, by_token, set(rows.values()))
     changes.record(tx, moved)
+    changes.advance(tx, ordering.keys_of(tx, [seq for each in others for seq in each.rows.values()]))
     if followups := {(each.id, each.token): each.followup for each in settlements if each.followup}:
         accepted = {(each.id, each.token) for each in held}
         insert(tx, [job for claim, job in followups.items() if claim in accepted])
     return refused + [job_id for reported in by_token.values() for job_id in reported]
 
 
-def _claims(tx: Transaction, by_token: Mapping[str, Collection[str]]) -> list[_Claims]:
+def _claims(tx: Transaction, by_token: Mapping[str, Collection[str]]) -> tuple[list[_Claims], list[_Claims]]:
     """Return all the claims in the ranges that have these tokens, and then those of the other jobs."""
     ranges = _read_claims(tx, _PREFETCHED, by_token)
     others = set[str]().union(*by_token.values()).difference(*(each.rows for each in ranges))
-    return ranges + _read_claims(tx, _CLAIMS, others)
+    return ranges, _read_claims(tx, _CLAIMS, others)
 
 
 def _read_claims(tx: Transaction, sql: str, keys: Iterable[str]) -> list[_Claims]:
@@ -129,6 +136,8 @@ def _by_range(alike: list[Settlement], rows: list[int]) -> list[Statement]:
     histories = [each.history for each in alike if each.history and len(each.history) == size and each.result == result]
     if len(histories) < len(rows) or len(runs := as_ranges(rows)) * MIN_RANGE > len(rows):
         return []
+    if histories.count(histories[0]) == len(rows):  # The jobs of a batch have had the very same attempt.
+        return [(_SETTLE_BATCH, (histories[0], result, run[0], run[-1])) for run in runs]
     left = iter(histories)
     joined = [(b"".join(islice(left, len(run))), run[0], run[-1]) for run in runs]
     return [(_SETTLE_RANGE, (blob, first, size, size, result, first, last)) for blob, first, last in joined]
@@ -152,12 +161,12 @@ def _after(tx: Transaction, seconds: float | None) -> float | None:
     return None if seconds is None else tx.now + seconds
 
 
-def release(tx: Transaction, releases: Sequence[tuple[str, str]], keyed: Sequence[tuple[str, str, str]]) -> None:
+def release(tx: Transaction, releases: Sequence[tuple[str, str]], keyed: Sequence[Keyed]) -> None:
     if releases or keyed:
         prefetches.unpack(tx, (token for _, token in releases))
-        rows = changes.select(tx, _HELD, as_list([*releases, *keyed]))
+        rows = changes.select(tx, _HELD, as_list([*releases, *((each.id, each.token) for each in keyed)]))
         with changes.changing(tx, rows):
-            for job_id, token, key in keyed:
-                tx.execute(_SET_KEY, key, job_id, token)
+            for each in keyed:
+                tx.execute(_SET_KEYS, each.limit_key, each.batch_key, each.id, each.token)
             tx.execute(f"UPDATE treadle_jobs SET {RELEASE} WHERE {changes.THESE}", as_list(rows))
         tx.topics.add(Topic.JOBS)

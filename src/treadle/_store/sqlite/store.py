@@ -21,6 +21,7 @@ from treadle._store.sqlite import (
     limits,
     listing,
     operating,
+    ordering,
     quotas,
     sweeping,
     tenants,
@@ -90,6 +91,10 @@ class SqliteStore:
     upstream = _reads(dependencies.upstream)
     blockers = _reads(dependencies.blockers)
     lost_upstream = _reads(dependencies.lost_upstream)
+    limit_keys = _reads(listing.limit_keys)
+    unkeyed = _reads(ordering.unkeyed)
+    set_keys = _writes(operating.set_keys)
+    busiest_keys = _reads(limits.busiest_keys)
     limit_use = _reads(limits.use)
     set_limits = _writes(limits.set_rules)
     limits = _reads(limits.rules)

@@ -13,7 +13,8 @@ waits for ever, because one of these is true of every waitlist:
 import math
 from collections.abc import Iterator
 
-from treadle._model.records import KEY_SEPARATOR, Claimed, ClaimRequest, Topic
+from treadle._model.records import Claimed, ClaimRequest, Topic
+from treadle._model.rules.limits import fits
 from treadle._store.protocol import BATCH
 from treadle._store.sqlite import changes, limits
 from treadle._store.sqlite.changes import WAITLISTED
@@ -29,7 +30,7 @@ Waitlist = tuple[str, str, str]  # The limit key, the task and the queue.
 RECHECKS_PER_CLAIM = 50
 FEW = 16  # How many jobs, or tenants, may be on the ready lists before a claim is known to want them.
 
-KEYED_READY = f"treadle_jobs INDEXED BY treadle_keyed WHERE {IS_READY} AND limit_key = ?"
+KEYED_READY = f"treadle_jobs INDEXED BY treadle_keyed WHERE {IS_READY} AND limit_key >= ' ' AND limit_key = ?"
 NEXT_TENANT = next_name_sql("tenant", WAITLISTED)
 # The jobs that are ready already count among the first, so repeated rechecks do not empty the waitlist.
 _FIRST_JOBS = f"""
@@ -62,6 +63,7 @@ class Waitlists:
         self._last_tenants: dict[Waitlist, str] = {}
         self._heads: dict[tuple[str, ...], Row | None] = {}  # The first waitlisted job, by waitlist and tenant.
         self._in_use = bool(tx.value("SELECT 1 FROM treadle_waitlists LIMIT 1"))
+        self._has_overrides, self._has_holds = limits.has_overrides_and_holds(tx) if self.rules else (False, False)
 
     def recheck(self) -> None:
         """Make ready the first jobs of the waitlists whose recheck is due, as far as their keys have room."""
@@ -80,7 +82,9 @@ class Waitlists:
 
     def admits(self, key: str, candidate: Candidate) -> bool:
         """Return whether the job's key has room, and no waitlisted job of its tenant comes before it (L6)."""
-        job = candidate.job
+        job, rule = candidate.job, self.rules[candidate.job.task]
+        if rule.ordered:  # The job is its key's first, so the key has no claim, and most need no closer look.
+            return not (rule.rate or self._has_overrides or self._has_holds) or self._room(key, job.task) > 0
         if not self._room(key, job.task):
             return False
         if self._in_use and (part := (key, job.task, job.queue, job.tenant)) not in self._heads:
@@ -90,7 +94,8 @@ class Waitlists:
 
     def count_claim(self, key: str, job: Claimed) -> None:
         rule = self.rules[job.task]
-        self._limits[key].count_claim(rule)
+        if key in self._limits:
+            self._limits[key].count_claim(rule)
         if not rule.by:  # Any other key has only one tenant.
             self._last_tenants[key, job.task, job.queue] = job.tenant
 
@@ -116,7 +121,7 @@ class Waitlists:
 
     def _room(self, key: str, task: str) -> int:
         if key not in self._limits:
-            self._limits[key] = Limit(self._tx, key)
+            self._limits[key] = Limit(self._tx, key, self._has_overrides)
         self._met.add((key, task))
         return self._limits[key].room(self.rules[task])
 
@@ -124,7 +129,7 @@ class Waitlists:
         """Return the jobs to make ready."""
         key, task, _ = waitlist
         rule = self.rules.get(task)
-        if not rule or not (key.startswith(rule.name + KEY_SEPARATOR) if rule.by else key == rule.name):
+        if not rule or not fits(rule, key):
             return self._recheck_unlimited(waitlist, last_tenant)
         # A worker whose prefetched jobs fill each free slot asks for no slots, and may not prefetch this job (C4).
         # One extra job makes its claims stop here, until it has a slot to offer.
@@ -159,6 +164,13 @@ class Waitlists:
     def _first_jobs(self, waitlist: Waitlist, tenant: str, count: int) -> list[int]:
         found = self._tx.execute(_FIRST_JOBS, *waitlist, tenant, *waitlist, tenant, count)
         return [seq for seq, is_waitlisted, _, _ in found if is_waitlisted]
+
+
+def recheck_all(tx: Transaction) -> None:
+    """Start on the rechecks that a changed override calls for. Sweeps do the rest (K5)."""
+    tx.execute("UPDATE treadle_meta SET rechecked_to = 0")
+    recheck_changed_rules(tx)
+    tx.topics.add(Topic.JOBS)
 
 
 def recheck_changed_rules(tx: Transaction) -> bool:

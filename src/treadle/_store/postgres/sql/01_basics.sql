@@ -49,6 +49,6 @@ RETURN pg_try_advisory_xact_lock(hashtext(scope), treadle.stripe(name));
 -- A `ClaimRequest`, and then what an exchange reads once for all its steps.
 CREATE TYPE treadle.request AS (
     worker text, token text, tasks text[], slots integer, queues text[], prefetch integer, quick text[],
-    max_concurrent bigint,
-    now float8, paused text[], limited_tasks text[], has_tenants boolean, has_waitlists boolean
+    max_concurrent bigint, batches jsonb,
+    now float8, paused text[], limited_tasks text[], ordered_tasks text[], has_tenants boolean, has_waitlists boolean
 );

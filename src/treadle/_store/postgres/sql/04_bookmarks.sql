@@ -149,6 +149,9 @@ DECLARE
     mark treadle.mark := (path, NULL, NULL, NULL)::treadle.mark;
 BEGIN
     offer := ('{}', '{}', true, false)::treadle.offer;
+    IF request.batches <> '{}' THEN
+        limited := limited || ARRAY(SELECT jsonb_object_keys(request.batches));
+    END IF;
     WHILE cardinality(offer.places) < most LOOP
         mark := treadle.mark_of(marks, treadle.next_list(marks, mark.list, path || E'\2'));
         EXIT WHEN mark.list IS NULL;

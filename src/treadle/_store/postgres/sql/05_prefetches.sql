@@ -4,7 +4,8 @@
 -- write since its insert. Anything else that concerns such a claim first unpacks it, which moves it to the job's row.
 
 -- Claim the jobs of these locked entries.
-CREATE FUNCTION treadle.prefetch(places tid[], request treadle.request) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION treadle.prefetch(places tid[], request treadle.request, are_lent boolean DEFAULT false)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     WITH removed AS (
         DELETE FROM treadle.entries WHERE ctid = ANY (places) RETURNING id, tenant, queue, task
@@ -14,8 +15,8 @@ BEGIN
         INSERT INTO treadle.count_deltas (tenant, queue, task, state, ready)
         SELECT tenant, queue, task, 'pending', -jobs FROM batches
     )
-    INSERT INTO treadle.prefetches (token, worker, queue, tenant, jobs, ids)
-    SELECT request.token, request.worker, queue, tenant, jobs, ids FROM batches;
+    INSERT INTO treadle.prefetches (token, worker, lent, queue, tenant, jobs, ids)
+    SELECT request.token, request.worker, are_lent, queue, tenant, jobs, ids FROM batches;
 END $$;
 
 -- With IS TRUE the planner hashes the ids. It would otherwise join them in a nested loop.
@@ -60,12 +61,15 @@ END $$;
 CREATE FUNCTION treadle.unpack(job_ids uuid[], tokens text[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     owners jsonb := (SELECT jsonb_object_agg(token, worker) FROM treadle.prefetches WHERE token = ANY (tokens));
+    lent_ids uuid[];
     removed boolean[];
 BEGIN
     IF owners IS NOT NULL THEN
+        lent_ids := ARRAY(SELECT unnest(ids) FROM treadle.prefetches WHERE token = ANY (tokens) AND lent);
         removed := treadle.remove_prefetched(job_ids, tokens);
         UPDATE treadle.jobs AS job
-        SET worker = owners ->> claim.token, token = claim.token, claimed_in = pg_current_xact_id(), lent = false
+        SET worker = owners ->> claim.token, token = claim.token, claimed_in = pg_current_xact_id(),
+            lent = job.id IN (SELECT unnest(lent_ids))
         FROM unnest(job_ids, tokens, removed) AS claim (id, token, was_prefetched)
         WHERE was_prefetched AND job.id = ANY (ARRAY[claim.id]) AND job.state::text = 'pending';
     END IF;

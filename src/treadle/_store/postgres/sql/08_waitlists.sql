@@ -10,7 +10,8 @@
 -- made room appends a recheck request, and the next exchange that gets the lock applies it. So the end of a claim
 -- cannot miss a job that is moving to the waitlist, and a caller's open transaction holds up nobody.
 
--- Make the waitlists due that a batch of requests is about. Return whether there were any requests to apply.
+-- Make the waitlists due that a batch of requests is about, and advance their ordered keys. Return whether there were
+-- any requests that it could apply.
 CREATE FUNCTION treadle.apply_recheck_requests(now float8) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     -- The rows are bounded and not only the keys, because each enqueue adds one for as long as no worker runs.
@@ -20,6 +21,8 @@ DECLARE
         ) AS asked
         WHERE treadle.try_lock('treadle.waitlists', limit_key)
     );
+    ordered text[] := ARRAY(SELECT key FROM unnest(keys) AS key WHERE treadle.is_ordered(key));
+    locked text[];
 BEGIN
     WITH applied AS (
         DELETE FROM treadle.recheck_requests
@@ -32,7 +35,11 @@ BEGIN
     )
     UPDATE treadle.waitlists SET recheck_at = now, full_under = NULL
     WHERE limit_key = ANY (array_remove(keys, '')) AND recheck_at - now > 0;
-    RETURN keys <> '{}';
+    IF ordered <> '{}' THEN
+        locked := (treadle.advance(ordered)).locked;
+        INSERT INTO treadle.recheck_requests (limit_key) SELECT unnest(locked);
+    END IF;
+    RETURN cardinality(keys) > coalesce(cardinality(locked), 0);
 END $$;
 
 -- Set the rechecks of these locked keys by the room that they have now.

@@ -12,8 +12,9 @@
 --   positions      zset    all jobs, by their position in the order of insertion
 --   keys           hash    the job that has each idempotency key and unique key
 --   by_key         zset    the idempotency key, tenant and id of each job that has such a key
+--   by_replace_key zsets   one for each replace key: its jobs, by position
 --   ready          index   the ready lists: queue > tenant > jobs
---   queue_counts   hash    how many jobs are ready, in all and in each queue, and how many wait for an unknown task
+--   queue_counts   hash    how many jobs are ready, in all and in each queue, and how many are unknown or set aside
 --   future, expiring: zsets of jobs by when they are due, and by when they expire
 --   pruning        zset    batches of ids, by when to prune them. A job's record decides, since it may have changed
 --   ended          index   completed and cancelled jobs that have no such time yet: task > jobs by their end
@@ -25,6 +26,10 @@
 --   leases         zset    workers by the end of their lease
 --   paused         set     the paused queues
 --   limits         hash    each task's rule
+--   ordered_tasks  set     the tasks whose rule is ordered
+--   ordered, ordered_dead: indexes of ordered key > its jobs by position. The second has the dead ones
+--   groups         zsets   one for each task, queue, tenant and batch key: its pending jobs, as on a ready list
+--   set_aside      index   task and queue > jobs, by their due time
 --   key_counts     hash    how many jobs of each limit key are ready
 --   waitlists      indexes one for each limit key: task and queue > tenants, in the order of their turns > jobs
 --   rechecks       index   task and queue, by the first of their rechecks > limit keys, by when to recheck them
@@ -53,6 +58,7 @@ local BATCH = 1000
 local CHUNK = 4000 -- Lua unpacks only some thousands of values at once. It is even, so that it never splits a pair.
 local SEPARATOR = '\0' -- No name or key contains it.
 local DEFAULT, ALL_TENANTS = 'default', ''
+local ORDERED, PROVISIONAL = '\30', '\30\31' -- These begin the limit keys of records.py that have those names.
 local PAGE = 128 -- See positions.lua.
 local call, unpack, sub, min, max = redis.call, unpack, string.sub, math.min, math.max
 local encode, decode = cmsgpack.pack, cmsgpack.unpack
@@ -124,6 +130,9 @@ end
 
 -- Ends every call that may write.
 local function finish(result)
+  if loaded.ordering then
+    loaded.ordering.advance()
+  end
   if loaded.writes then
     loaded.writes.commit()
   end

@@ -42,11 +42,15 @@ function M.fetch_expired(claim)
   writes.flush()
 end
 
-local function save_claimed(claim, run, state, rule)
+function M.clear_for_attempt(run)
   transitions.free_unique_key(run)
   if run.has_progress then
     require('settling').clear_value(run, 'progress')
   end
+end
+
+local function save_claimed(claim, run, state, rule)
+  M.clear_for_attempt(run)
   if rule then
     require('limits').count_starts(run.limit_key, rule, #run.ids)
   end
@@ -62,11 +66,13 @@ local function save(claim, run, fate, kind)
   if fate == 'unknown' then
     run.waitlisted, topics.jobs = run.limit_key or '', true -- Another worker may know the task.
     return jobs.save(run, 'pending')
-  elseif fate ~= 'expired' then
-    run.limit_key = kind.key
+  elseif fate ~= 'expired' and (kind.key or not (kind.rule and jobs.has_ordered_key(run))) then
+    run.limit_key = kind.key -- An unkeyed job keeps an ordered key, since other jobs may be waiting for it (A4).
   end
-  if fate == 'waitlisted' then
-    run.waitlisted = kind.key
+  if fate == 'waitlisted' or fate == 'behind' or fate == 'set aside' then
+    run.waitlisted = fate == 'waitlisted' and kind.key or nil
+    run.is_behind, run.is_set_aside = fate == 'behind' or nil, fate == 'set aside' or nil
+    claim.has_set_aside = claim.has_set_aside or run.is_set_aside
     jobs.save(run, 'pending')
   elseif fate == 'expired' or fate == 'unkeyed' then
     claim_extra(claim, run)
@@ -80,27 +86,56 @@ local function new_kind(claim, list, body)
   local job = records.run_of(body)
   local rule = job and not claim.is_plain and require('limits').rule_of(job.task)
   local key = rule and require('limits').key_for(job, rule) or nil
-  local is_ready = job and job.state == 'pending' and not job.worker and not job.waitlisted
+  local is_ready = job and job.state == 'pending' and not (job.worker or job.waitlisted or job.is_set_aside)
   local kind = { job = job, body = body, rule = rule, key = key, is_ready = is_ready, runs = {} }
   list.kinds[body] = kind
   return kind
 end
 
-local function fate_under_limit(claim, list, kind, has_slot)
-  if not kind.key then
-    return 'unkeyed'
+local function fate_in_order(kind, id, entry)
+  local ordering = require('ordering')
+  if ordering.first(kind.key) ~= id then
+    return 'behind'
   end
-  local room = require('limits').room_left(kind.key, kind.rule)
+  return records.position(entry) > (ordering.last_in_order(kind.rule) or math.huge) and 'set aside'
+end
+
+-- Returns nothing if the job may start, as far as its limit goes.
+local function fate_under_limit(claim, list, kind, id, has_slot)
+  local limits, entry = require('limits'), list.entries[list.read + 1]
+  local fate = kind.rule.ordered and fate_in_order(kind, id, entry)
+  if fate or not limits.may_lack_room(kind.rule) then
+    return fate
+  end
+  local room = limits.room_left(kind.key, kind.rule)
   if room <= 0 then
     return 'waitlisted'
-  elseif not has_slot then
-    return 'stop'
-  elseif require('waitlists').has_earlier_job(kind.key, kind.job, list.entries[list.read + 1]) then
+  elseif has_slot and not kind.rule.ordered and require('waitlists').has_earlier_job(kind.key, kind.job, entry) then
     list.overtaken = { key = kind.key, task = kind.job.task, count = min(room, claim.slots) }
     return 'reread'
   end
-  require('limits').spend(kind.key)
-  return 'running'
+end
+
+-- Claims the others of the job's batch, and returns whether it may start. In the answer they follow a copy of the job.
+local function take_batch(claim, list, job, id)
+  local record = list.records[list.read + 1]
+  local ids, found, runs = require('batching').take(claim, list, job, id)
+  if ids and ids[1] then
+    local answer = claim.in_batches
+    add_to_answer(answer, id, record, job)
+    local before = #answer.ids
+    for i = 1, #ids do
+      answer.ids[before + i], answer.records[before + i] = ids[i], found[i]
+    end
+    for _, run in ipairs(runs) do
+      answer.has_meta, answer.has_history = answer.has_meta or run.has_meta, answer.has_history or run.has_history
+      claim.bytes = claim.bytes + (run.prefetchable == false and 8 * 2 ^ 20 / #runs or 0)
+    end
+    claim.bytes = #answer.ids + claim.batches[job.task].size > BATCH and math.huge or claim.bytes
+    writes.flush()
+    list.size, list.is_last_page, list.has_batches = list.read + 1, false, true -- The rest of the page is out of date.
+  end
+  return ids ~= nil
 end
 
 -- Returns what becomes of a job, or 'stop' if it needs a slot (C4), or 'reread' if an earlier job is to be recalled.
@@ -113,13 +148,25 @@ local function fate_of(claim, list, kind, id, has_slot)
     return 'unknown'
   elseif is_expired then
     return 'expired'
-  elseif kind.rule then
-    return fate_under_limit(claim, list, kind, has_slot)
+  end
+  local batch = claim.batches[job.task]
+  local fits_batch = not batch or job.batch_key == '' or sub(job.batch_key or '', 1, #batch.prefix) == batch.prefix
+  if kind.rule and not kind.key or not fits_batch then
+    return 'unkeyed'
+  end
+  local fate = kind.rule and fate_under_limit(claim, list, kind, id, has_slot)
+  if fate then
+    return fate
   elseif has_slot then
+    if batch and job.batch_key ~= '' and not take_batch(claim, list, job, id) then
+      return 'set aside'
+    elseif kind.rule then
+      require('limits').spend(kind.key)
+    end
     return 'running'
   end
   local needs_slot = not claim.quick[job.task] or job.prefetchable == false or job.interruptions or list.share.room
-  return needs_slot and 'stop' or 'prefetched'
+  return (needs_slot or kind.rule) and 'stop' or 'prefetched'
 end
 
 -- Reads the head of a list, after removing what was read before. The first page is short, because a job that may not
@@ -128,7 +175,9 @@ local function read_page(claim, list)
   if list.entries then
     writes.remove_first(list.index, list.read)
   end
-  local size = list.entries and max(list.picks, claim.passed) or min(list.picks, claim.slots + 1)
+  local size = list.entries and max(list.has_batches and 1 or list.picks, claim.passed)
+    or min(list.picks, claim.slots + 1)
+  list.has_batches = nil
   if list.overtaken then
     require('waitlists').recall(list.overtaken.key, list.overtaken.task, list.queue, list.tenant, list.overtaken.count)
   end
@@ -151,6 +200,9 @@ local function add_to_run(claim, kind, fate, id, record)
   end
   local count = #run.ids + 1
   run.ids[count], run.headers[count] = id, sub(record, 1, HEADER)
+  if run.batch_key and run.batch_key ~= '' and claim.batches[run.task] then
+    require('batching').meet(claim, run, id)
+  end
   local found = (fate == 'prefetched' or fate == 'running') and claim.jobs or claim[fate]
   if found then
     add_to_answer(found, id, record, run)

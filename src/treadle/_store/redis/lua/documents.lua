@@ -1,4 +1,4 @@
--- Schedules and API keys (K1 to K4).
+-- Schedules, API keys and overrides of limits (K1 to K5).
 
 local writes = require('writes')
 
@@ -36,6 +36,12 @@ function M.swap(request)
     end
   end
   require('inserting').insert(drafts)
+  if request.kind == 'limit' then
+    require('waitlists').rescan()
+    writes.flush()
+    require('waitlists').continue_rescans()
+    topics.jobs = true
+  end
   return made
 end
 

@@ -59,6 +59,7 @@ function M.insert(request)
       refuse('NOUPSTREAM', id)
     end
   end
+  inserting.merge_dropped()
   transitions.advance_waiting_jobs()
   return dropped
 end

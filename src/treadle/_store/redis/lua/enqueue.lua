@@ -21,6 +21,9 @@ local function list(scope, name, first, last)
 end
 
 function M.insert(run)
+  if call('SISMEMBER', PREFIX .. 'ordered_tasks', run.task) == 1 then
+    return require('inserting').insert({ run })
+  end
   local ids, count, existing = run.ids, #run.ids, call('HMGET', PREFIX .. 'jobs', unpack(run.ids))
   for i = 1, count do
     if existing[i] then

@@ -40,10 +40,10 @@ local function open(claim)
   end
   claim.wanted, claim.tasks, claim.quick = claim.slots + claim.prefetch, set_of(claim.tasks), set_of(claim.quick)
   claim.jobs, claim.unkeyed = { ids = {}, records = {} }, { ids = {}, records = {} }
-  claim.expired = { ids = {}, records = {} }
+  claim.expired, claim.in_batches, claim.met = { ids = {}, records = {} }, { ids = {}, records = {} }, {}
   -- One command tells that a store uses none of the features that would each take a command to rule out.
   local keys = { PREFIX .. 'paused', PREFIX .. 'tenants', PREFIX .. 'full', PREFIX .. 'limits', PREFIX .. 'rechecks' }
-  claim.is_plain = not claim.max_concurrent and call('EXISTS', unpack(keys)) == 0
+  claim.is_plain = not claim.max_concurrent and call('EXISTS', jobs.SET_ASIDE.key, unpack(keys)) == 0
   claim.paused = claim.is_plain and {} or set_of(call('SMEMBERS', PREFIX .. 'paused'))
   return claim
 end
@@ -66,6 +66,13 @@ local function reply(claim)
   if transitions.changed[1] then -- The claim has ended some jobs, and their dependents may be free to run.
     claim.ask_again = transitions.advance_waiting_jobs() ~= nil or claim.ask_again
   end
+  if loaded.ordering then
+    claim.ask_again = loaded.ordering.advance() or claim.ask_again
+  end
+  if claim.has_set_aside or not claim.is_plain then
+    ask_again_at(require('set_aside').next_due(claim))
+    answer.needs_keys = call('EXISTS', PREFIX .. 'ordered') == 1 and require('ordering').needs_keys(claim) or nil
+  end
   if loaded.waitlists or not claim.is_plain then
     local moment = require('waitlists').next_recheck(claim)
     local wants_more = not answer.lists and not claim.stopped and #claim.jobs.ids < claim.wanted
@@ -73,7 +80,8 @@ local function reply(claim)
   end
   ask_again_at(claim.ask_again and now or nil)
   answer.stopped = claim.stopped
-  return { encode(answer), with_values(claim.jobs), with_values(claim.unkeyed), with_values(claim.expired) }
+  local extras = { with_values(claim.unkeyed), with_values(claim.expired), with_values(claim.in_batches) }
+  return { encode(answer), with_values(claim.jobs), unpack(extras) }
 end
 
 function M.survey(request)
@@ -82,6 +90,9 @@ function M.survey(request)
   end
   ask_again_at(transitions.advance_waiting_jobs() and now or nil)
   ask_again_at(promote())
+  if loaded.ordering then
+    loaded.ordering.advance()
+  end
   local claim = open(request.claim)
   if not claim then
     return reply()
@@ -91,6 +102,7 @@ function M.survey(request)
   end
   if not claim.is_plain then
     require('waitlists').recheck_due(claim)
+    require('set_aside').bring_back(claim)
     claim.ask_again = require('tenants').resume_below(claim.max_concurrent) or claim.ask_again
   end
   local lists = require('survey').lists(claim, request.survey)

@@ -4,6 +4,7 @@ local writes, records, positions, jobs = require('writes'), require('records'), 
 local add = writes.add
 
 local M = {}
+local merges = {} -- What `store` has left for `merge_dropped`.
 
 -- Returns the id of the stored job that has each of the ids and keys that these drafts ask for.
 function M.find_existing(drafts)
@@ -36,8 +37,13 @@ function M.drop_duplicates(draft, known, dropped)
   dropped.seen, draft.payloads = seen + #ids, payloads
   for i = 1, #ids do
     local id, payload = ids[i], payloads[i]
-    local other = known[id] or idempotency_key and known[idempotency_key] or unique_key and known[unique_key]
+    local same = known[id] or idempotency_key and known[idempotency_key]
+    local other = same or unique_key and known[unique_key]
     ids[i] = nil
+    if other and not same then
+      draft.merges = draft.merges or {}
+      table.insert(draft.merges, { other, payload })
+    end
     if other then
       dropped[#dropped + 1] = { seen + i, other, id }
     else
@@ -48,8 +54,36 @@ function M.drop_duplicates(draft, known, dropped)
   end
 end
 
+local function put_off_merges(draft)
+  local fields = {}
+  for name, value in pairs(draft) do
+    fields[name] = value
+  end
+  for _, merge in ipairs(draft.merges) do
+    merges[#merges + 1] = { merge[1], fields, merge[2] }
+  end
+  draft.merges = nil
+end
+
+-- Changes the waiting jobs that stand for dropped ones. This flushes, so it comes after all that may refuse the call.
+function M.merge_dropped()
+  for _, merge in ipairs(merges) do
+    require('merging').merge(unpack(merge))
+  end
+  merges = {}
+end
+
 function M.store(run)
   local ids, payloads, meta = run.ids, run.payloads, run.meta
+  local rule = require('limits').rule_of(run.task)
+  local is_ordered = rule and rule.ordered
+  if is_ordered and not (require('limits').key_for(run, rule) and (run.ordered_by or rule.by) == rule.by) then
+    run.limit_key = PROVISIONAL .. run.task
+  end
+  run.ordered_by = nil
+  if run.merges then
+    put_off_merges(run)
+  end
   if #ids == 0 then
     return
   end
@@ -59,7 +93,8 @@ function M.store(run)
   if run.unique_key then
     add(writes.hash('keys'), jobs.key_field(run, 'unique_key'), ids[1])
   end
-  local run_at, before = max(now + (run.delay or 0), run.at or 0), positions.reserve(#ids) - 1
+  local run_at = min(max(now + (run.delay or 0), run.at or 0), now + (run.max_delay or math.huge))
+  local before = positions.reserve(#ids) - 1
   local all, stored_payloads, header, headers = positions.ALL, writes.hash('payload'), records.header, { nil }
   for i = 1, #ids do
     headers[i] = header(run_at, before + i, now)
@@ -71,8 +106,11 @@ function M.store(run)
   end
   run.headers, run.has_meta = headers, meta and true
   run.expires_at = run.expires_in and now + run.expires_in or run.expires_at
-  run.payloads, run.meta, run.delay, run.at, run.expires_in = nil
-  jobs.save(run, run.blocked and 'blocked' or run_at > now and 'scheduled' or 'pending')
+  run.payloads, run.meta, run.delay, run.at, run.expires_in, run.max_delay = nil
+  if run.replace_key then
+    jobs.change_replace_key(run, true)
+  end
+  jobs.save(run, run.blocked and 'blocked' or run_at > now and 'scheduled' or 'pending', true)
   topics.jobs = true
 end
 
@@ -83,6 +121,7 @@ function M.insert(drafts)
     M.drop_duplicates(draft, known, dropped)
     M.store(draft)
   end
+  M.merge_dropped()
   return dropped
 end
 

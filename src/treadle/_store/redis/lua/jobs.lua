@@ -4,7 +4,7 @@ local writes, records, positions = require('writes'), require('records'), requir
 local index, hash, child, add, remove, count =
   writes.index, writes.hash, writes.child, writes.add, writes.remove, writes.count
 
-local M = { RECORDS = hash('jobs') }
+local M = { RECORDS = hash('jobs'), SET_ASIDE = index('set_aside') }
 local listings = {}
 
 -- On a ready list or a waitlist, the score is minus the priority and the member is the job's header and id. Redis sorts
@@ -16,8 +16,23 @@ function M.ready_list(queue, tenant)
   return list
 end
 
+function M.set_aside_list(task, queue)
+  local list = child(M.SET_ASIDE, join(task, queue))
+  list.counters, list.ignores_priority = list.counters or { join('unknown', queue) }, true
+  return list
+end
+
+function M.group_of(run)
+  return index(table.concat({ 'groups', run.task, run.queue, run.tenant, run.batch_key }, SEPARATOR))
+end
+
+function M.has_ordered_key(run)
+  return run.limit_key and string.byte(run.limit_key) == 30
+end
+
 function M.change_list(list, run, is_added)
-  local ids, headers, score = run.ids, run.headers, run.priority and tostring(-run.priority) or '0'
+  local ids, headers = run.ids, run.headers
+  local score = run.priority and not list.ignores_priority and tostring(-run.priority) or '0'
   for i = 1, #ids do
     if is_added then
       add(list, score, headers[i] .. ids[i])
@@ -77,7 +92,7 @@ function M.count_claims(run, change)
     count(counts, 'tenant\0' .. run.tenant, change)
     count(counts, 'list\0' .. run.queue .. SEPARATOR .. run.tenant, change)
   end
-  if run.limit_key then
+  if run.limit_key and not M.has_ordered_key(run) then
     count(counts, join('key', run.limit_key), change)
   end
 end
@@ -124,11 +139,17 @@ local function index_unclaimed(run, is_added, is_off_its_list)
       change_entry(index('future'), records.due_at(run.headers[i]), id, is_added)
     end
   elseif run.state == 'pending' then
-    if not is_off_its_list then
-      local list = run.waitlisted and require('waitlists').list_of(run) or M.ready_list(run.queue, run.tenant)
+    if not (is_off_its_list or run.is_behind) then
+      local list = run.waitlisted and require('waitlists').list_of(run)
+        or run.is_set_aside and M.set_aside_list(run.task, run.queue)
+        or M.ready_list(run.queue, run.tenant)
       M.change_list(list, run, is_added)
     end
-    if run.limit_key or run.waitlisted or run.recalled_from then
+    run.is_behind = nil -- The record does not say so, and need not be written again when the job is first.
+    if run.batch_key and run.batch_key ~= '' and not run.is_off_its_group then
+      M.change_list(M.group_of(run), run, is_added)
+    end
+    if run.waitlisted or run.recalled_from or run.limit_key and not M.has_ordered_key(run) then
       require('waitlists').track(run, is_added)
     end
   end
@@ -140,8 +161,11 @@ end
 -- Adds or removes every entry that the jobs have, except in the listings of their state.
 local function index_all(run, is_added, is_off_its_list)
   if run.worker then
-    positions.change(positions.set(M.claims_of(run.worker), run.state), pages_of(run), is_added)
+    positions.change(positions.set(M.claims_of(run.worker), run.lent and 'lent' or run.state), pages_of(run), is_added)
     M.count_claims(run, is_added and #run.ids or -#run.ids)
+  end
+  if M.has_ordered_key(run) then
+    require('ordering').track(run, is_added)
   end
   if records.FINAL[run.state] then
     return index_final(run, is_added)
@@ -156,20 +180,42 @@ end
 -- With `is_off_its_list`, the caller has taken the jobs off their ready list or waitlist already.
 function M.unindex(run, is_off_its_list)
   index_all(run, false, is_off_its_list)
-  run.waitlisted, run.recalled_from = nil
+  run.waitlisted, run.recalled_from, run.is_set_aside, run.is_off_its_group = nil
 end
 
 local function store(run)
   index_all(run, true)
-  local words, ids, headers, body = writes.additions(M.RECORDS), run.ids, run.headers, records.body_of(run)
-  local before = #words
-  for i = 1, #ids do
-    words[before + 2 * i - 1] = ids[i]
-    words[before + 2 * i] = headers[i] .. body
-  end
+  records.append(writes.additions(M.RECORDS), run)
 end
 
-function M.save(run, state)
+-- Callers go on to use the ids of a whole run, so its two parts are new runs.
+local function split_run(run, count)
+  local ids, headers, first, rest = run.ids, run.headers, records.copy(run), records.copy(run)
+  rest.ids, rest.headers = { unpack(ids, count + 1) }, { unpack(headers, count + 1) }
+  first.ids, first.headers = { unpack(ids, 1, count) }, { unpack(headers, 1, count) }
+  return first, rest
+end
+
+-- Stores pending jobs that have a limit key, of which only the first few may be ready (L4, A2).
+local function store_keyed(run, is_new)
+  local key, is_ordered, room = run.limit_key, M.has_ordered_key(run), math.huge
+  if not is_ordered then
+    room = require('waitlists').room(run)
+  elseif is_new and sub(key, 1, #PROVISIONAL) ~= PROVISIONAL then
+    room = require('ordering').room(run)
+  end
+  if room >= #run.ids then
+    return store(run)
+  elseif room > 0 then
+    local first, rest = split_run(run, room)
+    store(first)
+    run = rest
+  end
+  run.waitlisted, run.is_behind = not is_ordered and key or nil, is_ordered or nil
+  store(run)
+end
+
+function M.save(run, state, is_new)
   if state ~= run.state then
     if run.state then
       M.list(run, false)
@@ -177,15 +223,11 @@ function M.save(run, state)
     run.state = state
     M.list(run, true)
   end
-  local is_unplaced = run.limit_key and state == 'pending' and not (run.worker or run.waitlisted or run.recalled_from)
-  local first, rest
-  if is_unplaced then
-    first, rest = require('waitlists').place(run)
+  local is_placed = run.worker or run.waitlisted or run.recalled_from or run.is_behind or run.is_set_aside
+  if run.limit_key and state == 'pending' and not is_placed then
+    return store_keyed(run, is_new)
   end
-  store(first or run)
-  if rest then
-    store(rest)
-  end
+  store(run)
 end
 
 -- Returns the readable jobs as runs, and repairs the others. No id may come twice.
@@ -210,6 +252,12 @@ function M.change_idempotency_key(run, id, key, is_added)
   writes.put(hash('keys'), M.key_field(run, 'idempotency_key', key), is_added and id)
   change_entry(index('by_key'), '0', key .. SEPARATOR .. run.tenant .. SEPARATOR .. id, is_added)
   run.idempotency_key, run.has_idempotency_key = nil, true
+end
+
+function M.change_replace_key(run, is_added)
+  for i, id in ipairs(run.ids) do
+    change_entry(index(join('by_replace_key', run.replace_key)), records.position(run.headers[i]), id, is_added)
+  end
 end
 
 return M

@@ -113,6 +113,18 @@ function M.dependents(request)
   return found
 end
 
+-- Returns the position, id and record of the newest jobs that have a replace key.
+function M.with_replace_key(request)
+  local key, before, limit = unpack(request, 1, 3)
+  local ceiling, found = before and string.format('(%.17g', before) or '+inf', {}
+  key = PREFIX .. join('by_replace_key', key)
+  local page = call('ZRANGE', key, ceiling, '-inf', 'BYSCORE', 'REV', 'LIMIT', '0', limit, 'WITHSCORES')
+  for i = 1, #page, 2 do
+    found[#found + 1] = { tonumber(page[i + 1]), page[i], call('HGET', jobs.RECORDS.key, page[i]) }
+  end
+  return found
+end
+
 -- Tells, for each of some jobs, whether it depends on the given upstream job.
 function M.are_dependents(request)
   return look_up('ZMSCORE', PREFIX .. join('dependents', request[1]), request[2])

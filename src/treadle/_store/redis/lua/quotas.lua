@@ -74,6 +74,7 @@ function M.submit(submissions)
   for i, submission in ipairs(submissions) do
     answers[i] = submission.replay and replay(submission) or add_jobs(submission, known)
   end
+  require('inserting').merge_dropped()
   if loaded.transitions then
     loaded.transitions.advance_waiting_jobs()
   end

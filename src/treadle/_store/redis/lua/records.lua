@@ -4,6 +4,9 @@
 -- So the jobs of one task mostly have the same body, and go on having the same as they are claimed and settled. A *run*
 -- is the decoded body of such jobs with their `ids` and `headers`. It is decoded, edited and encoded once, however many
 -- jobs it has. A *job* is a run of one.
+--
+-- No two claimed jobs have the same ordered key. So that they can still end together, a run may have `limit_keys`, one
+-- for each job. Their bodies are the same in all else.
 
 local M = { HEADER = 24 }
 local HEADER, find, pack, unpack_doubles = M.HEADER, string.find, struct.pack, struct.unpack
@@ -31,6 +34,10 @@ end
 
 function M.position(header)
   return (unpack_doubles('>d', header, 9))
+end
+
+function M.created_at(header)
+  return (unpack_doubles('>d', header, 17))
 end
 
 function M.set_due(run, moment)
@@ -76,11 +83,34 @@ end
 -- The body leaves out the default queue and tenant, and the fields that say which jobs a run has.
 function M.body_of(run)
   local ids, headers, pages, queue, tenant = run.ids, run.headers, run.pages, run.queue, run.tenant
-  run.ids, run.headers, run.pages, run.numbers = nil
+  local limit_keys = run.limit_keys
+  run.ids, run.headers, run.pages, run.numbers, run.limit_keys = nil
   run.queue, run.tenant = queue ~= DEFAULT and queue or nil, tenant ~= DEFAULT and tenant or nil
   local body = encode(run)
   run.ids, run.headers, run.pages, run.queue, run.tenant = ids, headers, pages, queue, tenant
+  run.limit_keys = limit_keys
   return body
+end
+
+-- Returns the parts of a run's body before and after its limit key.
+local function around_key(run, body)
+  local name = encode('limit_key')
+  local first, last = find(body, name .. encode(run.limit_key), 1, true)
+  if first then
+    return sub(body, 1, first + #name - 1), sub(body, last + 1)
+  end
+end
+
+-- Appends the id and the record of each job to `words`.
+function M.append(words, run)
+  local ids, headers, keys, body, count, rest = run.ids, run.headers, run.limit_keys, M.body_of(run), #words, nil
+  if keys then
+    body, rest = around_key(run, body)
+  end
+  for i = 1, #ids do
+    words[count + 2 * i - 1] = ids[i]
+    words[count + 2 * i] = keys and headers[i] .. body .. encode(keys[i]) .. rest or headers[i] .. body
+  end
 end
 
 -- Returns a run with the same body and no jobs.
@@ -93,23 +123,40 @@ local function has_body(record, body)
   return #record == HEADER + #body and find(record, body, HEADER + 1, true)
 end
 
+-- Returns the job's ordered key, if its body has nothing else between these two parts.
+local function key_between(record, before, after)
+  if find(record, before, HEADER + 1, true) == HEADER + 1 and find(record, after, #record - #after + 1, true) then
+    local is_read, key, more = pcall(decode, sub(record, HEADER + #before + 1, #record - #after))
+    return is_read and more == nil and type(key) == 'string' and sub(key, 1, 1) == ORDERED and key
+  end
+end
+
 -- Sorts jobs into runs, whose `numbers` are their jobs' places in `ids` until they are saved. Also returns the ids of
--- the unreadable ones. The record of `ids[i]` is `found[offset + i]`.
-function M.runs(ids, found, offset)
-  local runs, by_body, lost, body, run = {}, {}, {}, '', false
+-- the unreadable ones. The record of `ids[i]` is `found[offset + i]`. With `mixes_keys`, runs may have `limit_keys`.
+function M.runs(ids, found, offset, mixes_keys)
+  local runs, by_body, lost, body, run, before, after = {}, {}, {}, '', false, nil, nil
   for i = 1, #ids do
     local record = found[offset + i] or ''
-    if not has_body(record, body) then
+    local key = before and key_between(record, before, after)
+    if not (key or has_body(record, body)) then
       body = sub(record, HEADER + 1)
       run = by_body[body] or M.run_of(body)
       if run and not by_body[body] then
         by_body[body], run.numbers, runs[#runs + 1] = run, { nil }, M.has_known_state(run) and run or nil
+      end
+      before = nil
+      if mixes_keys and run and run.limit_key and sub(run.limit_key, 1, 1) == ORDERED then
+        before, after = around_key(run, body)
+        run.limit_keys = run.limit_keys or before and {}
       end
     end
     if run then
       local run_ids = run.ids
       local count = #run_ids + 1
       run_ids[count], run.headers[count], run.numbers[count] = ids[i], sub(record, 1, HEADER), i
+      if before then
+        run.limit_keys[count] = key or run.limit_key
+      end
     else
       lost[#lost + 1] = ids[i]
     end

@@ -87,6 +87,7 @@ function M.repair(ids)
     if were_claimed then
       recount_claims()
     end
+    require('ordering').forget(ids)
     require('waitlists').rescan() -- A waitlist may have been waiting for one of these jobs to move on.
   end
 end

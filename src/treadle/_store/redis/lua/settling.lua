@@ -17,7 +17,8 @@ local function with_claims(reports, apply)
   end
   local found = look_up('HMGET', jobs.RECORDS.key, ids)
   for _, report in ipairs(reports) do
-    local runs, unreadable = records.runs(report.ids, found, offset)
+    local mixes_keys = report.state == 'completed' and not report.hold
+    local runs, unreadable = records.runs(report.ids, found, offset, mixes_keys)
     for _, run in ipairs(runs) do
       if run.token == report.token then
         apply(run, report)
@@ -50,11 +51,12 @@ function M.clear_value(run, name)
   run['has_' .. name] = nil
 end
 
--- Stores each job's own history or result. Only a job that was settled before can have one to remove.
+-- Stores each job's history or result, or the one that all have. Only a job that was settled before has one to remove.
 local function put_values(run, name, values)
   local target, ids, numbers, was_settled = writes.hash(name), run.ids, run.numbers, run.has_history
+  local shared = values[2] == nil and values[1]
   for i = 1, (values[1] ~= nil or was_settled) and #ids or 0 do
-    local value = values[numbers[i]]
+    local value = shared or values[numbers[i]]
     if value then
       add(target, ids[i], value)
     elseif was_settled then
@@ -85,12 +87,14 @@ local function release(run, report)
   local state = run.revoked and run.state or 'pending'
   unclaim(run)
   run.limit_key, run.prune_at = report.limit_key or run.limit_key, records.PRUNABLE[state] and report.prune_at or nil
+  run.batch_key = report.batch_key or run.batch_key
   jobs.save(run, state)
   topics.jobs = true
 end
 
 local function settle(run, report)
   put_values(run, 'history', report.histories)
+  run.batch_key = nil
   if run.revoked then
     run.has_history = true
     return release(run, report)

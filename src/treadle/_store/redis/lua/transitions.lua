@@ -8,11 +8,18 @@ local M = {
   freed_tenants = {}, -- Those that have a claim fewer.
 }
 
+function M.free_key(key)
+  require('waitlists').recheck_key(key)
+  if sub(key, 1, 1) == ORDERED then
+    require('ordering').note(key)
+  end
+end
+
 -- Records that claims have ended, which may make room under their tenant's limit and under their limit key.
 function M.free_slots(run)
   M.freed_tenants[run.tenant] = true
-  if run.limit_key then
-    require('waitlists').recheck_key(run.limit_key)
+  for _, key in ipairs(run.limit_keys or { run.limit_key }) do
+    M.free_key(key)
   end
 end
 
@@ -38,6 +45,9 @@ function M.retry(run)
     run.failures, run.interruptions, run.crashes, run.error, run.cause = nil
     run.expires_at, run.finished_at, run.prune_at = nil
     M.changed[#M.changed + 1] = run.ids
+    if not (run.worker or jobs.has_ordered_key(run)) and (require('limits').rule_of(run.task) or {}).ordered then
+      run.limit_key = PROVISIONAL .. run.task
+    end
   end
   records.set_due(run, now)
   jobs.save(run, run.blocked and 'blocked' or 'pending')
@@ -66,6 +76,9 @@ function M.erase(run)
   end
   for i, key in ipairs(run.has_idempotency_key and look_up('HMGET', PREFIX .. 'idempotency_key', run.ids) or {}) do
     jobs.change_idempotency_key(run, run.ids[i], key or '', false)
+  end
+  if run.replace_key then
+    jobs.change_replace_key(run, false)
   end
   M.free_unique_key(run)
   M.erase_values(run.ids, run)

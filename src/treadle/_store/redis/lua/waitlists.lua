@@ -74,12 +74,14 @@ local function write_recheck(waitlist)
 end
 
 local function reschedule(waitlist)
+  M.are_in_use = 1
   writes.after_flush(waitlist, write_recheck)
 end
 
 -- Called when a claim under the key ends (L7).
 function M.recheck_key(key)
-  for _, name in ipairs(writes.members(of_key(key))) do
+  M.are_in_use = M.are_in_use or call('EXISTS', RECHECKS.key)
+  for _, name in ipairs(M.are_in_use == 1 and writes.members(of_key(key)) or {}) do
     reschedule(M.waitlist(key, name))
     topics.jobs = true
   end
@@ -99,7 +101,7 @@ end
 
 -- Called for pending jobs that have a key or are on a waitlist, as they are indexed and unindexed.
 function M.track(run, is_added)
-  if run.limit_key and not run.waitlisted then
+  if run.limit_key and not run.waitlisted and not jobs.has_ordered_key(run) then
     writes.count(READY_COUNTS, run.limit_key, is_added and #run.ids or -#run.ids)
   end
   if run.waitlisted or run.recalled_from and not is_added then
@@ -114,27 +116,16 @@ function M.track(run, is_added)
   end
 end
 
--- Decides which of these newly pending jobs are to wait (L4). If only some are, it returns the jobs as two new runs,
--- because callers go on to use the ids of the whole run.
-function M.place(run)
+-- Returns how many of these newly pending jobs may be ready. The others are to wait (L4).
+function M.room(run)
   local key, rule = run.limit_key, limits.rule_of(run.task)
   local index, room = of_key(key), 0
   if not index.has_new_jobs and not M.names_under(key)[1] then
     local most = rule and min(MOST_READY, rule.concurrency or MOST_READY, rule.rate or MOST_READY) or 1
     room = most - writes.counts(READY_COUNTS, { key })[1] - limits.claims(key)
   end
-  if room >= #run.ids then
-    return nil
-  end
-  index.has_new_jobs = true
-  if room <= 0 then
-    run.waitlisted = key
-    return nil
-  end
-  local ids, headers, first, rest = run.ids, run.headers, records.copy(run), records.copy(run)
-  rest.ids, rest.headers, rest.waitlisted = { unpack(ids, room + 1) }, { unpack(headers, room + 1) }, key
-  first.ids, first.headers = { unpack(ids, 1, room) }, { unpack(headers, 1, room) }
-  return first, rest
+  index.has_new_jobs = index.has_new_jobs or room < #run.ids
+  return room
 end
 
 local function recall_from(list, count)
@@ -270,6 +261,20 @@ function M.continue_rescans()
   end
   writes.flush()
   return call('EXISTS', RESCANS.key) == 1
+end
+
+-- Returns the keys of a task and queue's waitlists from a cursor on, each with how many of its jobs wait in them.
+function M.count_page(name, cursor)
+  local next_cursor, page = unpack(call('ZSCAN', child(RECHECKS, name).key, cursor, 'COUNT', BATCH))
+  local counts = {}
+  for i = 1, #page, 2 do
+    local waitlist, count = M.waitlist(page[i], name), 0
+    for _, tenant in ipairs(writes.members(waitlist)) do
+      count = count + call('ZCARD', child(waitlist, tenant).key)
+    end
+    counts[#counts + 1] = { page[i], 0, count }
+  end
+  return next_cursor, counts
 end
 
 return M

@@ -117,13 +117,17 @@ local function resize(index, change)
   end
 end
 
--- Removes an index's first members at once, which costs far less than naming each.
-function M.remove_first(index, count)
-  local removed = count > 0 and call('ZREMRANGEBYRANK', index.key, '0', count - 1) or 0
+-- Removes an index's members by their ranks, from 0, which costs far less than naming each.
+function M.remove_range(index, first, last)
+  local removed = last >= first and call('ZREMRANGEBYRANK', index.key, first, last) or 0
   if index.counters then
     resize(index, -removed)
   end
   M.unregister_if_empty(index)
+end
+
+function M.remove_first(index, count)
+  M.remove_range(index, 0, count - 1)
 end
 
 -- Calls `action(index)` once, when the next flush has made its writes. The action's own writes are flushed in turn.

@@ -25,7 +25,7 @@ CREATE TABLE treadle_jobs (
     finished_at REAL,
     prune_at REAL,
     prefetchable INTEGER NOT NULL,
-    waitlisted INTEGER NOT NULL DEFAULT 0,
+    waitlisted INTEGER NOT NULL DEFAULT 0,  -- Off its ready list, it is 1 on a waitlist, 2 behind and 3 set aside.
     submitted INTEGER NOT NULL DEFAULT 0,  -- It counts against its tenant's max_pending.
 
     worker TEXT,
@@ -41,9 +41,11 @@ CREATE TABLE treadle_jobs (
     crashes INTEGER NOT NULL DEFAULT 0,
     idempotency_key TEXT,
     unique_key TEXT,
+    replace_key TEXT,
     group_name TEXT,
     parent_id TEXT,
     limit_key TEXT,
+    batch_key TEXT,
     format TEXT NOT NULL,
     cause TEXT,
 
@@ -62,9 +64,16 @@ CREATE TABLE treadle_jobs (
 CREATE INDEX treadle_ready ON treadle_jobs (queue, tenant, priority DESC, run_at)
     WHERE state = 'pending' AND worker IS NULL AND NOT waitlisted;
 CREATE INDEX treadle_keyed ON treadle_jobs (limit_key, task, queue, tenant, priority DESC, run_at)
-    WHERE limit_key IS NOT NULL AND state = 'pending' AND worker IS NULL AND NOT waitlisted;
+    WHERE limit_key >= ' ' AND state = 'pending' AND worker IS NULL AND NOT waitlisted;  -- No ordered key is in it.
 CREATE INDEX treadle_waitlisted ON treadle_jobs (coalesce(limit_key, ''), task, queue, tenant, priority DESC, run_at)
-    WHERE waitlisted;
+    WHERE waitlisted = 1;
+CREATE INDEX treadle_set_aside ON treadle_jobs (task, queue, run_at) WHERE waitlisted = 3;
+
+-- The jobs of each ordered key, and of each group that batches are taken from.
+CREATE INDEX treadle_ordered ON treadle_jobs (limit_key, state = 'dead')
+    WHERE limit_key < ' ' AND state NOT IN ('completed', 'cancelled');
+CREATE INDEX treadle_groups ON treadle_jobs (batch_key, task, queue, tenant, priority DESC, run_at)
+    WHERE batch_key > '' AND state = 'pending' AND worker IS NULL;
 
 -- Claims, and what time brings.
 CREATE INDEX treadle_claimed ON treadle_jobs (worker) WHERE worker IS NOT NULL;
@@ -80,6 +89,7 @@ CREATE INDEX treadle_untimed ON treadle_jobs (task, finished_at)
 CREATE INDEX treadle_listing ON treadle_jobs (state, queue, task, tenant = 'default');
 CREATE INDEX treadle_by_tenant ON treadle_jobs (tenant, state, queue, task) WHERE tenant != 'default';
 CREATE INDEX treadle_by_group ON treadle_jobs (group_name, state, queue, task, tenant) WHERE group_name IS NOT NULL;
+CREATE INDEX treadle_by_replace_key ON treadle_jobs (replace_key, state) WHERE replace_key IS NOT NULL;
 CREATE INDEX treadle_by_cause ON treadle_jobs (cause, queue, task, tenant) WHERE cause IS NOT NULL;
 CREATE INDEX treadle_deaths ON treadle_jobs (cause, tenant, task, finished_at) WHERE cause IS NOT NULL;
 
@@ -92,7 +102,8 @@ CREATE TABLE treadle_prefetches (
     first_seq INTEGER NOT NULL,
     last_seq INTEGER PRIMARY KEY,
     worker TEXT NOT NULL,
-    token TEXT NOT NULL
+    token TEXT NOT NULL,
+    lent INTEGER NOT NULL DEFAULT 0
 );
 
 
@@ -100,7 +111,7 @@ CREATE TABLE treadle_prefetches (
 
 CREATE TABLE treadle_counts (
     tenant TEXT NOT NULL,
-    place TEXT NOT NULL,  -- Whether the jobs are claimed, ready or waitlisted.
+    place TEXT NOT NULL,  -- Whether the jobs are claimed, ready or on another list.
     queue TEXT NOT NULL,
     task TEXT NOT NULL,
     state TEXT NOT NULL,
@@ -126,7 +137,10 @@ CREATE TABLE treadle_limits (
     concurrency INTEGER,
     rate INTEGER,
     window_seconds REAL NOT NULL,
-    by_argument TEXT
+    by_argument TEXT,
+    ordered INTEGER NOT NULL DEFAULT 0,
+    skip_dead INTEGER NOT NULL DEFAULT 0,
+    rekey TEXT
 ) WITHOUT ROWID;
 
 CREATE TABLE treadle_waitlists (

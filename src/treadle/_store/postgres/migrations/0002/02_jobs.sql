@@ -36,9 +36,11 @@ CREATE TABLE treadle.jobs (
     idempotency_key text,
     idempotency_digest bytea,
     unique_digest bytea,
+    replace_key text COLLATE "C",
     group_name text COLLATE "C",
     parent_id text,
     limit_key text COLLATE "C",
+    batch_key text COLLATE "C",
 
     payload bytea NOT NULL,
     meta bytea,
@@ -61,6 +63,7 @@ CREATE INDEX jobs_listing ON treadle.jobs (state, hashtextextended(queue, hashte
     WHERE worker IS NULL;
 CREATE INDEX jobs_by_tenant ON treadle.jobs (tenant, state, seq) WHERE tenant <> 'default' AND worker IS NULL;
 CREATE INDEX jobs_by_group ON treadle.jobs (group_name, state, seq) WHERE group_name IS NOT NULL AND worker IS NULL;
+CREATE INDEX jobs_by_replace_key ON treadle.jobs (hashtextextended(replace_key, 0), seq) WHERE replace_key IS NOT NULL;
 CREATE INDEX jobs_by_cause ON treadle.jobs (cause_hash, task, tenant, finished_at) WHERE cause IS NOT NULL;
 CREATE INDEX jobs_expiring ON treadle.jobs ((history IS NULL), expires_at)
     WHERE expires_at IS NOT NULL AND finished_at IS NULL AND token IS NULL;
@@ -71,6 +74,10 @@ CREATE INDEX jobs_without_prune_at ON treadle.jobs (task, finished_at)
 CREATE INDEX jobs_claimed ON treadle.jobs (worker, claimed_in) WHERE worker IS NOT NULL;
 CREATE INDEX jobs_claimed_by_tenant ON treadle.jobs (tenant) WHERE claimed_in IS NOT NULL AND tenant <> 'default';
 CREATE INDEX jobs_claimed_by_key ON treadle.jobs (limit_key) WHERE limit_key IS NOT NULL AND token IS NOT NULL;
+-- The jobs of each ordered key: first the claimed ones, then those that wait, and last the dead.
+CREATE INDEX jobs_ordered
+    ON treadle.jobs (limit_key, (CASE WHEN token IS NOT NULL THEN 0 WHEN state = 'dead' THEN 2 ELSE 1 END), seq)
+    WHERE limit_key < ' ' AND (state NOT IN ('completed', 'cancelled') OR token IS NOT NULL);
 CREATE UNIQUE INDEX jobs_idempotent ON treadle.jobs (idempotency_digest) WHERE idempotency_digest IS NOT NULL;
 CREATE UNIQUE INDEX jobs_unique ON treadle.jobs (unique_digest) WHERE unique_digest IS NOT NULL;
 
@@ -80,10 +87,13 @@ CREATE TABLE treadle.entries (
     run_at float8,
     seq bigint,
     moved_in xid8 NOT NULL DEFAULT pg_current_xact_id(),  -- The transaction that put it on its list.
+    batch bigint,  -- The hash of the group that a pending job's batch is taken from.
+    bytes integer,  -- The size of its payload, if it has such a group.
     priority integer NOT NULL,
     plain boolean NOT NULL,  -- A claim can prefetch the job without checking or changing its row.
     had_turn boolean NOT NULL DEFAULT false,  -- It is ready because it was its tenant's turn on a waitlist.
-    kind text COLLATE "C" NOT NULL,  -- It is 'ready', 'future', or waitlisted for its 'limit' or its unknown 'task'.
+    -- It is 'ready', 'future', 'behind', set 'aside', or waitlisted for its 'limit' or its unknown 'task'.
+    kind text COLLATE "C" NOT NULL,
     list text COLLATE "C",
     queue text COLLATE "C" NOT NULL,
     tenant text COLLATE "C" NOT NULL,
@@ -97,12 +107,16 @@ CREATE TABLE treadle.entries (
 );
 CREATE INDEX entries_moved ON treadle.entries (moved_in);
 CREATE INDEX entries_ready_by_key ON treadle.entries (limit_key) WHERE limit_key IS NOT NULL AND kind = 'ready';
+-- The planner would rewrite a condition on a boolean, and then not find it in the index.
+CREATE INDEX entries_by_batch ON treadle.entries (batch, ((kind = 'ready')::integer), (-priority), run_at, seq)
+    WHERE batch IS NOT NULL;
 
 -- The plain jobs that one claim has prefetched from one ready list, and that its worker has not reported on.
 CREATE TABLE treadle.prefetches (
     number bigint GENERATED ALWAYS AS IDENTITY,
     claimed_in xid8 NOT NULL DEFAULT pg_current_xact_id(),
     jobs integer NOT NULL,
+    lent boolean NOT NULL DEFAULT false,
     token text COLLATE "C",
     worker text COLLATE "C" NOT NULL,
     queue text COLLATE "C" NOT NULL,

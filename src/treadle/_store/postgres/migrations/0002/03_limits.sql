@@ -4,7 +4,11 @@ CREATE TABLE treadle.limits (
     concurrency bigint,
     rate bigint,
     "window" float8 NOT NULL,
-    "by" text
+    "by" text,
+    ordered boolean NOT NULL DEFAULT false,
+    skip_dead boolean NOT NULL DEFAULT false,
+    rekey text,
+    revision bigint NOT NULL DEFAULT 0  -- It rises with each change of one of the limit's overrides.
 );
 
 CREATE TABLE treadle.waitlists (

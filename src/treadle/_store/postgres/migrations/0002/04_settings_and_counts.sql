@@ -39,7 +39,7 @@ CREATE TABLE treadle.count_totals (
     jobs bigint NOT NULL DEFAULT 0,
     submitted bigint NOT NULL DEFAULT 0,
     ready bigint NOT NULL DEFAULT 0,  -- The jobs on ready lists.
-    unknown bigint NOT NULL DEFAULT 0,  -- The jobs on the waitlists of unknown tasks.
+    unknown bigint NOT NULL DEFAULT 0,  -- The jobs on the waitlists of unknown tasks, or set aside.
     PRIMARY KEY (tenant, queue, task, state, cause_hash)
 ) WITH (fillfactor = 70);
 CREATE TABLE treadle.count_deltas (LIKE treadle.count_totals INCLUDING DEFAULTS)

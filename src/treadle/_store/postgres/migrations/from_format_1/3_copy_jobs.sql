@@ -34,6 +34,6 @@ BEGIN
     INSERT INTO treadle.edges (dependent, position, upstream, seq)
     SELECT dependent::uuid, position, upstream::uuid, seq FROM treadle.old_edges
     WHERE dependent > last COLLATE "C" AND dependent <= ids[cardinality(ids)]::text COLLATE "C";
-    PERFORM treadle.count_jobs(ids, 1), treadle.add_entries(others), treadle.add_entries(waitlisted, true);
+    PERFORM treadle.count_jobs(ids, 1), treadle.add_entries(others), treadle.add_entries(waitlisted, 'limit');
     PERFORM treadle.fold_counts(), set_config('upgrade.copied', cardinality(ids)::text, true);
 END $$;

@@ -60,7 +60,7 @@ BEGIN
         SELECT claim.* FROM treadle.workers, LATERAL (
             SELECT queue, tenant, (NOT lent)::integer AS jobs, claimed_in FROM treadle.jobs
             WHERE worker = workers.id AND claimed_in >= since
-            UNION ALL SELECT queue, tenant, jobs, claimed_in FROM treadle.prefetches
+            UNION ALL SELECT queue, tenant, jobs * (NOT lent)::integer, claimed_in FROM treadle.prefetches
             WHERE worker = workers.id AND claimed_in >= since OFFSET 0
         ) AS claim
     ), summed AS (

@@ -3,7 +3,8 @@ CREATE TYPE treadle.new_job AS (
     id uuid, task text, payload text, format text, queue text, tenant text, priority integer,
     delay float8, at float8, expires_in float8, expires_at float8, retries integer, timeout float8,
     idempotency_key text, unique_key text, "group" text, parent_id text, meta text, prefetchable boolean,
-    limit_key text, after json, allow_failed boolean
+    limit_key text, after json, allow_failed boolean, replace_key text, max_delay float8, batch_key text,
+    ordered_by text
 );
 
 -- The longest tenant, task and key would not fit in an index entry together. The start depends on the key alone, so
@@ -31,17 +32,21 @@ BEGIN
     );
 END $$;
 
--- Give entries to new pending jobs that have limit keys. Only the first few jobs of a key are ready (L4).
+-- Give entries to new pending jobs that have limit keys. Only the first few jobs of a key are ready (L4, A2).
 CREATE FUNCTION treadle.add_keyed_entries(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ready uuid[];
     waitlisted uuid[];
+    behind uuid[];
 BEGIN
     WITH keyed AS (
         SELECT limit_key AS key, min(task) AS limited, array_agg(id ORDER BY seq) AS jobs
         FROM treadle.jobs WHERE id = ANY (ids) GROUP BY 1
     ), measured AS MATERIALIZED (
-        SELECT jobs, CASE WHEN (SELECT true FROM treadle.waitlists WHERE limit_key = key LIMIT 1) THEN 0 ELSE
+        SELECT jobs, treadle.is_ordered(key) AS is_ordered, CASE
+        WHEN treadle.is_ordered(key) THEN (SELECT count(*) FROM treadle.first_under(key) WHERE id = jobs[1])
+        WHEN key < ' ' THEN cardinality(jobs)  -- The key is provisional.
+        WHEN (SELECT true FROM treadle.waitlists WHERE limit_key = key LIMIT 1) THEN 0 ELSE
             coalesce((SELECT least(16, concurrency, rate) FROM treadle.limits WHERE task = limited), 1) - (
                 SELECT count(*) FROM (
                     SELECT FROM treadle.entries WHERE limit_key = key AND kind = 'ready'
@@ -51,10 +56,12 @@ BEGIN
         END AS room
         FROM keyed
     )
-    SELECT array_agg(id) FILTER (WHERE rank <= room), array_agg(id) FILTER (WHERE rank > room) INTO ready, waitlisted
+    SELECT array_agg(id) FILTER (WHERE rank <= room), array_agg(id) FILTER (WHERE rank > room AND NOT is_ordered),
+        array_agg(id) FILTER (WHERE rank > room AND is_ordered) INTO ready, waitlisted, behind
     FROM measured, unnest(jobs) WITH ORDINALITY AS job (id, rank);
     PERFORM treadle.add_entries(ready) WHERE ready IS NOT NULL;
-    PERFORM treadle.add_entries(waitlisted, waitlisted => true) WHERE waitlisted IS NOT NULL;
+    PERFORM treadle.add_entries(waitlisted, 'limit') WHERE waitlisted IS NOT NULL;
+    PERFORM treadle.add_entries(behind, 'behind') WHERE behind IS NOT NULL;
 END $$;
 
 -- Return the id for each job, or NULL if each has its own. Batches that share keys in different orders can deadlock,
@@ -78,7 +85,7 @@ BEGIN
             INSERT INTO treadle.jobs (
                 seq, id, state, awaited_edge, allow_failed, queue, tenant, task, priority, created_at, run_at,
                 expires_at, prefetchable, submitted, retries, timeout, idempotency_key, idempotency_digest,
-                unique_digest, limit_key, group_name, parent_id, format, payload, meta
+                unique_digest, replace_key, limit_key, batch_key, group_name, parent_id, format, payload, meta
             )
             SELECT
                 seq, id,
@@ -88,20 +95,26 @@ BEGIN
                 prefetchable, is_submitted, retries, timeout, idempotency_key,
                 CASE WHEN idempotency_key IS NOT NULL THEN treadle.digest(tenant, task, idempotency_key) END,
                 CASE WHEN unique_key IS NOT NULL THEN treadle.digest(tenant, task, unique_key) END,
-                limit_key, "group", parent_id, format, decode(payload, 'base64'), decode(meta, 'base64')
+                replace_key, treadle.key_to_store(task, tenant, limit_key, ordered_by), batch_key,
+                "group", parent_id, format, decode(payload, 'base64'), decode(meta, 'base64')
             FROM (
-                SELECT nextval('treadle.jobs_seq') AS seq, greatest(now + delay, at) AS due,
+                SELECT nextval('treadle.jobs_seq') AS seq, least(greatest(now + delay, at), now + max_delay) AS due,
                     after::text <> '[]' AS is_dependent, *
                 FROM json_populate_recordset(NULL::treadle.new_job, new_jobs)
             ) AS new
             ON CONFLICT DO NOTHING
             RETURNING id, seq, run_at, tenant, queue, task, priority, state, limit_key,
                 state = 'pending' AND limit_key IS NULL AS is_ready,
-                prefetchable AND treadle.is_small(payload, meta) AS is_light, expires_at, unique_digest
+                prefetchable AND treadle.is_small(payload, meta) AS is_light, expires_at, unique_digest,
+                batch_key, octet_length(payload) AS bytes
         ), listed AS (
             -- `add_entries` would read the jobs again, and that makes callers' serializable transactions conflict.
-            INSERT INTO treadle.entries (id, run_at, seq, priority, queue, tenant, task, limit_key, plain, kind, list)
+            INSERT INTO treadle.entries (
+                id, run_at, seq, priority, queue, tenant, task, limit_key, batch, bytes, plain, kind, list
+            )
             SELECT id, run_at, seq, priority, queue, tenant, task, limit_key,
+                CASE WHEN is_ready THEN treadle.group_hash(queue, tenant, task, batch_key) END,
+                CASE WHEN batch_key IS NOT NULL THEN bytes END,
                 is_ready AND is_light AND num_nonnulls(expires_at, unique_digest) = 0,
                 CASE WHEN is_ready THEN 'ready' ELSE 'future' END,
                 CASE WHEN is_ready THEN treadle.list_below(treadle.ready_path(queue), tenant, priority)
@@ -123,6 +136,9 @@ BEGIN
         END IF;
         ids := treadle.stored_ids(new_jobs, transactional);
         IF array_position(ids, NULL) IS NULL THEN
+            ids := treadle.merge_dropped(new_jobs, ids, now);
+        END IF;
+        IF array_position(ids, NULL) IS NULL THEN
             RETURN ids;
         END IF;
         -- The job that was in the way has been claimed or deleted since.
@@ -138,20 +154,27 @@ DECLARE
     new treadle.new_job := json_populate_record(NULL::treadle.new_job, template);
     new_meta bytea := decode(new.meta, 'base64');
     ready_list text := treadle.list_below(treadle.ready_path(new.queue), new.tenant, new.priority);
+    key text := treadle.key_to_store(new.task, new.tenant, NULL, NULL);
+    new_batch bigint := treadle.group_hash(new.queue, new.tenant, new.task, new.batch_key);
     ignored text := set_config('lock_timeout', lock_timeout, true);
 BEGIN
     WITH added AS (
         INSERT INTO treadle.jobs (
-            id, payload, seq, state, created_at, run_at,
+            id, payload, seq, state, created_at, run_at, limit_key, batch_key,
             queue, tenant, task, priority, prefetchable, retries, timeout, group_name, parent_id, format, meta
         )
-        SELECT unnest(ids), unnest(payloads), nextval('treadle.jobs_seq'), 'pending', now, now,
+        SELECT unnest(ids), unnest(payloads), nextval('treadle.jobs_seq'), 'pending', now, now, key, new.batch_key,
             new.queue, new.tenant, new.task, new.priority, new.prefetchable, new.retries, new.timeout, new."group",
             new.parent_id, new.format, new_meta
-        RETURNING id, seq, prefetchable AND treadle.is_small(payload, meta) AS plain
+        RETURNING id, seq, prefetchable AND treadle.is_small(payload, meta) AND key IS NULL AS plain,
+            CASE WHEN batch_key IS NOT NULL THEN octet_length(payload) END AS bytes
     )
-    INSERT INTO treadle.entries (id, seq, plain, run_at, priority, kind, list, queue, tenant, task)
-    SELECT id, seq, plain, now, new.priority, 'ready', ready_list, new.queue, new.tenant, new.task FROM added;
+    INSERT INTO treadle.entries (
+        id, seq, plain, bytes, batch, limit_key, run_at, priority, kind, list, queue, tenant, task
+    )
+    SELECT id, seq, plain, bytes, new_batch, key, now, new.priority, 'ready', ready_list,
+        new.queue, new.tenant, new.task
+    FROM added;
     INSERT INTO treadle.count_deltas (tenant, queue, task, state, jobs, ready)
     VALUES (new.tenant, new.queue, new.task, 'pending', cardinality(ids), cardinality(ids));
     RETURN notify AND treadle.notify('{jobs}');

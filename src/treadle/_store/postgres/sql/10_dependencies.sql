@@ -16,7 +16,7 @@ END $$;
 -- Cancel locked jobs that have no claim and no entry.
 CREATE FUNCTION treadle.cancel_waiting(ids uuid[], reason text, now float8) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM treadle.count_jobs(ids, -1);
+    PERFORM treadle.count_jobs(ids, -1), treadle.request_rechecks(ids);
     UPDATE treadle.jobs SET state = 'cancelled', finished_at = now, error = reason, unique_digest = NULL
     WHERE id = ANY (ids);
     PERFORM treadle.count_jobs(ids, 1), treadle.add_dependency_events(ids);

@@ -61,6 +61,12 @@ BEGIN
         FROM counted, treadle.heads(treadle.ready_path(queue) || tenant_part, 1000) AS run_at WHERE ready > 0
         UNION ALL SELECT queue, (limit_key <> '')::integer, run_at
         FROM may_have_room, treadle.heads(path || tenant_part, CASE limit_key WHEN '' THEN 1000 ELSE 1 END) AS run_at
+        UNION ALL SELECT queue, 0, request.now FROM counted WHERE unknown > 0
+        UNION ALL SELECT queue, 1, entry.run_at
+        FROM (SELECT DISTINCT limit_key FROM requested WHERE treadle.is_ordered(limit_key)) AS advancing,
+            treadle.first_under(advancing.limit_key) AS first, treadle.entries AS entry
+        WHERE list = 'behind' AND entry.run_at = first.run_at AND entry.seq = first.seq
+            AND (tenant = whose OR whose IS NULL)
         UNION ALL SELECT queue, 1, run_at FROM (
             SELECT queue, tenant, run_at FROM treadle.entries WHERE list = 'future' AND run_at <= request.now
             ORDER BY run_at LIMIT 10000

@@ -31,7 +31,7 @@ BEGIN
         END;
         PERFORM treadle.unpack(claimed, tokens);
     END IF;
-    PERFORM treadle.count_jobs(ids, -1);
+    PERFORM treadle.count_jobs(ids, -1), treadle.request_rechecks(ids);
 END $$;
 
 CREATE FUNCTION treadle.cancel(ids uuid[], states text[]) RETURNS integer LANGUAGE plpgsql AS $$
@@ -60,6 +60,8 @@ BEGIN
             crashes = CASE WHEN finished_at IS NULL THEN crashes ELSE 0 END,
             error = CASE WHEN finished_at IS NULL THEN error END,
             expires_at = CASE WHEN finished_at IS NULL THEN expires_at END,
+            limit_key = CASE WHEN finished_at IS NULL OR token IS NOT NULL OR treadle.is_ordered(limit_key)
+                THEN limit_key ELSE treadle.key_to_store(task, tenant, limit_key, NULL) END,
             run_at = now, finished_at = NULL, prune_at = NULL, cause = NULL, cause_hash = 0,
             submitted = submitted OR replayed
         WHERE id = ANY (ids) RETURNING id, awaited_edge
@@ -81,8 +83,20 @@ END $$;
 CREATE FUNCTION treadle.delete(ids uuid[], states text[]) RETURNS integer LANGUAGE plpgsql AS $$
 BEGIN
     ids := treadle.withdraw(ids, states);
-    PERFORM treadle.request_rechecks(ids), treadle.delete_rows(ids);
+    PERFORM treadle.delete_rows(ids);
     RETURN cardinality(ids);
+END $$;
+
+CREATE FUNCTION treadle.set_keys(changes json, states text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ids uuid[] := treadle.withdraw(ARRAY(SELECT id FROM json_to_recordset(changes) AS change (id uuid)), states);
+BEGIN
+    UPDATE treadle.jobs AS job SET limit_key = new.limit_key
+    FROM json_to_recordset(changes) AS new (id uuid, limit_key text, payload text)
+    WHERE job.id = ANY (ARRAY[new.id]) AND job.state::text = ANY (states)
+        AND (job.state NOT IN ('completed', 'cancelled') OR job.token IS NOT NULL)
+        AND (new.payload IS NULL OR job.payload = decode(new.payload, 'base64'));
+    PERFORM treadle.count_jobs(ids, 1), treadle.add_entries(ids);
 END $$;
 
 -- A row stays if it has any setting, even one that only a later release knows (G8).

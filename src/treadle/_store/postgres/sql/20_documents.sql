@@ -1,4 +1,4 @@
--- Schedules and API keys.
+-- Schedules, API keys and overrides of limits.
 
 -- Returns the names of the documents that it changed. Rows are waited for in order of name.
 CREATE FUNCTION treadle.swap(what text, swaps json) RETURNS SETOF text LANGUAGE plpgsql AS $$
@@ -27,4 +27,10 @@ BEGIN
         END IF;
         RETURN NEXT swap.name;
     END LOOP;
+    IF what = 'limit' THEN  -- The new hash of their rules has their full keys rechecked (K5).
+        PERFORM pg_advisory_xact_lock(hashtextextended('treadle.limits', 0));
+        UPDATE treadle.limits SET revision = revision + 1
+        WHERE name IN (SELECT split_part(name, E'\37', 1) FROM json_to_recordset(swaps) AS asked (name text));
+        PERFORM treadle.recheck_changed_rules();
+    END IF;
 END $$;

@@ -16,8 +16,8 @@ CREATE TYPE treadle.step AS (
 
 CREATE TYPE treadle.answer AS (
     now float8, bookmark treadle.bookmark, refused text[], next_due float8, topics text[],
-    lists text, stopped boolean, was_locked boolean,
-    jobs treadle.claimed, unkeyed treadle.claimed, expired treadle.claimed
+    lists text, stopped boolean, was_locked boolean, needs_keys boolean,
+    jobs treadle.claimed, unkeyed treadle.claimed, expired treadle.claimed, batches treadle.claimed
 );
 
 -- The one plan that is left loops over the ids, so the jobs come in their order.
@@ -90,6 +90,15 @@ BEGIN
         answer.next_due := least(answer.next_due, CASE WHEN outcome.was_locked THEN request.now + pause END);
         book := treadle.refresh(book, request.now);  -- Another claim, too, may have made jobs ready meanwhile.
     END IF;
+    IF step.paths IS NULL AND treadle.next_list(book.marks, 'aside', E'aside\2') IS NOT NULL THEN
+        outcome := treadle.bring_back(request, book.marks);
+        book.marks := outcome.marks;
+        answer.next_due := least(answer.next_due, outcome.next_due);
+        IF outcome.moved > 0 THEN
+            answer.topics := answer.topics || '{jobs}';
+            book := treadle.refresh(book, request.now);
+        END IF;
+    END IF;
     IF step.paths IS NULL THEN
         outcome := treadle.survey(request, book.marks, step.page, step.after_queue, step.after_tenant);
         book.marks := treadle.add_marks(book.marks, outcome.lists, request.now);
@@ -108,12 +117,19 @@ BEGIN
         changed := changed OR claim.ids <> '{}' OR claim.removed > 0;
         answer.jobs := treadle.read_claimed(claim.ids);
         answer.unkeyed := treadle.read_claimed(claim.unkeyed);
+        answer.batches := treadle.read_claimed(claim.batches);
         answer.topics := answer.topics || claim.topics;
+        answer.next_due := least(answer.next_due, claim.next_due);
         answer.stopped := claim.stopped OR claim.bytes < 0 OR claim.removed + claim.skipped >= 1000;
         answer.was_locked := claim.skipped > 0 AND NOT changed;
         IF (answer.stopped OR claim.skipped > 0) AND NOT claim.stopped THEN
             answer.next_due := least(answer.next_due, request.now + CASE WHEN changed THEN 0 ELSE pause END);
         END IF;
+    END IF;
+    IF request.ordered_tasks <> '{}' THEN
+        answer.needs_keys := EXISTS (
+            SELECT FROM unnest(request.ordered_tasks) AS task, treadle.unkeyed(task, 1) WHERE task = ANY (request.tasks)
+        );
     END IF;
     answer.expired := treadle.read_claimed(expired);
     answer.bookmark := book;
@@ -159,20 +175,25 @@ BEGIN
 
     -- From here on nothing waits for a lock.
     SELECT now, ARRAY(SELECT queue FROM treadle.paused), ARRAY(SELECT task FROM treadle.limits),
+        ARRAY(SELECT task FROM treadle.limits WHERE ordered),
         EXISTS (SELECT FROM treadle.tenants), (SELECT true FROM treadle.waitlists ORDER BY path LIMIT 1) IS NOT NULL,
         EXISTS (SELECT FROM treadle.dependency_events), EXISTS (SELECT FROM treadle.recheck_requests),
         (SELECT lease_ends_at > now FROM treadle.workers WHERE id = request.worker COLLATE "C")
-    INTO request.now, request.paused, request.limited_tasks, request.has_tenants, request.has_waitlists,
-        has_events, has_requests, has_lease;
+    INTO request.now, request.paused, request.limited_tasks, request.ordered_tasks, request.has_tenants,
+        request.has_waitlists, has_events, has_requests, has_lease;
     IF step.paths IS NULL THEN
         IF has_events THEN
             outcome := treadle.process_dependency_events(now, answer.topics);
             answer.topics := outcome.topics;
             answer.next_due := CASE WHEN outcome.more THEN now
                 WHEN EXISTS (SELECT FROM treadle.dependency_events) THEN now + pause END;
+            has_requests := has_requests OR request.ordered_tasks <> '{}';
         END IF;
         IF has_requests THEN
             due_at := now + CASE WHEN treadle.apply_recheck_requests(now) THEN 0 ELSE pause END;
+            IF due_at = now AND request.ordered_tasks <> '{}' THEN
+                answer.topics := answer.topics || '{jobs}';
+            END IF;
             SELECT least(answer.next_due, (SELECT due_at FROM treadle.recheck_requests LIMIT 1)),
                 (SELECT true FROM treadle.waitlists ORDER BY path LIMIT 1) IS NOT NULL
             INTO answer.next_due, request.has_waitlists;
@@ -232,7 +253,8 @@ DECLARE
     setting text[];
 BEGIN
     FOREACH name IN ARRAY ARRAY[
-        'treadle.exchange_steps', 'treadle.insert_jobs', 'treadle.insert_alike', 'treadle.insert_dependents'
+        'treadle.exchange_steps', 'treadle.insert_jobs', 'treadle.insert_alike', 'treadle.insert_dependents',
+        'treadle.replace'
     ] LOOP
         FOREACH setting SLICE 1 IN ARRAY treadle.plan_settings() LOOP
             EXECUTE format('ALTER FUNCTION %I.%I SET %s = %s', VARIADIC string_to_array(name, '.') || setting);

@@ -9,7 +9,7 @@ CREATE TYPE treadle.settlements AS (
     state text[], failures integer[], interruptions integer[], crashes integer[], delay float8[], error text[],
     progress bytea[], cause text[], retention float8[]
 );
-CREATE TYPE treadle.releases AS (id uuid[], token text[], limit_key text[]);
+CREATE TYPE treadle.releases AS (id uuid[], token text[], limit_key text[], batch_key text[]);
 
 CREATE FUNCTION treadle.update_progress(updates treadle.updates) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -61,7 +61,8 @@ BEGIN
                 THEN now + ends.retention[n] END,
             cause = CASE WHEN NOT revoked THEN ends.cause[n] END,
             cause_hash = coalesce(CASE WHEN NOT revoked THEN hashtextextended(ends.cause[n], 0) END, 0),
-            history = new.history, worker = NULL, token = NULL, claimed_in = NULL, log = NULL, unique_digest = NULL
+            history = new.history, worker = NULL, token = NULL, claimed_in = NULL, log = NULL, unique_digest = NULL,
+            batch_key = NULL
         FROM (
             SELECT unnest(ends.id), unnest(ends.token), unnest(were_prefetched), unnest(ends.outcome),
                 unnest(ends.history), unnest(ends.result)
@@ -90,7 +91,7 @@ BEGIN
         PERFORM treadle.add_entries(waiting);
     END IF;
     IF keys IS NOT NULL THEN
-        INSERT INTO treadle.recheck_requests (limit_key) SELECT DISTINCT unnest(keys);
+        PERFORM treadle.free_keys(keys);
     END IF;
     IF any_final THEN
         topics := topics || '{results}';
@@ -114,27 +115,31 @@ BEGIN
     FROM json_to_recordset(extras) AS extra (id uuid, followup json) WHERE followup IS NOT NULL AND id <> ALL (refused);
 END $$;
 
--- The claims of these jobs are about to end, which makes room under their keys.
+-- These jobs are about to change. The end of a claim makes room under its key, and an ordered key may get another
+-- first.
 CREATE FUNCTION treadle.request_rechecks(ids uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO treadle.recheck_requests (limit_key)
-    SELECT DISTINCT limit_key FROM treadle.jobs WHERE id = ANY (ids) AND num_nonnulls(limit_key, token) = 2;
+    SELECT DISTINCT limit_key FROM treadle.jobs
+    WHERE id = ANY (ids) AND (num_nonnulls(limit_key, token) = 2 OR treadle.is_ordered(limit_key));
 END $$;
 
 CREATE FUNCTION treadle.release(releases treadle.releases) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ids uuid[];
     keys text[];
+    batch_keys text[];
 BEGIN
-    SELECT array_agg(job.id), array_agg(claim.limit_key) INTO ids, keys
-    FROM unnest(releases.id, releases.token, releases.limit_key) AS claim (id, token, limit_key), treadle.jobs AS job
+    SELECT array_agg(job.id), array_agg(claim.limit_key), array_agg(claim.batch_key) INTO ids, keys, batch_keys
+    FROM unnest(releases.id, releases.token, releases.limit_key, releases.batch_key)
+        AS claim (id, token, limit_key, batch_key), treadle.jobs AS job
     WHERE job.id = ANY (ARRAY[claim.id]) AND job.token = claim.token;
     PERFORM treadle.count_jobs(ids, -1), treadle.request_rechecks(ids);
     UPDATE treadle.jobs AS job SET
         state = CASE WHEN job.state = 'running' THEN 'pending' ELSE job.state END,
-        limit_key = coalesce(released.key, job.limit_key),
+        limit_key = coalesce(released.key, job.limit_key), batch_key = coalesce(released.batch_key, job.batch_key),
         worker = NULL, token = NULL, claimed_in = NULL, started_at = NULL, log = NULL, revoked = false
-    FROM unnest(ids, keys) AS released (id, key) WHERE job.id = ANY (ARRAY[released.id]);
+    FROM unnest(ids, keys, batch_keys) AS released (id, key, batch_key) WHERE job.id = ANY (ARRAY[released.id]);
     PERFORM treadle.count_jobs(ids, 1), treadle.add_entries(ids);
 END $$;
 

@@ -10,7 +10,9 @@ CREATE TYPE treadle.claim AS (
     removed integer,  -- The jobs that it has taken off the lists and cannot run.
     skipped integer,  -- The jobs that it has left because another call has a lock that they need.
     stopped boolean,  -- It has met a job that may not be prefetched.
-    topics text[]
+    topics text[],
+    batches uuid[],  -- Each job of `ids` that has others in its batch, followed by those.
+    next_due float8  -- When it has to ask again for a batch.
 );
 
 -- Record claims in the rows of the jobs. Their entries and rows are locked, and the first `slots` start.
@@ -36,6 +38,7 @@ BEGIN
 END $$;
 
 -- Claim locked jobs that the worker will not run, but only give keys to or settle as expired. So the claims are lent.
+-- An unkeyed job loses a key that does not fit, unless that is an ordered one, which other jobs may be waiting for.
 CREATE FUNCTION treadle.claim_extras(ids uuid[], request treadle.request, unkeyed boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -43,7 +46,8 @@ BEGIN
     UPDATE treadle.jobs SET
         state = 'pending', worker = request.worker, token = request.token, claimed_in = pg_current_xact_id(),
         started_at = NULL, revoked = false, lent = true,
-        limit_key = CASE WHEN NOT unkeyed THEN limit_key END, progress = CASE WHEN NOT unkeyed THEN progress END
+        limit_key = CASE WHEN NOT unkeyed OR limit_key < ' ' THEN limit_key END,
+        progress = CASE WHEN NOT unkeyed THEN progress END
     WHERE id = ANY (ids);
     PERFORM treadle.count_jobs(ids, 1);
 END $$;
@@ -95,7 +99,7 @@ BEGIN
     PERFORM treadle.remove_entries(places);
     UPDATE treadle.jobs AS job SET limit_key = key FROM unnest(ids, keys) AS moved (id, key)
     WHERE job.id = ANY (ARRAY[moved.id]) AND limit_key IS DISTINCT FROM key;
-    PERFORM treadle.add_entries(ids, waitlisted => true), treadle.apply_recheck_requests(now);
+    PERFORM treadle.add_entries(ids, 'limit'), treadle.apply_recheck_requests(now);
 END $$;
 
 -- Go through locked entries one by one, decide what becomes of each job, and then write it all with a few statements.
@@ -107,12 +111,17 @@ DECLARE
     rule treadle.limits;
     use record;
     key text;
+    needs_room boolean;
+    batch_rule jsonb;
+    batch record;
+    short_batches bigint[] := '{}';
     quotas integer[] := claim.quotas;
     taken uuid[] := '{}';
     -- The entries and the jobs, by what becomes of them.
     in_rows tid[] := '{}'; in_rows_keys text[] := '{}'; in_batch tid[] := '{}'; former_keys text[] := '{}';
     waitlisted tid[] := '{}'; waitlisted_ids uuid[] := '{}'; waitlisted_keys text[] := '{}';
     removed tid[] := '{}'; cancelled uuid[] := '{}'; expired uuid[] := '{}'; unkeyed uuid[] := '{}';
+    set_aside uuid[] := '{}';
     -- The keys that it has locked and the tenants that it has met. `k` and `t` are the job's places in them.
     keys text[] := '{}'; rooms bigint[] := '{}'; spent integer[] := '{}'; windows float8[] := '{}';
     with_waitlists text[] := '{}'; tenants text[] := '{}'; tenant_rooms bigint[] := '{}';
@@ -120,18 +129,18 @@ DECLARE
     t integer;
 BEGIN
     FOR job IN
-        SELECT place, entry.id, queue, tenant, task, limit_key, priority, run_at, seq, plain, locked.*,
+        SELECT place, entry.id, queue, tenant, task, limit_key, priority, run_at, seq, plain, entry.batch, locked.*,
             array_position(paths, treadle.ready_path(queue) || E'\1' || tenant) AS list_number
         FROM unnest(offered) AS place JOIN treadle.entries AS entry ON ctid = place LEFT JOIN LATERAL (
             SELECT state = 'pending' AND token IS NULL AS is_waiting, expires_at <= request.now AS is_expired,
-                history IS NULL AS is_new, prefetchable AND interruptions = 0 AS prefetchable,
+                history IS NULL AS is_new, prefetchable AND interruptions = 0 AS prefetchable, batch_key,
                 octet_length(payload)::bigint + coalesce(octet_length(history), 0) + coalesce(octet_length(meta), 0)
                     AS size
             FROM treadle.jobs WHERE id = entry.id FOR UPDATE SKIP LOCKED
         ) AS locked ON true
     LOOP
-        EXIT WHEN claim.bytes < 0 OR claim.removed + cardinality(removed) + cardinality(waitlisted) = 1000;
-        CONTINUE WHEN quotas[job.list_number] = 0;
+        EXIT WHEN claim.bytes < 0 OR claim.removed + cardinality(removed) + cardinality(waitlisted) >= 1000;
+        CONTINUE WHEN quotas[job.list_number] = 0 OR job.batch IS NOT NULL AND job.id = ANY (claim.batches);
         IF job.is_waiting IS NULL THEN
             IF EXISTS (SELECT FROM treadle.jobs WHERE id = job.id) THEN
                 claim.skipped := claim.skipped + 1;
@@ -140,6 +149,13 @@ BEGIN
         END IF;
         IF rule.task IS DISTINCT FROM job.task THEN
             rule := CASE WHEN job.task = ANY (request.limited_tasks) THEN treadle.rule_of(job.task) END;
+            batch_rule := request.batches -> job.task;
+            -- `sort_out_ordered` has left only the first job of each key, so most ordered keys need no closer look.
+            needs_room := rule.task IS NOT NULL;
+            IF rule.ordered AND rule.rate IS NULL THEN
+                needs_room := EXISTS (SELECT FROM treadle.holds WHERE ends_at > request.now)
+                    OR EXISTS (SELECT FROM treadle.documents WHERE kind = 'limit');
+            END IF;
         END IF;
         key := treadle.key_under(rule, job.tenant, job.limit_key);
 
@@ -157,13 +173,17 @@ BEGIN
             removed := removed || job.place;
             expired := expired || job.id;
             claim.bytes := claim.bytes - job.size;
-        ELSIF key IS NULL AND rule.task IS NOT NULL THEN
+        ELSIF key IS NULL AND rule.task IS NOT NULL OR batch_rule IS NOT NULL
+            AND (job.batch_key = '' OR starts_with(job.batch_key, batch_rule ->> 'prefix')) IS NOT true
+        THEN
             removed := removed || job.place;
             unkeyed := unkeyed || job.id;
             claim.bytes := claim.bytes - job.size;
+        ELSIF rule.ordered AND job.task <> ALL (request.ordered_tasks) THEN  -- The rule is newer than this claim.
+            claim.skipped := claim.skipped + 1;
         ELSE
             k := array_position(keys, key);
-            IF k IS NULL AND key IS NOT NULL THEN
+            IF k IS NULL AND needs_room THEN
                 IF NOT treadle.try_lock('treadle.waitlists', key) THEN
                     claim.skipped := claim.skipped + 1;
                     CONTINUE;
@@ -173,10 +193,10 @@ BEGIN
                 keys[k] := key;
                 rooms[k] := use.room;
                 spent[k] := 0;
-                windows[k] := CASE WHEN rule.rate IS NOT NULL THEN rule."window" END;
+                windows[k] := use.rate_window;
                 with_waitlists[k] := CASE WHEN use.has_waitlist THEN key END;
             END IF;
-            IF spent[k] >= rooms[k] OR with_waitlists[k] IS NOT NULL AND treadle.is_out_of_turn(
+            IF spent[k] >= rooms[k] OR with_waitlists[k] IS NOT NULL AND NOT rule.ordered AND treadle.is_out_of_turn(
                 marks, treadle.waitlist_path(key, job.queue, job.task), job.tenant, job.priority, job.run_at, job.seq
             ) THEN
                 waitlisted := waitlisted || job.place;
@@ -204,6 +224,30 @@ BEGIN
                 job.prefetchable AND job.task = ANY (request.quick) AND key IS NULL AND tenant_rooms[t] IS NULL
             );
             EXIT WHEN claim.stopped;
+            IF batch_rule IS NOT NULL AND job.batch IS NOT NULL THEN
+                IF job.batch <> ALL (short_batches) OR job.run_at + (batch_rule -> 'wait')::float8 <= request.now THEN
+                    batch := treadle.claim_batch(
+                        job.place, batch_rule, request, marks, in_rows || waitlisted || removed
+                    );
+                ELSE
+                    SELECT NULL::uuid[] AS ids, 0::bigint AS bytes, false AS contended INTO batch;
+                END IF;
+                IF batch.contended THEN
+                    claim.next_due := request.now + 0.02 * random();  -- The workers must not meet again.
+                    claim.stopped := true;
+                    EXIT;
+                ELSIF batch.ids IS NULL THEN
+                    removed := removed || job.place;
+                    set_aside := set_aside || job.id;
+                    short_batches := array_remove(short_batches, job.batch) || job.batch;
+                    claim.next_due := least(claim.next_due, job.run_at + (batch_rule -> 'wait')::float8);
+                    CONTINUE;
+                ELSIF batch.ids <> '{}' THEN
+                    claim.batches := claim.batches || job.id || batch.ids;
+                    claim.bytes := CASE WHEN cardinality(claim.batches) + (batch_rule -> 'size')::integer > 1000 THEN -1
+                        ELSE claim.bytes - batch.bytes END;
+                END IF;
+            END IF;
             IF job.plain AND cardinality(taken) >= request.slots THEN
                 in_batch := in_batch || job.place;
             ELSE
@@ -214,7 +258,7 @@ BEGIN
             quotas[job.list_number] := quotas[job.list_number] - 1;
             tenant_rooms[t] := tenant_rooms[t] - 1;
             claim.bytes := claim.bytes - job.size;
-            IF key IS NOT NULL THEN
+            IF k IS NOT NULL THEN
                 spent[k] := spent[k] + 1;
             END IF;
             IF job.limit_key <> coalesce(key, '') THEN
@@ -237,6 +281,7 @@ BEGIN
         PERFORM treadle.cancel_waiting(cancelled, 'expired before it started', request.now) WHERE cancelled <> '{}';
         PERFORM treadle.claim_extras(expired, request, false) WHERE expired <> '{}';
         PERFORM treadle.claim_extras(unkeyed, request, true) WHERE unkeyed <> '{}';
+        PERFORM treadle.add_entries(set_aside, 'aside') WHERE set_aside <> '{}';
         claim.topics := claim.topics || CASE WHEN cancelled <> '{}' THEN '{results}'::text[] END;
     END IF;
     IF waitlisted <> '{}' THEN
@@ -244,7 +289,7 @@ BEGIN
     END IF;
     FOR i IN 1 .. cardinality(keys) LOOP
         CONTINUE WHEN spent[i] = 0 OR windows[i] IS NULL;
-        PERFORM treadle.spend(keys[i], spent[i], request.now, windows[i]);
+        PERFORM treadle.spend(ltrim(keys[i], E'\36'), spent[i], request.now, windows[i]);
     END LOOP;
     IF array_remove(with_waitlists, NULL) <> '{}' THEN
         PERFORM treadle.schedule_rechecks(with_waitlists, request.now);
@@ -266,13 +311,15 @@ DECLARE
     spare integer := 0;  -- How many more entries to lock of each list than it wants, since some have been of no use.
     offer treadle.offer;
     earlier treadle.claim;
+    whole record;
+    sorted record;
 BEGIN
     IF picks IS NOT NULL THEN
         FOR number IN 1 .. cardinality(paths) LOOP
             quotas[number] := cardinality(array_positions(picks, number));
         END LOOP;
     END IF;
-    claim := ROW('{}', '{}', '{}', quotas, 64000000, 0, 0, false, '{}')::treadle.claim;
+    claim := ROW('{}', '{}', '{}', quotas, 64000000, 0, 0, false, '{}', '{}', NULL)::treadle.claim;
     LOOP
         IF cardinality(paths) = 1 THEN
             offer := treadle.lock_entries(marks, paths[1], claim.quotas[1] + spare, request);
@@ -297,9 +344,25 @@ BEGIN
             claim.ids := offer.ids;
             RETURN;
         END IF;
+        IF spare = 0 AND cardinality(paths) = 1 AND picks IS NULL AND request.batches <> '{}' THEN
+            whole := treadle.claim_plain_batches(offer.places, request);
+            IF whole.ids IS NOT NULL THEN
+                claim.ids := whole.ids;
+                claim.batches := whole.batches;
+                claim.stopped := true;
+                claim.next_due := CASE WHEN cardinality(claim.ids) < slots THEN request.now END;
+                RETURN;
+            END IF;
+        END IF;
+        IF request.ordered_tasks <> '{}' THEN
+            sorted := treadle.sort_out_ordered(offer.places, request);
+            offer.places := sorted.offered;
+            claim.removed := claim.removed + sorted.removed;
+            claim.skipped := claim.skipped + sorted.skipped;
+        END IF;
         claim := treadle.claim_each(offer.places, paths, request, marks, claim);
         EXIT WHEN claim.stopped OR 0 = ALL (claim.quotas) OR claim.bytes < 0 OR claim.removed + claim.skipped >= 1000
-            OR claim.removed = earlier.removed AND claim.skipped <= earlier.skipped;
+            OR claim.removed = earlier.removed AND claim.skipped <= earlier.skipped AND claim.batches = earlier.batches;
         request.slots := greatest(slots - cardinality(claim.ids), 0);
         spare := 1 + least(4 * (claim.removed + claim.skipped), 1000) / cardinality(array_remove(claim.quotas, 0));
     END LOOP;
