@@ -34,6 +34,7 @@ class Assignment(JobFacts):
     start_by: float  # By `time.monotonic`, which all processes of a host share.
     prefetched: bool
     was_interrupted: bool
+    batch: list[bytes] | None  # The payload of each job of its batch, in order, in place of `payload`.
 
 
 class Assign(Message):

@@ -13,14 +13,16 @@ from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.records import ClaimRequest, Exchanged
 from treadle._model.rules.attempts import AttemptResult
-from treadle._model.rules.history import Outcome, next_number
+from treadle._model.rules.history import Outcome
 from treadle._worker.child.attempt import Attempt, Host, capture_logs
+from treadle._worker.child.batch import BatchAttempt
 from treadle._worker.child.reporter import Success
 from treadle._worker.messages import Finished, Report
 from treadle._worker.options import WorkerOptions
 from treadle._worker.supervisor.identity import Identity
-from treadle._worker.supervisor.in_flight import InFlightJob
-from treadle._worker.supervisor.maintenance import retention_of, store_limits
+from treadle._worker.supervisor.in_flight import InFlightJob, in_flight
+from treadle._worker.supervisor.keys import Rules, replace_provisional_keys
+from treadle._worker.supervisor.maintenance import retention_of
 from treadle._worker.supervisor.outbox import Outbox
 from treadle._worker.supervisor.schedules import Scheduler
 
@@ -41,7 +43,10 @@ class Stepper:
     def run_maintenance(self) -> None:
         profile = replace(self._identity.profile(), first_seen_at=self._store.now())
         self._store.heartbeat(profile, MAX_SECONDS)
-        store_limits(self._store, profile)
+        rules = Rules(self._store)
+        rules.store(profile, self.client.registry.tasks)
+        while rules.rekey_batch():
+            pass
         while self._store.sweep(retention_of(self.client.registry, self.client.settings)):
             pass
 
@@ -53,10 +58,11 @@ class Stepper:
     def claim(self) -> "Step | None":
         while True:
             token, tasks = os.urandom(8).hex(), self.client.registry.tasks
-            answer = self.report(self._identity.request(token, tasks, 1, 0, frozenset(), {}))
-            for job in answer.jobs:
-                offset, number = answer.now - time.monotonic(), next_number(job.history)
-                return Step(self, InFlightJob(job, tasks[job.task], number, token, offset, prefetched=False))
+            answer = self.report(request := self._identity.request(token, tasks, 1, 0, frozenset(), {}))
+            for job in in_flight(answer, request, tasks, time.monotonic()):
+                return (BatchStep if job.batch else Step)(self, job)
+            if answer.needs_keys and not answer.unkeyed and replace_provisional_keys(self._store, tasks):
+                continue
             if not self.outbox and (answer.next_due is None or answer.next_due > answer.now):
                 return None
 
@@ -74,6 +80,7 @@ class Step(Attempt):
 
     def __init__(self, stepper: Stepper, job: InFlightJob) -> None:
         super().__init__(job.assignment(0), Host(stepper.client, self, lend=lambda change: None, pid=os.getpid()))
+        self.jobs = len(job.batch) or 1
         self.task, self._stepper, self._in_flight, self._began = job.task, stepper, job, time.monotonic()
 
     def send(self, report: Report | Success) -> None:
@@ -102,3 +109,7 @@ class Step(Attempt):
     def _report_lent(self, lent: bool) -> None:
         self._in_flight.lent = lent
         self._stepper.outbox.update(self._in_flight, self._began)
+
+
+class BatchStep(Step, BatchAttempt):
+    pass

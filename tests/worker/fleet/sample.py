@@ -62,3 +62,21 @@ def part(number: int) -> int:
 def merge() -> list[int]:
     record("start", "merge")
     return [job.result for job in current_job().upstream]
+
+
+@app.task(name="in_order", limit=Limit(by="label", ordered=True), backoff=0.01)
+async def in_order(label: str, number: int, gate: str | None = None):
+    if number % 4 == 1 and current_job().attempt == 1:
+        raise OSError
+    await work(f"{label} {number}", gate)
+
+
+async def gather(labels: list[str]) -> list[str]:
+    if "crash" in labels:
+        os.kill(os.getpid(), signal.SIGKILL)
+    await work(" ".join(labels), next((label for label in labels if label.startswith("gate")), None))
+    return labels
+
+
+in_fives = app.batch(gather, name="in_fives", size=5, wait=3600)
+promptly = app.batch(gather, name="promptly", size=5, wait=0.2, timeout=1, retries=0)

@@ -112,7 +112,7 @@ class Attempt:
                 finally:
                     exit_if_forked(host.pid)
         except BaseException as error:
-            return self._finish(started, _raised(task, error))
+            return self._finish(started, raised(task, error))
         self._returned(started, task, value)
 
     async def arun(self, task: TaskDefinition) -> None:
@@ -128,7 +128,7 @@ class Attempt:
                 finally:
                     exit_if_forked(self._host.pid)
         except BaseException as error:
-            return self._finish(started, _raised(task, error))
+            return self._finish(started, raised(task, error))
         self._returned(started, task, value)
 
     def fail_to_start(self, error: Exception) -> None:
@@ -187,7 +187,7 @@ class Attempt:
                 )
             return task.signature.decode(self.job.payload)
         except Exception as error:
-            self._finish(started, AttemptResult(Outcome.FAILED, error=describe(error), retryable=False))
+            self._finish(started, refused(error))
             return None
 
     def _hooks(self) -> ExitStack:
@@ -209,18 +209,22 @@ class Attempt:
 
     def _returned(self, started: float, task: TaskDefinition, value: object) -> None:
         try:
-            limit = self._host.client.settings.max_payload
-            if len(encoded := task.signature.encode_result(value, limit)) > limit:
-                raise InvalidJob(
-                    f"{task.name}: the result is {len(encoded):,} bytes of JSON, and max_payload is {limit:,}. "
-                    "Return a path or an id instead, or raise TREADLE_MAX_PAYLOAD."
-                )
+            encoded = self._encode(task, value)
         except BaseException as error:  # The work is done, and another attempt would only do it twice.
-            return self._finish(started, AttemptResult(Outcome.FAILED, error=describe(error), retryable=False))
+            return self._finish(started, refused(error))
         self._finished = True
         if self._is_eventful or self.job.attempt > 1 or len(encoded) > MAX_SMALL_RESULT:
             return self._finish(started, AttemptResult(Outcome.COMPLETED, encoded))
         self._host.reporter.send((self.job.serial, started, time.monotonic(), encoded))
+
+    def _encode(self, task: TaskDefinition, value: object) -> bytes:
+        limit = self._host.client.settings.max_payload
+        if len(encoded := task.signature.encode_result(value, limit)) > limit:
+            raise InvalidJob(
+                f"{task.name}: the result is {len(encoded):,} bytes of JSON, and max_payload is {limit:,}. "
+                "Return a path or an id instead, or raise TREADLE_MAX_PAYLOAD."
+            )
+        return encoded
 
     def _finish(self, started: float, result: AttemptResult) -> None:
         if self.stopping:
@@ -248,7 +252,12 @@ class Attempt:
         return msgspec.json.encode(self._progress) if self._progress else None
 
 
-def _raised(task: TaskDefinition, error: BaseException) -> AttemptResult:
+def refused(error: BaseException) -> AttemptResult:
+    """The end of a job whose arguments or result cannot be used, which no retry would change."""
+    return AttemptResult(Outcome.FAILED, error=describe(error), retryable=False)
+
+
+def raised(task: TaskDefinition, error: BaseException, is_caught_by_task: bool = False) -> AttemptResult:
     errors = leaves(error)
     if len(requests := [each for each in errors if isinstance(each, RetryLater)]) == len(errors):
         with suppress(AttributeError, InvalidOption):  # A subclass may have no delay, and is then an ordinary failure.
@@ -258,7 +267,9 @@ def _raised(task: TaskDefinition, error: BaseException) -> AttemptResult:
             return AttemptResult(Outcome.POSTPONED, delay=delay, hold=hold)
     named = decisive(error, task.retry_on)
     text = describe(named) + (f" (one of {len(errors):,} errors in a group)" if len(errors) > 1 else "")
-    result = AttemptResult(Outcome.FAILED, None, text, trace(error), is_retryable(error, task.retry_on))
+    result = AttemptResult(
+        Outcome.FAILED, None, text, trace(error, is_caught_by_task), is_retryable(error, task.retry_on)
+    )
     result.cause = _cause(task, named, named.__traceback__ or error.__traceback__)
     result.blame = Blame.SHARED if lacks_descriptors(error) else Blame.NONE
     return result
@@ -269,6 +280,8 @@ def _cause(task: TaskDefinition, error: BaseException, where: TracebackType | No
     package = str(getattr(task.function, "__module__", "")).partition(".")[0]
     frames = [*traceback.walk_tb(where)]
     own = [each for each in frames if str(each[0].f_globals.get("__name__")).partition(".")[0] == package]
+    if not frames:  # A batch function has returned the error without raising it.
+        return printable(shorten(type(error).__name__, 200))
     frame, line = (own or frames)[-1]
     return printable(shorten(f"{type(error).__name__} at {os.path.basename(frame.f_code.co_filename)}:{line}", 200))
 
@@ -281,9 +294,9 @@ def describe(error: BaseException) -> str:
     return storable(shorten(f"{type(error).__name__}: {message}".removesuffix(": "), MAX_ERROR))
 
 
-def trace(error: BaseException) -> str:
-    """Return the traceback, from below the frame that caught the error."""
-    frames = error.__traceback__.tb_next if error.__traceback__ else None
+def trace(error: BaseException, is_caught_by_task: bool = False) -> str:
+    """Return the traceback, without our own frame that caught the error."""
+    frames = error.__traceback__.tb_next if error.__traceback__ and not is_caught_by_task else error.__traceback__
     try:
         lines = traceback.format_exception(type(error), error, frames)
     except BaseException:

@@ -14,6 +14,7 @@ from treadle._base.system import exit_fork, exit_if_forked, register_at_fork
 from treadle._client.client import Client
 from treadle._model.hooks import ProcessHook
 from treadle._worker.child.attempt import Attempt, Host, capture_logs, describe
+from treadle._worker.child.batch import BatchAttempt
 from treadle._worker.child.reporter import Reporter
 from treadle._worker.child.slots import Slots
 from treadle._worker.messages import Assign, Command, Deframer, Quit, Ready, SkipQueued, StartFailed, Stop, TakenJobs
@@ -75,7 +76,7 @@ class Runner:
             match command:
                 case Assign():
                     is_unfit = self._reporter.check()  # The reporter sends the reason along with the skipped jobs.
-                    attempts = {job.serial: Attempt(job, host) for job in command.jobs}
+                    attempts = {job.serial: (BatchAttempt if job.batch else Attempt)(job, host) for job in command.jobs}
                     slots.assign(0 if is_unfit else command.slots, attempts, command.result_bytes)
                     if is_unfit:
                         slots.skip_queued()

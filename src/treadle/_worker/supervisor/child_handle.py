@@ -254,7 +254,7 @@ class ChildHandle(asyncio.Protocol):
 
     def _release(self, serial: int) -> None:
         if job := self._forget(serial):
-            self._outbox.release(job.claim)
+            self._outbox.release(job)
 
     def _forget(self, serial: int) -> InFlightJob | None:
         """Stop tracking a job. Return None if we already have, as when a report comes after the job was released."""
@@ -309,7 +309,8 @@ class ChildHandle(asyncio.Protocol):
             job, now = self.jobs[serial], time.monotonic()
             result = AttemptResult(job.stopping or Outcome.INTERRUPTED, log=job.log)
             if not job.stopping:
-                result.error, result.blame = f"its process {how}", blame
+                # Which job of a batch was at fault shows only once they run apart.
+                result.error, result.blame = f"its process {how}", min(blame, Blame.SHARED) if job.batch[1:] else blame
             self._finish(serial, job.started or now, now, result)
 
     def _blame(self) -> dict[int, Blame]:
@@ -333,7 +334,7 @@ class ChildHandle(asyncio.Protocol):
         self._check_timer, now, overdue = None, time.monotonic(), False
         for serial, job in list(self._unstarted.items()):
             if job.started is not None:
-                if not job.prefetched:
+                if not job.prefetched and (job.is_reported or len(job.batch) < 2):
                     del self._unstarted[serial]
                 elif now - job.started > SLOW_SECONDS:  # A quicker job is not worth an extra write to the store.
                     self._outbox.update(job, job.started)

@@ -93,12 +93,14 @@ class ChildPool:
         for job in self._within_max_bytes(jobs):
             claimed = job.claimed
             job.start_by = math.inf if claimed.expires_at is None else claimed.expires_at - job.clock_offset
+            for other in job.batch:
+                job.start_by = min(job.start_by, (other.expires_at or math.inf) - job.clock_offset)
             if not self._launcher.uses_processes or not needs_solo_child(job):
                 if (deadline := now + (PREFETCH_TIMEOUT if job.prefetched else START_TIMEOUT)) < job.start_by:
                     job.start_by = deadline
                 shared.append(job)
             elif self._closing:
-                self._outbox.release(job.claim)
+                self._outbox.release(job)
             elif not self.solo.join_suspects(job):
                 self._queue_solo(job, is_awaited=parents.get(claimed.id) in running_here)
         self._assign_shared(shared)
@@ -112,13 +114,15 @@ class ChildPool:
     def running(self) -> Iterator[InFlightJob]:
         return (job for child in self._children for job in child.running)
 
-    def revoke(self, lost: Callable[[InFlightJob], bool]) -> None:
-        """Stop the jobs whose claims are `lost`, by a cancel or otherwise."""
-        for job in [*filter(lost, self.solo.jobs())]:
+    def revoke(self, lost: Callable[[tuple[str, str]], bool]) -> None:
+        """Stop the jobs whose claims are `lost`, by a cancel or otherwise. A running batch goes on for the rest."""
+        for job in [job for job in self.solo.jobs() if any(map(lost, job.claims))]:
             self.solo.remove(job)
-            self._outbox.release(job.claim)
+            self._outbox.release(job)
         for child in self._children:
-            for serial in [serial for serial, job in child.jobs.items() if lost(job)]:
+            for serial in [
+                serial for serial, job in child.jobs.items() if lost(job.claim) and all(map(lost, job.claims))
+            ]:
                 child.stop(serial, Outcome.CANCELLED)
 
     def retire_idle(self) -> None:
@@ -133,7 +137,7 @@ class ChildPool:
         """Hand back every job that has not started."""
         self._closing = True
         for job in self.solo.jobs():
-            self._outbox.release(job.claim)
+            self._outbox.release(job)
         self.solo.groups.clear()
         for child in self._children:
             child.skip_queued()
@@ -156,7 +160,7 @@ class ChildPool:
             job for job, so_far in zip(jobs, accumulate(sizes), strict=True) if so_far > MAX_BYTES and job.prefetched
         }
         for job in excess:
-            self._outbox.release(job.claim)
+            self._outbox.release(job)
         return [job for job in jobs if job not in excess]
 
     def _queue_solo(self, job: InFlightJob, is_awaited: bool) -> None:
@@ -165,7 +169,7 @@ class ChildPool:
         elif self.solo.has_many_waiting:  # What those processes wait for may be behind this job.
             self._outbox.defer(job)
         else:
-            self._outbox.release(job.claim)
+            self._outbox.release(job)
 
     def _assign_shared(self, jobs: list[InFlightJob]) -> None:
         children = self._shared()
@@ -173,7 +177,7 @@ class ChildPool:
             Allocation(c.busy, c.busy + c.queued, c.jobs_left, c.slow_slots) for c in children
         ]
         for job in assign(jobs, allocations, self._free_slots()):
-            self._outbox.release(job.claim)
+            self._outbox.release(job)
         for child, allocation in zip(children, allocations, strict=True):
             if allocation.assigned or allocation.slots != child.busy:
                 child.assign(allocation.slots, allocation.assigned, MAX_BYTES // len(children))

@@ -15,10 +15,10 @@ from treadle._client.client import Client
 from treadle._client.connection import store_of
 from treadle._model.records import Claim, ClaimRequest, Exchange, Exchanged, LimitRule, State
 from treadle._model.rules import suspects
-from treadle._model.rules.history import next_number
 from treadle._worker.supervisor.child_pool import ChildPool
 from treadle._worker.supervisor.identity import Identity
-from treadle._worker.supervisor.in_flight import InFlightJob
+from treadle._worker.supervisor.in_flight import InFlightJob, in_flight
+from treadle._worker.supervisor.keys import replace_provisional_keys
 from treadle._worker.supervisor.listener_thread import ListenerThread
 from treadle._worker.supervisor.outbox import Outbox
 from treadle._worker.supervisor.probation import Probation
@@ -27,7 +27,7 @@ from treadle._worker.supervisor.store_caller import StoreCaller
 
 log = logging.getLogger("treadle.worker")
 
-SPLIT_SIZE = 100  # From this many settlements and prefetched jobs, an exchange is worth making as two calls.
+SPLIT_SIZE = 100  # From this many settlements and jobs in bulk, an exchange is worth making as two calls.
 
 
 class _Reply(NamedTuple):
@@ -57,7 +57,8 @@ class Exchanger:
         self.may_have_jobs = True
         self.must_reconcile = False
         self.next_at = 0.0  # When an exchange is due even if nothing happens.
-        self._prefetched = 0  # How many jobs the last claim prefetched.
+        self._in_bulk = 0  # How many jobs of the last claim show that a backlog is being drained.
+        self._had_only_batches = False
 
     @property
     def is_due(self) -> bool:
@@ -74,7 +75,7 @@ class Exchanger:
             return await self._send(exchange)
         sends = self._send(Exchange(request=request)), self._send_beside(exchange)
         for error in filter(None, await asyncio.gather(*sends, return_exceptions=True)):
-            self._prefetched = 0  # The next exchange is one call, or a store that refuses outcomes would hand out more.
+            self._in_bulk = 0  # The next exchange is one call, or a store that refuses outcomes would hand out more.
             raise error
         self.may_have_jobs = True  # The settlements may have made room that the claim did not see.
 
@@ -105,16 +106,16 @@ class Exchanger:
         claims = await self._caller.call_or_warn(self._store.claims, self._identity.id)
         revoked = {(claim.id, claim.token): claim.revoked for claim in claims}
         for job in self._pool.jobs():
-            if job.claim not in revoked and job.started and not job.stopping:
+            if revoked.keys().isdisjoint(job.claims) and job.started and not job.stopping:
                 task, job_id = job.claimed.task, job.claimed.id
                 log.warning("%s %s was deleted or given to another worker. Stopping it", task, job_id)
-        self._pool.revoke(lambda job: revoked.get(job.claim, True))
+        self._pool.revoke(lambda claim: revoked.get(claim, True))
         for claim in self._unknown(claims):
-            self._outbox.release(claim)
+            self._outbox.release_claim(claim)
 
     def _unknown(self, claims: list[Claim]) -> set[tuple[str, str]]:
         """Return the claims whose reply was lost, or came too late."""
-        known = chain(self._outbox.claims(), (job.claim for job in self._pool.jobs()))
+        known = chain(self._outbox.claims(), *(job.claims for job in self._pool.jobs()))
         return {(claim.id, claim.token) for claim in claims}.difference(known)
 
     def _may_split(self, reports: Exchange) -> bool:
@@ -122,15 +123,15 @@ class Exchanger:
 
         The claim may then come before them, so none may hand a job back or put a limit key on hold.
         """
-        if min(self._prefetched, len(reports.settlements)) < SPLIT_SIZE or reports.releases:
+        if min(self._in_bulk, len(reports.settlements)) < SPLIT_SIZE or reports.releases:
             return False
         return all(each.state is not State.PENDING and each.hold is None for each in reports.settlements)
 
     def _request(self, slots: int, prefetch: int) -> ClaimRequest | None:
         quick, tasks = self._pool.prefetcher.quick, self.tasks
-        # A store would read, and may lock, all the limited jobs that it is asked for, only to prefetch none (C4).
-        unlimited = frozenset(name for name in quick if name in tasks and not tasks[name].limit)
-        prefetch = prefetch if unlimited else 0
+        # A store would read, and may lock, as many limited or batch jobs as it is asked for, and prefetch none (C4).
+        unlimited = frozenset(name for name in quick if name in tasks and not (tasks[name].limit or tasks[name].batch))
+        prefetch = prefetch if unlimited and not self._had_only_batches else 0
         if not slots + prefetch or self._probation.stops_claims:
             return None
         seconds = self._run_times.estimates(self._pool.running(), quick)
@@ -147,9 +148,11 @@ class Exchanger:
         sent_at, answer = time.monotonic(), self._store.exchange(exchange)
         jobs = self._store.get([job.id for job in answer.jobs]) if with_parents and answer.jobs else []
         limits = self._store.limits() if answer.unkeyed else {}
+        if answer.needs_keys and not answer.unkeyed and replace_provisional_keys(self._store, self.tasks):
+            answer.next_due = answer.now
         claims = []
         if any(suspects.probation(job) for job in answer.jobs if job.interruptions):
-            answered = {job.id for job in answer.jobs + answer.unkeyed + answer.expired}
+            answered = {job.id for job in chain(answer.jobs, answer.unkeyed, answer.expired, *answer.batches.values())}
             claims = [claim for claim in self._store.claims(self._identity.id) if claim.id not in answered]
         return _Reply(answer, {job.id: job.parent_id for job in jobs}, limits, claims, sent_at)
 
@@ -157,18 +160,21 @@ class Exchanger:
         answer, tasks, now = reply.answer, self.tasks, time.monotonic()
         if now - reply.sent_at > self._settings.lease_timeout:  # Another worker may have rescued and run these jobs.
             answer.jobs, self.must_reconcile, self.may_have_jobs = [], True, True
-        token, slots = (exchange.request.token, exchange.request.slots) if exchange.request else ("", 0)
-        clock_offset = answer.now - now
-        jobs = [
-            InFlightJob(job, tasks[job.task], next_number(job.history), token, clock_offset, place >= slots)
-            for place, job in enumerate(answer.jobs)
-        ]
+        jobs = in_flight(answer, exchange.request, tasks, now) if exchange.request else []
         has_unknown_claims = bool(reply.other_claims and self._unknown(reply.other_claims))
         self.must_reconcile |= has_unknown_claims
         self._pool.dispatch(self._probation.admit(jobs, has_unknown_claims), reply.parents)
         self._outbox.confirm(exchange, answer, tasks, reply.limits)
         if exchange.request:
-            self.may_have_jobs |= len(jobs) >= slots
-            self._prefetched = len(jobs) - slots
+            self.may_have_jobs |= len(jobs) >= exchange.request.slots
+            self._in_bulk = _count_in_bulk(jobs, exchange.request.slots)
+            self._had_only_batches = bool(jobs) and all(job.batch for job in jobs)
         next_due = math.inf if answer.next_due is None else answer.next_due - answer.now
         self.next_at = min(self.next_at, now + min(next_due, self._settings.poll_interval))
+
+
+def _count_in_bulk(jobs: list[InFlightJob], slots: int) -> int:
+    """Count the jobs that are prefetched or in batches, and ordered ones if there were enough keys for every slot."""
+    in_slots = jobs[:slots]
+    ordered = sum(bool(job.task.limit and job.task.limit.ordered) for job in in_slots) if len(jobs) >= slots else 0
+    return len(jobs) - len(in_slots) + sum(len(job.batch) for job in in_slots) + ordered

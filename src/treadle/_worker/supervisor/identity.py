@@ -5,9 +5,11 @@ import os
 import socket
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from treadle._base.version import __version__
 from treadle._client.client import Client
-from treadle._model.records import ClaimRequest, WorkerProfile
+from treadle._model.records import BatchRule, ClaimRequest, WorkerProfile
 from treadle._model.registry import TaskDefinition
 from treadle._worker.options import WorkerOptions
 
@@ -36,6 +38,7 @@ class Identity:
             limits={name: task.limit for name, task in tasks.items() if task.limit},
             max_concurrent=self._max_concurrent,
             schedules=tuple(self._registry.schedules),
+            batches=self._batches(tasks),
         )
 
     def request(
@@ -57,7 +60,13 @@ class Identity:
             quick=quick,
             seconds=seconds,
             max_concurrent=self._max_concurrent,
+            batches=self._batches(tasks),
         )
+
+    def _batches(self, tasks: Mapping[str, TaskDefinition]) -> dict[str, BatchRule]:
+        """A burst would end before a batch was due, so it waits for none to fill."""
+        rules = {name: task.batch for name, task in tasks.items() if task.batch}
+        return {name: replace(rule, wait=0.0) for name, rule in rules.items()} if self._options.burst else rules
 
     def log_startup(self, location: str) -> None:
         log.info("Worker %s serves the store at %s", self.id, location)

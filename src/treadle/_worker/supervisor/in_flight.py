@@ -1,17 +1,22 @@
 """A claimed job, as its supervisor tracks it."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
-from treadle._model.records import Claimed
+from treadle._model.records import Claimed, ClaimRequest, Exchanged
 from treadle._model.registry import TaskDefinition
-from treadle._model.rules.history import Outcome
+from treadle._model.rules.history import Outcome, next_number
 from treadle._worker.messages import Assignment
 
 
 class InFlightJob(Struct, eq=False, gc=False):
-    """Times are by `time.monotonic`. Adding `clock_offset` gives the store's time, without our wall clock."""
+    """Times are by `time.monotonic`. Adding `clock_offset` gives the store's time, without our wall clock.
+
+    For a batch, it is the job that has the slot, and all else that is said of it holds for the whole batch.
+    """
 
     claimed: Claimed
     task: TaskDefinition
@@ -21,15 +26,21 @@ class InFlightJob(Struct, eq=False, gc=False):
     prefetched: bool  # It was claimed ahead of a free slot, and the store has not heard that it started.
     start_by: float = 0.0  # If it has not started by then, it goes back to the store.
     started: float | None = None
+    is_reported: bool = False  # The store has been told that the others of its batch have started.
     stopping: Outcome | None = None  # It has been told to stop, and will end with this outcome.
     timer: asyncio.TimerHandle | None = None
     lent: bool = False  # It is waiting for another job's result, and has lent out its slot meanwhile.
     hung: bool = False  # Its thread was asked to stop and has not. It has no slot, and ends with its process.
     log: str = ""
+    batch: Sequence[Claimed] = ()  # If its task is a batch: this job and the others, in order.
 
     @property
     def claim(self) -> tuple[str, str]:
         return self.claimed.id, self.token
+
+    @property
+    def claims(self) -> list[tuple[str, str]]:
+        return [(job.id, self.token) for job in self.batch] or [self.claim]
 
     @property
     def timeout(self) -> float | None:
@@ -50,9 +61,25 @@ class InFlightJob(Struct, eq=False, gc=False):
             job.meta,
             job.run_at,
             job.format,
-            job.payload,
+            b"" if self.batch else job.payload,
             serial,
             self.start_by,
             self.prefetched,
             job.interruptions > 0,
+            [each.payload for each in self.batch] if self.batch else None,
         )
+
+
+def in_flight(
+    answer: Exchanged, request: ClaimRequest, tasks: Mapping[str, TaskDefinition], now: float
+) -> list[InFlightJob]:
+    """Return the jobs of a claim whose answer has come at `now`."""
+    token, slots, clock_offset = request.token, request.slots, answer.now - now
+    jobs = [
+        InFlightJob(job, tasks[job.task], next_number(job.history), token, clock_offset, place >= slots)
+        for place, job in enumerate(answer.jobs)
+    ]
+    for job in jobs[:slots] if request.batches else ():
+        if job.task.batch:
+            job.batch = sorted([job.claimed, *answer.batches.get(job.claimed.id, ())], key=attrgetter("run_at", "id"))
+    return jobs

@@ -8,7 +8,8 @@ from treadle._model.records import Retention, WorkerProfile
 from treadle._model.registry import Registry
 from treadle._model.rules import totals
 from treadle._model.settings import Settings
-from treadle._store.protocol import Store, batches
+from treadle._store.protocol import Store
+from treadle._worker.supervisor.keys import Rules
 from treadle._worker.supervisor.rescue import Rescuer
 
 MAX_HEARTBEAT_INTERVAL = 1.0
@@ -20,7 +21,7 @@ BACKLOG_INTERVAL = 10.0
 
 class Maintenance:
     def __init__(self, store: Store, settings: Settings, registry: Registry) -> None:
-        self._registry = registry
+        self._registry, self._rules = registry, Rules(store)
         self._profile: WorkerProfile | None = None
         self._store, self._settings, self.rescuer = store, settings, Rescuer(store, settings.lease_timeout)
         self.interval = min(settings.lease_timeout / 4, MAX_HEARTBEAT_INTERVAL)
@@ -31,7 +32,8 @@ class Maintenance:
         profile = replace(profile, first_seen_at=self._profile.first_seen_at if self._profile else self._store.now())
         now = self._store.heartbeat(profile, self._settings.lease_timeout)
         if profile != self._profile:
-            store_limits(self._store, profile)
+            self._rules.store(profile, self._registry.tasks)
+            self._rules.rekey_batch()  # With few jobs that is all, and the first claim then need not set any aside.
             self._profile = profile
         self.rescuer.record_heartbeat(now)
         # The gap is measured by the store's clock, since the monotonic clock stands still while this host sleeps.
@@ -46,13 +48,14 @@ class Maintenance:
         return min(self.interval, until_rescue + 0.01) if until_rescue > 0 else self.interval
 
     def run_batch(self) -> bool:
-        """Do one batch of rescuing, sweeping and measuring, where each is due. Return whether more is waiting."""
+        """Do one batch of each kind of maintenance that is due. Return whether more is waiting."""
         may_rescue = self._heartbeat_at - self._connected_since >= RESCUE_DELAY
         more = may_rescue and self.rescuer.rescue(within=2 * self.interval)
+        more |= self._rules.rekey_batch()
         if self._heartbeat_at - self._swept_at >= SWEEP_INTERVAL:
             self.rescuer.check_for_restart()
             if self._profile:
-                store_limits(self._store, self._profile)
+                self._rules.store(self._profile, self._registry.tasks)
             if self._store.sweep(retention_of(self._registry, self._settings)):
                 return True
             self._swept_at = self._heartbeat_at
@@ -61,20 +64,6 @@ class Maintenance:
                 self._store.add_totals(totals.of_backlog(jobs))
             self._measured_at = self._heartbeat_at
         return more
-
-
-def store_limits(store: Store, profile: WorkerProfile) -> None:
-    """Store this worker's rule for each task, unless a worker that started later is running and knows the task.
-
-    Workers that race may store an older rule last. Each of them calls this again at its next sweep.
-    """
-    stored = store.limits()
-    if differing := {task for task in profile.tasks if profile.limits.get(task) != stored.get(task)}:
-        for other in (worker.profile for worker in store.workers()):
-            if (other.first_seen_at, other.id) > (profile.first_seen_at, profile.id):
-                differing -= set(other.tasks)
-        for tasks in batches(sorted(differing)):
-            store.set_limits({task: profile.limits.get(task) for task in tasks})
 
 
 def retention_of(registry: Registry, settings: Settings) -> Retention:

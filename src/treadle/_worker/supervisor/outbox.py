@@ -7,13 +7,15 @@ from itertools import islice
 
 from treadle._base.text import printable
 from treadle._model.new_jobs import with_id
-from treadle._model.records import Claimed, Exchange, Exchanged, LimitRule, ProgressUpdate, Settlement, State
+from treadle._model.records import Claimed, Exchange, Exchanged, Keyed, LimitRule, ProgressUpdate, Settlement, State
 from treadle._model.registry import TaskDefinition
 from treadle._model.rules import attempts, history
 from treadle._model.rules.attempts import AttemptResult
 from treadle._model.rules.history import Entry, Outcome
 from treadle._store.protocol import BATCH
+from treadle._worker.supervisor import batches
 from treadle._worker.supervisor.in_flight import InFlightJob
+from treadle._worker.supervisor.keys import keys_of
 from treadle._worker.supervisor.samples import Sample
 
 log = logging.getLogger("treadle.job")
@@ -30,7 +32,7 @@ class Outbox:
         self._settlements: list[Settlement] = []
         self._settled: list[Claimed] = []  # The job of each settlement, for the log.
         self._released: list[tuple[str, str]] = []
-        self._keyed: list[tuple[str, str, str]] = []
+        self._keyed: list[Keyed] = []
         self._deferred_until = self._awaited_until = 0.0
         self._updates: dict[str, ProgressUpdate] = {}
 
@@ -46,6 +48,8 @@ class Outbox:
         """Record the end of an attempt. `attempts.settle` decides what follows it, such as a retry and its delay."""
         claimed, task = job.claimed, job.task
         started, ended = started + job.clock_offset, ended + job.clock_offset
+        if job.batch:
+            return self._settle_batch(job, started, ended, result)
         entry = Entry(
             job.attempt, self._worker, started, ended, result.outcome, result.error, result.traceback, result.log
         )
@@ -80,7 +84,11 @@ class Outbox:
         self._changed()
         return samples.values()
 
-    def release(self, claim: tuple[str, str]) -> None:
+    def release(self, job: InFlightJob) -> None:
+        self._released += job.claims
+        self._changed()
+
+    def release_claim(self, claim: tuple[str, str]) -> None:
         self._released.append(claim)
         self._changed()
 
@@ -92,7 +100,8 @@ class Outbox:
         now = time.monotonic()
         self._deferred_until = max(self._deferred_until + DEFER_SPACING, now + DEFER_SECONDS)
         delay = max(self._deferred_until - now, at_least)
-        self._add(attempts.defer(job.claimed, job.token, delay), job.claimed, job.task)
+        for claimed in job.batch or [job.claimed]:
+            self._add(attempts.defer(claimed, job.token, delay), claimed, job.task)
 
     def update(self, job: InFlightJob, started: float, progress: bytes | None = None) -> None:
         """Report that a job has started, with its latest progress and log."""
@@ -101,12 +110,16 @@ class Outbox:
         if (unsent := self._updates.get(update.id)) and unsent.token == update.token:
             update.progress = progress or unsent.progress
         self._updates[update.id] = update
+        for other in () if job.is_reported else job.batch:
+            if other is not job.claimed:
+                self._updates[other.id] = ProgressUpdate(other.id, job.token, update.started_at, lent=True)
+        job.is_reported = True
         self._changed()
 
     def claims(self) -> Iterator[tuple[str, str]]:
         yield from ((settlement.id, settlement.token) for settlement in self._settlements)
         yield from self._released
-        yield from ((job_id, token) for job_id, token, _ in self._keyed)
+        yield from ((each.id, each.token) for each in self._keyed)
 
     def draft(self) -> Exchange:
         """Return the oldest batch of each kind of report. They stay in the outbox until `confirm`."""
@@ -131,14 +144,27 @@ class Outbox:
             if self._updates.get(update.id) is update:
                 del self._updates[update.id]
         token = sent.request.token if sent.request else ""
-        for each in answer.unkeyed:  # Their producer could not work out their limit keys.
-            if (rule := limits.get(each.task)) and rule.by:
-                self._keyed.append((each.id, token, tasks[each.task].key_for_rule(rule, each.tenant, each.payload)))
-            else:  # The rule has changed since the claim.
-                self._released.append((each.id, token))
+        for each in answer.unkeyed:
+            self._keyed.append(keys_of(each, token, tasks[each.task], limits.get(each.task)))
             self._changed()
         for each in answer.expired:  # The store leaves these to a worker, because only a worker knows `on_dead`.
             self._add(attempts.expire(each, token), each, tasks[each.task])
+
+    def _settle_batch(self, job: InFlightJob, started: float, ended: float, result: AttemptResult) -> Sample:
+        settlements, outcomes = batches.settle(job, self._worker, started, ended, result)
+        retention = self._retention if job.task.retention is None else job.task.retention
+        for settlement, claimed in zip(settlements, job.batch, strict=True):
+            settlement.retention = retention
+            if job.task.on_dead and settlement.state is State.DEAD:
+                settlement.followup = with_id(job.task.on_dead(claimed.id), claimed.id, claimed.tenant)
+        self._settlements += settlements
+        self._settled += job.batch
+        self._changed()
+        names = job.claimed.task, job.claimed.queue, job.claimed.tenant
+        for outcome, jobs in outcomes.items():
+            waits = [started - each.run_at for each in jobs]
+            self._measured(sample := Sample(*names, outcome, [ended - started] * len(jobs), waits))
+        return sample
 
     def _add(self, settlement: Settlement, claimed: Claimed, task: TaskDefinition) -> None:
         settlement.retention = self._retention if task.retention is None else task.retention

@@ -58,13 +58,13 @@ class Probation:
         if not suspects.is_last_chance(job.claimed):
             return [*others, job]
         for other in others:
-            self._outbox.release(other.claim)
+            self._outbox.release(other)
         if self._emptied_for == job.claimed.id or not any(self._jobs()):
             return [job]
         # Release the job, which keeps its place in the queue, and stop claiming so that the jobs here can end.
         self._running, self._emptied_for = None, job.claimed.id
         self._end_in(min(seconds, EMPTYING_TIMEOUT))
-        self._outbox.release(job.claim)
+        self._outbox.release(job)
         return []
 
     def _end_in(self, seconds: float) -> None:

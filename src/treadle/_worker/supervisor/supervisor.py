@@ -205,7 +205,10 @@ class Supervisor:
 
     async def _nothing_is_left(self) -> bool:
         """Whether a burst may end. It waits for other workers' claims too, in case those workers have died."""
-        if any(self._identity.serves(claim.queue) for claim in await self._caller.call_or_warn(self._store.claims)):
+        rules = await self._caller.call_or_warn(self._store.limits)
+        claims = await self._caller.call_or_warn(self._store.claims)
+        is_rekeying = any(rule.rekey and task in self._registry.tasks for task, rule in rules.items())
+        if is_rekeying or any(self._identity.serves(claim.queue) for claim in claims):
             await wait(self._wake_exchange_loop, min(self._exchanger.next_at, time.monotonic() + RETRY_INTERVAL))
             return False
         await self._heartbeat()  # To a worker whose lease has lapsed, every queue looks empty.

@@ -1,0 +1,50 @@
+"""The attempt of a batch: one call of its function, which ends the attempts of all its jobs."""
+
+from typing import Any
+
+from treadle._model.context import running
+from treadle._model.registry import TaskDefinition
+from treadle._model.rules.attempts import AttemptResult
+from treadle._model.rules.history import Outcome
+from treadle._model.values.items import decode_item, values_of
+from treadle._worker.child.attempt import Attempt, raised, refused
+
+
+class BatchAttempt(Attempt):
+    _items: list[bytes | AttemptResult | None] | None = None  # It has None for each item that the function is given.
+
+    def _begin(self, started: float, task: TaskDefinition) -> tuple[list[Any], dict[str, Any]] | None:
+        """An item that cannot be decoded fails its own job, and the function gets the others."""
+        running.set(self)
+        values, self._items = [], []
+        for payload in () if self.stopping else self.job.batch or ():
+            try:
+                values.append(decode_item(task.signature, payload))
+                self._items.append(None)
+            except Exception as error:
+                self._items.append(refused(error))
+        if values:
+            return [values], {}
+        self._finish(started, AttemptResult(Outcome.FAILED))
+        return None
+
+    def _returned(self, started: float, task: TaskDefinition, value: object) -> None:
+        assert self._items is not None
+        try:
+            values = iter(values_of(task.name, value, self._items.count(None)))
+        except BaseException as error:
+            return self._finish(started, refused(error))
+        self._items = [each or self._end_of(task, next(values)) for each in self._items]
+        self._finish(started, AttemptResult(Outcome.COMPLETED))
+
+    def _end_of(self, task: TaskDefinition, value: object) -> bytes | AttemptResult:
+        if isinstance(value, BaseException):
+            return raised(task, value, is_caught_by_task=True)
+        try:
+            return self._encode(task, value)
+        except BaseException as error:
+            return refused(error)
+
+    def _finish(self, started: float, result: AttemptResult) -> None:
+        result.items = self._items
+        super()._finish(started, result)
