@@ -29,6 +29,7 @@ def stage(site, busy=140):
     site.admin.schedule("refresh-eu", site.task("build_report").prepare(region="eu", days=1), every=900)
     site.work("--queues", "default,emails,payments,images,reports", "--concurrency", "8")
     site.admin.run_schedule("refresh-eu")
+    _under_limits(site)
     return _present(site)
 
 
@@ -65,6 +66,14 @@ def _receipt(chance):
     order = chance.randint(10_000, 99_999)
     payload = msgspec.json.encode({"order_id": order, "email": f"customer{order}@example.com"})
     return NewJob(str(uuid7()), RECEIPT, payload, queue="emails", tenant=chance.choice(TENANTS))
+
+
+def _under_limits(site):
+    webhook, endpoint = site.task("send_webhook", tenant="globex"), "https://hooks.globex.example/orders"
+    site.app.enqueue_many(webhook.prepare(endpoint=endpoint, gone=n == 0) for n in range(5))
+    site.app.enqueue_many(site.task("sync_stock", tenant="initech").prepare(supplier=4_471) for _ in range(9))
+    site.admin.set_limit("suppliers", rate="60/m")
+    site.admin.set_limit("suppliers", value="northwind", concurrency=4)
 
 
 def _present(site):

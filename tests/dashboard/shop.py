@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from treadle import App, current_job
+from treadle import App, Limit, current_job
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
@@ -74,6 +74,18 @@ def book_delivery(
 @app.task
 def close_order(order_id: int) -> str:
     return send_receipt.enqueue(order_id, "ada@example.com").id
+
+
+@app.task(retries=0, limit=Limit(name="webhooks", by="endpoint", ordered=True))
+def send_webhook(endpoint: str, gone: bool = False) -> None:
+    if gone:
+        raise ConnectionError("the endpoint answered 410 Gone")
+
+
+@app.task(limit=Limit(name="suppliers", by="supplier", concurrency=1, rate="100/m"))
+async def sync_stock(supplier: Any) -> None:
+    """Runs until it is cancelled."""
+    await asyncio.Event().wait()
 
 
 @app.task(name=MARKUP, retries=0)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.support.waiting import PATIENCE
 
-PAGES = ["", "jobs", "failures", "queues", "workers", "schedules", "tenants", "submit"]
+PAGES = ["", "jobs", "failures", "queues", "workers", "schedules", "tenants", "limits", "submit"]
 DESK, PHONE = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 
 expect.set_options(timeout=1000 * PATIENCE)

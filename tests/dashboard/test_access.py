@@ -98,7 +98,8 @@ def test_a_tenants_key_gets_that_tenants_view_alone(site, open_tab):
     assert not re.findall("globex|Traceback|Asking the gateway|jobs.db", sent)
 
     tab.tolerate("403|404")
-    for address, text in {"workers": "no such page", f"jobs/{theirs.id}": "No job has this id"}.items():
+    hidden = {"workers": "no such page", f"jobs/{theirs.id}": "No job has this id", "limits": "no such page"}
+    for address, text in hidden.items():
         tab.go(address)
         tab.shows(text)
     tab.go("jobs?tenant=globex")

@@ -6,6 +6,7 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
+from tests.dashboard.shop import MARKUP
 from tests.dashboard.site import reach
 from tests.support.waiting import until
 from treadle._ops.callers import ADMIN
@@ -194,7 +195,7 @@ def test_a_job_links_to_its_relatives_and_says_why_it_waits(site, tab):
     dependent = site.task("close_order", after=upstream).enqueue(order_id=7)
     tab.go(f"jobs/{dependent.id}")
 
-    tab.shows(f"Why it waits: Waiting for upstream job {upstream.id}")
+    tab.shows(f"Why it waits: Waiting for upstream job {upstream.id[-8:]}")
     tab.rows("Upstream jobs").get_by_role("link").click()
     tab.shows("Why it waits: Scheduled for")
     tab.rows("Dependent jobs").get_by_role("link").click()
@@ -279,6 +280,77 @@ def test_a_tenants_limits_are_edited_and_shown_against_its_usage(site, tab, own)
     tab.confirm("Save")
     assert settings() == (3, None, 60, 500)
     job.cancel()
+
+
+def test_a_key_leads_to_the_dead_job_that_holds_it(site, tab, own):
+    task = site.task("send_webhook", tenant=own)
+    dead = task.enqueue(endpoint=MARKUP, gone=True)
+    reach("dead", dead)
+    behind = task.enqueue(endpoint=MARKUP)
+    until(lambda: dead.id in behind.info().wait_reason, "the second job to get its key")
+
+    tab.go("limits")
+    tab.shows("1 key is held by a dead job")
+    row = tab.rows("Busiest keys").first
+    for text in ("webhooks", MARKUP, f"tenant {own}", "0 of 1", "needs attention"):
+        expect(row).to_contain_text(text)
+    row.get_by_role("button").click()
+    expect(tab.dialog.get_by_role("textbox")).to_have_accessible_name("Rate")
+    tab.confirm("Go back")
+    row.get_by_role("link").click()
+    tab.shows(dead.id, "410 Gone")
+
+    tab.go(f"jobs/{behind.id}")
+    expect(tab.link(dead.id[-8:])).to_have_attribute("href", f"#/jobs/{dead.id}")
+    behind.cancel()
+
+
+def test_a_limit_is_edited_and_restored(site, tab):
+    row = tab.rows("All limits", "suppliers")
+    tab.go("limits")
+    tab.button("Edit suppliers").click()
+    tab.field("Concurrency").fill("5")
+    tab.field("Rate").fill("fast")
+    tab.tolerate("422")
+    tab.button("Save").click()
+    expect(tab.dialog.get_by_role("alert")).to_contain_text("a whole number and a window")
+    tab.field("Rate").fill("7/s")
+    tab.confirm("Save")
+    for text in ("overridden", "5 at once · 7/s", "100/m in the code"):
+        expect(row).to_contain_text(text)
+
+    tab.button("Edit suppliers").click()
+    tab.confirm("Restore the code's numbers")
+    expect(row).to_contain_text("1 at once · 100/m")
+    expect(row).not_to_contain_text("overridden")
+
+
+def test_an_override_reaches_just_its_own_value(site, tab, own):
+    values = {"9007199254740993": 2**53 + 1, "null": None, "long": "long" * 50, "listed": ["listed"] * 50}
+    jobs = [site.task("sync_stock", tenant=own).enqueue(supplier=value) for value in values.values()]
+    reach("running", *jobs)
+    # On a shorter page the message about one save covers the next button for some seconds.
+    tab.page.set_viewport_size({"width": 1280, "height": 1200})
+    tab.go("limits")
+
+    tab.button("Set a value of suppliers").click()
+    tab.field("Value").fill("hooli")
+    tab.field("Rate").fill("2/h")
+    tab.confirm("Save")
+    expect(tab.rows("Busiest keys", "hooli")).to_contain_text("2/h")
+    tab.button('Edit suppliers for "hooli"').click()
+    tab.confirm("Restore the limit's numbers")
+    expect(tab.rows("Busiest keys", "hooli")).to_have_count(0)
+
+    expect(tab.rows("Busiest keys", "listed")).to_contain_text("1 of 1")
+    expect(tab.rows("Busiest keys", "listed").get_by_role("button")).to_have_count(0)
+    for concurrency, text in enumerate([*values][:-1], 2):
+        tab.rows("Busiest keys", text).get_by_role("button").click()
+        tab.field("Concurrency").fill(str(concurrency))
+        tab.confirm("Save")
+        expect(tab.rows("Busiest keys", text)).to_contain_text(f"1 of {concurrency}")
+    for job in jobs:
+        job.cancel()
 
 
 def test_a_job_is_submitted_from_a_form(site, tab, own):

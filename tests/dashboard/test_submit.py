@@ -123,3 +123,16 @@ def test_text_that_is_no_plain_number_is_refused(site, tab, own):
         tab.field(label).fill("1,500")
         until(lambda label=label: "number" in tab.field(label).evaluate("field => field.validationMessage"))
     assert not site.admin.jobs(tenant=own)
+
+
+def test_a_submitted_job_replaces_the_one_with_its_key(site, tab, own):
+    first = site.task("close_order", replace_key=own, delay=3600).enqueue(order_id=1)
+    site.task("close_order", delay=3600).enqueue(order_id=1)
+    tab.go("submit?task=shop.close_order")
+    for label, text in {"order_id": "2", "Delay": "3600", "Replace key": own, "Max delay": "7200"}.items():
+        tab.field(label).fill(text)
+    tab.button("Submit job").click()
+
+    tab.region("Details").get_by_role("link", name=own).click()
+    expect(tab.rows("Jobs")).to_have_count(1)
+    assert first.info().args == {"order_id": 2}

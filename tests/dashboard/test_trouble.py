@@ -30,6 +30,7 @@ def test_empty_pages_say_what_to_do(tab):
         "workers": "treadle worker APP",
         "schedules": "app.schedule()",
         "tenants": "A tenant appears with its first job",
+        "limits": "No key is in use",
         "nowhere": "There is no such page",
     }
     for address, text in advice.items():

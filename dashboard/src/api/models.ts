@@ -65,7 +65,16 @@ export interface History {
   points: Point[];
 }
 
-export const FILTERS = ["queue", "task", "tenant", "group", "cause", "after", "idempotency_key"] as const;
+export const FILTERS = [
+  "queue",
+  "task",
+  "tenant",
+  "group",
+  "cause",
+  "after",
+  "idempotency_key",
+  "replace_key",
+] as const;
 export type Filter = Partial<Record<(typeof FILTERS)[number], string>> & { state?: State[] };
 
 export interface Progress {
@@ -146,6 +155,7 @@ export interface Job extends JobRow {
   result: unknown;
   meta: Record<string, unknown> | null;
   idempotency_key: string | null;
+  replace_key: string | null;
   parent_id: string | null;
   expires_at: string | null;
   attempts: Attempt[];
@@ -206,6 +216,39 @@ export interface Tenant extends TenantSettings {
   waiting: number;
   pending: number;
   submitted: number;
+}
+
+export interface LimitNumbers {
+  concurrency: number | null;
+  rate: string | null;
+}
+
+/** Commas separate the paths in `by`. */
+export interface Limit {
+  name: string;
+  tasks: string[];
+  by: string | null;
+  ordered: boolean;
+  skip_dead: boolean;
+  code: LimitNumbers;
+  override: LimitNumbers;
+}
+
+/** `value` is JSON text, cut short if it is long. The numbers are those in force, and `override` has the value's own. */
+export interface LimitKey extends LimitNumbers {
+  name: string;
+  tenant: string | null;
+  value: string | null;
+  override: LimitNumbers;
+  running: number;
+  waiting: number;
+  wait_reason: string | null;
+  first_job_id: string | null;
+}
+
+export interface LimitReport {
+  limits: Limit[];
+  keys: LimitKey[];
 }
 
 /** The part of JSON Schema that the form reads. */

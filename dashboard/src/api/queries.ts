@@ -8,6 +8,7 @@ import type {
   History,
   Job,
   JobPage,
+  LimitReport,
   Overview,
   Preview,
   Schedule,
@@ -21,6 +22,7 @@ import type {
 import { useSession } from "./session";
 
 export const PAGE_SIZE = 50;
+export const MOST_KEYS = 100;
 
 /** A query's key is its path. It is read again once it is stale, when the stream next shows the server to be there. */
 function useRead<T>(
@@ -83,5 +85,8 @@ export const useSchedules = () => useRead<Schedule[]>("schedules");
 export const useTenants = () => useRead<Tenant[]>("tenants");
 
 export const useTenantNames = () => useRead<Tenant[]>("tenants", { staleTime: 60_000 }).data?.map(({ name }) => name);
+
+/** To find the busiest keys, the store may have to count every job that waits under a limit. */
+export const useLimits = () => useRead<LimitReport>(`limits?limit=${MOST_KEYS}`, { staleTime: 5000 });
 
 export const useTasks = () => useRead<Task[]>("tasks", { staleTime: 60_000 }, parseExactly);

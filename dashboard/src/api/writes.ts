@@ -2,20 +2,31 @@ import { type QueryClient, useMutation, type UseMutationOptions, useQueryClient 
 import { isUnanswered, post } from "./client";
 import { useSession } from "./session";
 
-/** Posts a body, and then has everything on the page read again. Sending the same body twice must be harmless. */
-export function useWrite<Body, Answer = null>(path: string, options?: UseMutationOptions<Answer, Error, Body>) {
+interface WriteOptions<Body, Answer> extends UseMutationOptions<Answer, Error, Body> {
+  ifRepeated?: (body: Body) => string | undefined;
+}
+
+/**
+ * Posts a body, and then has everything on the page read again. Sending the same body twice must be harmless, or else
+ * `ifRepeated` must say what it does.
+ */
+export function useWrite<Body, Answer = null>(
+  path: string,
+  { ifRepeated, ...options }: WriteOptions<Body, Answer> = {},
+) {
   const { api } = useSession();
   const client = useQueryClient();
   return useMutation({
-    mutationFn: (body: Body) => post<Answer>(api + path, body).catch(explain),
+    mutationFn: (body: Body) =>
+      post<Answer>(api + path, body).catch((error: unknown) => explain(error, ifRepeated?.(body))),
     onSettled: () => void client.invalidateQueries(),
     ...options,
   });
 }
 
-function explain(error: unknown): never {
+function explain(error: unknown, ifRepeated = "will not do it twice"): never {
   if (isUnanswered(error)) {
-    (error as Error).message += " This may have gone through, and pressing again will not do it twice.";
+    (error as Error).message += ` This may have gone through, and pressing again ${ifRepeated}.`;
   }
   throw error;
 }

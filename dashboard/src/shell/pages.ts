@@ -8,6 +8,7 @@ import {
   OctagonAlert,
   Send,
   Server,
+  SlidersHorizontal,
 } from "lucide-react";
 import type { ComponentType } from "react";
 import { FILTERS } from "../api/models";
@@ -15,6 +16,7 @@ import { useSession } from "../api/session";
 import { FailuresPage } from "../pages/FailuresPage";
 import { faultInStates } from "../pages/jobs/filter";
 import { JobsPage } from "../pages/jobs/JobsPage";
+import { LimitsPage } from "../pages/limits/LimitsPage";
 import { faultInRange } from "../pages/overview/Charts";
 import { OverviewPage } from "../pages/overview/OverviewPage";
 import { QueuesPage } from "../pages/QueuesPage";
@@ -43,6 +45,7 @@ const PAGES: PageEntry[] = [
   { path: "/workers", name: "Workers", icon: Server, Content: WorkersPage, adminOnly: true },
   { path: "/schedules", name: "Schedules", icon: CalendarClock, Content: SchedulesPage, adminOnly: true },
   { path: "/tenants", name: "Tenants", icon: Building2, Content: TenantsPage, adminOnly: true },
+  { path: "/limits", name: "Limits", icon: SlidersHorizontal, Content: LimitsPage, adminOnly: true },
   { path: "/submit", name: "Submit", icon: Send, Content: SubmitPage, parameters: { task: anyText } },
 ];
 

@@ -6,7 +6,7 @@ import { Card } from "../../ui/Card";
 import { Time } from "../../ui/Time";
 
 export function Facts({ job }: { job: Job }) {
-  const alike = (name: "task" | "queue" | "tenant" | "group") =>
+  const alike = (name: "task" | "queue" | "tenant" | "group" | "replace_key") =>
     job[name] && <a href={href("/jobs", { [name]: job[name] })}>{job[name]}</a>;
   const facts: Record<string, ReactNode> = {
     Task: alike("task"),
@@ -22,6 +22,7 @@ export function Facts({ job }: { job: Job }) {
       </a>
     ),
     "Idempotency key": job.idempotency_key,
+    "Replace key": alike("replace_key"),
     Created: dated(job.created_at),
     Due: job.run_at === job.created_at ? null : dated(job.run_at),
     Expires: dated(job.expires_at),

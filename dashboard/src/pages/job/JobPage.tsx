@@ -2,7 +2,6 @@ import { SearchX } from "lucide-react";
 import { hasStatus } from "../../api/client";
 import type { Job } from "../../api/models";
 import { useJob } from "../../api/queries";
-import { capital } from "../../lib/format";
 import { pretty } from "../../lib/json";
 import { href, redirect } from "../../lib/route";
 import { StateBadge } from "../../ui/Badge";
@@ -12,6 +11,7 @@ import { Empty } from "../../ui/Empty";
 import { Loaded } from "../../ui/Loaded";
 import { Notice } from "../../ui/Notice";
 import { Page } from "../../ui/Page";
+import { WaitReason } from "../../ui/WaitReason";
 import { ActionButton } from "../jobs/ActionButton";
 import { useActions } from "../jobs/actions";
 import { ProgressBar } from "../jobs/columns";
@@ -64,7 +64,7 @@ function JobView({ job }: { job: Job }) {
       )}
       {job.wait_reason && (
         <Notice tone="accent">
-          <strong>Why it waits:</strong> {capital(job.wait_reason)}
+          <strong>Why it waits:</strong> <WaitReason text={job.wait_reason} />
         </Notice>
       )}
       <div className="columns">

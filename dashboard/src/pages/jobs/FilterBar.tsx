@@ -7,7 +7,7 @@ import { go, href, useRoute } from "../../lib/route";
 import { Input } from "../../ui/Input";
 
 // These come from links and from the finder, and have no field of their own.
-const CHIPS = { cause: "Cause", after: "Depends on", idempotency_key: "Idempotency key" };
+const CHIPS = { cause: "Cause", after: "Depends on", idempotency_key: "Idempotency key", replace_key: "Replace key" };
 const MOST_SUGGESTIONS = 200;
 
 export function FilterBar() {

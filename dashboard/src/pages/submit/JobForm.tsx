@@ -30,7 +30,8 @@ export function JobForm({ task }: { task: Task }) {
   const [json, setJson] = useState(onlyKeywords ? "{}" : null);
   const editor = useRef<HTMLDivElement>(null);
   const keys = useIdempotencyKeys();
-  const write = useWrite<object, { id: string }>("jobs", {
+  const write = useWrite<{ replace_key?: string }, { id: string }>("jobs", {
+    ifRepeated: (sent) => sent.replace_key && "adds a second job if the first has started",
     onSuccess: (job, sent) => {
       keys.forget(sent);
       go(jobHref(job.id));
@@ -40,7 +41,9 @@ export function JobForm({ task }: { task: Task }) {
   function submit(event: SubmitEvent<HTMLFormElement>) {
     event.preventDefault();
     const payload = json === null ? payloadOf(parameters, drafts) : objectIn(json);
-    write.mutate(keys.withKey({ job_type: task.name, payload, ...optionsIn(new FormData(event.currentTarget)) }));
+    const job = { job_type: task.name, payload, ...optionsIn(new FormData(event.currentTarget)) };
+    // The server refuses a job that has both a replace key and an idempotency key.
+    write.mutate(job.replace_key ? job : keys.withKey(job));
   }
 
   function switchTo(mode: "Form" | "JSON") {
@@ -110,7 +113,7 @@ function Options({ task }: { task: Task }) {
   const tenants = useTenantNames()?.slice(0, 200);
   return (
     <Card title="Options">
-      <div className="fields padded">
+      <div className="fields options padded">
         <Input
           name="priority"
           label="Priority"
@@ -121,15 +124,30 @@ function Options({ task }: { task: Task }) {
         <NumberInput name="delay" label="Delay" hint="In seconds" inputMode="decimal" placeholder="0" />
         {admin && <Input name="tenant" label="Tenant" placeholder="default" suggestions={tenants} />}
         {admin && <Input name="queue" label="Queue" placeholder={task.queue} />}
+        <Input name="replace_key" label="Replace key" hint="Replaces the waiting job that has this key" />
+        <NumberInput
+          name="max_delay"
+          label="Max delay"
+          hint="In seconds: how long replacing may put the job off"
+          inputMode="decimal"
+        />
       </div>
     </Card>
   );
 }
 
 function optionsIn(form: FormData) {
-  const [priority, delay, tenant, queue] = ["priority", "delay", "tenant", "queue"].map(
+  const names = ["priority", "delay", "tenant", "queue", "replace_key", "max_delay"];
+  const [priority, delay, tenant, queue, replace_key, max_delay] = names.map(
     (name) => (form.get(name) as string | null)?.trim() || undefined,
   );
   const numeric = (text?: string) => text && (numberIn(text) ?? text);
-  return { priority: numeric(priority), delay: numeric(delay), tenant, queue };
+  return {
+    priority: numeric(priority),
+    delay: numeric(delay),
+    tenant,
+    queue,
+    replace_key,
+    max_delay: numeric(max_delay),
+  };
 }

@@ -1,13 +1,13 @@
 """The routes under /api/admin/ that no tenant has a view of."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from msgspec import UNSET, Meta, Struct, UnsetType, to_builtins
 
 from treadle._model import checks
-from treadle._ops import queues, schedules, tenants
+from treadle._ops import limits, queues, schedules, tenants
 from treadle._ops.reports import history, workers
 from treadle._ops.tenants import MAX_WEIGHT
 from treadle.server.http import bodies
@@ -30,6 +30,14 @@ class TenantSettings(Named):
     max_concurrent: Most | UnsetType | None = UNSET
     max_per_minute: Most | UnsetType | None = UNSET
     max_pending: Most | UnsetType | None = UNSET
+
+
+class LimitSettings(Named):
+    """Without `value` it is for all the limit's keys. A number that is left out stays, and null restores the code's."""
+
+    value: Any = None
+    concurrency: Most | UnsetType | None = UNSET
+    rate: Annotated[Name, Meta(examples=["10/s"])] | UnsetType | None = UNSET
 
 
 class Schedule(Struct):
@@ -85,6 +93,18 @@ async def resume_queue(context: AsAdmin) -> Response:
 async def set_tenant(context: AsAdmin) -> Response:
     settings = to_builtins(await bodies.read(context.request, TenantSettings))
     await context.change(tenants.configure, settings.pop("name"), settings)
+    return Response(status_code=204)
+
+
+@router.get("/limits", **described(limits.Report))
+async def list_limits(context: AsAdmin, limit: Annotated[int, Query(ge=1, le=limits.MAX_KEYS)] = 100) -> Response:
+    return Json(await context.share(limits.report, limit))
+
+
+@router.post("/limits", **described(None, body=LimitSettings, statuses=_DONE))
+async def set_limit(context: AsAdmin) -> Response:
+    settings = to_builtins(await bodies.read(context.request, LimitSettings), enc_hook=float)
+    await context.change(limits.configure, settings.pop("name"), settings)
     return Response(status_code=204)
 
 

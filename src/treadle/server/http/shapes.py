@@ -32,6 +32,8 @@ class JobRequest(Struct, forbid_unknown_fields=True):
     queue: Name | None = None
     delay: Annotated[float, Meta(ge=0, le=MAX_SECONDS, description="In seconds.")] | None = None
     run_at: Annotated[datetime, Meta(tz=True)] | None = None
+    replace_key: Annotated[str, Meta(min_length=1, max_length=checks.MAX_KEY)] | None = None
+    max_delay: Annotated[float, Meta(ge=0, le=MAX_SECONDS, description="In seconds.")] | None = None
 
     def options(self) -> JobOptions:
         if self.run_at is not None:
@@ -45,6 +47,8 @@ class JobRequest(Struct, forbid_unknown_fields=True):
             delay=self.delay,
             at=self.run_at,
             idempotency_key=self.idempotency_key,
+            replace_key=self.replace_key,
+            max_delay=self.max_delay,
         )
 
 
@@ -91,6 +95,7 @@ class Job(Struct):
     wait_reason: str | None
     attempts: tuple[Attempt, ...]
     idempotency_key: str | None
+    replace_key: str | None
     created_at: datetime
     run_at: datetime
     started_at: datetime | None
@@ -157,6 +162,7 @@ def job_of(client: Client, view: JobView) -> Job:
         wait_reason=job.wait_reason,
         attempts=job.attempts,
         idempotency_key=job.idempotency_key,
+        replace_key=job.replace_key,
         created_at=job.created_at,
         run_at=job.run_at,
         started_at=job.started_at,

@@ -58,7 +58,7 @@ router.add_api_route(
         shapes.Job,
         429,
         body=shapes.JobRequest,
-        statuses={201: "The new job.", 200: "The job that has this idempotency key already."},
+        statuses={201: "The new job.", 200: "The job that has this idempotency key already, or that was replaced."},
         parameters=[_TENANT, _KEY],
     ),
 )
