@@ -10,6 +10,7 @@ from treadle._model.info import (
     Attempt,
     JobInfo,
     JobPage,
+    LimitInfo,
     Progress,
     QueueStats,
     ScheduleInfo,
@@ -22,6 +23,7 @@ from treadle._model.rules.backoff import Backoff
 from treadle._model.rules.history import Outcome
 from treadle._model.rules.limits import Limit
 from treadle.app import App
+from treadle.batch import BatchTask
 from treadle.errors import (
     GiveUp,
     InvalidJob,
@@ -68,6 +70,7 @@ __all__ = [
     "App",
     "Attempt",
     "Backoff",
+    "BatchTask",
     "CurrentJob",
     "GiveUp",
     "Group",
@@ -80,6 +83,7 @@ __all__ = [
     "JobNotFound",
     "JobPage",
     "Limit",
+    "LimitInfo",
     "Outcome",
     "OutgoingJob",
     "Pipeline",

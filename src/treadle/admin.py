@@ -6,11 +6,12 @@ from treadle._base.calls import async_variant
 from treadle._client.client import Client
 from treadle._model import checks
 from treadle._model.filters import Filters, from_keywords, position
-from treadle._model.info import JobPage, ScheduleInfo, Stats, TenantInfo, WorkerInfo
+from treadle._model.info import JobPage, LimitInfo, ScheduleInfo, Stats, TenantInfo, WorkerInfo
 from treadle._model.options import ScheduleOptions, schedule_of
-from treadle._ops import queues, schedules, tenants
+from treadle._ops import limits, queues, schedules, tenants
 from treadle._ops.callers import ADMIN, narrowed
 from treadle._ops.jobs import change, read
+from treadle._ops.limits import MAX_KEYS, LimitOptions
 from treadle._ops.reports import workers
 from treadle._ops.tenants import TenantOptions
 from treadle.job import Job
@@ -65,6 +66,14 @@ class Admin:
         """Change the settings that are given, for running workers too. None puts one back to its default."""
         tenants.configure(self._client, ADMIN, name, settings)
 
+    def limits(self, *, limit: int = 100) -> list[LimitInfo]:
+        """The keys of limits that have the most jobs, in that order, and then the idle limits and overrides."""
+        return limits.infos(self._client, ADMIN, checks.count("limit", limit, 1, MAX_KEYS))
+
+    def set_limit(self, name: str, **numbers: Unpack[LimitOptions]) -> None:
+        """Change a limit's numbers, or one `value`'s, for running workers too. None restores the code's."""
+        limits.configure(self._client, ADMIN, name, numbers)
+
     def schedules(self) -> list[ScheduleInfo]:
         """The stored schedules and those that a live worker declares, by name."""
         return schedules.infos(self._client, ADMIN)
@@ -91,6 +100,8 @@ class Admin:
     adelete = async_variant(delete)
     atenants = async_variant(tenants)
     aset_tenant = async_variant(set_tenant)
+    alimits = async_variant(limits)
+    aset_limit = async_variant(set_limit)
     aschedules = async_variant(schedules)
     aschedule = async_variant(schedule)
     aunschedule = async_variant(unschedule)

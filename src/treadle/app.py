@@ -18,6 +18,7 @@ from treadle._ops.jobs import read
 from treadle._ops.jobs.enqueue import Bulk
 from treadle._worker.options import WorkerOptions
 from treadle.admin import Admin
+from treadle.batch import BatchDecorator
 from treadle.errors import InvalidJob, InvalidOption
 from treadle.group import Group
 from treadle.job import Job
@@ -88,9 +89,14 @@ class App:
         checked = checks.options("@app.task", options, TASK_CHECKS)
 
         def decorate(function: Callable[..., Any]) -> Task[..., Any, Any]:
-            return register(self._client, function, dict(checked))
+            return Task(self._client, register(self._client, function, dict(checked)))
 
         return decorate if function is None else decorate(function)
+
+    @property
+    def batch(self) -> BatchDecorator:
+        """Register a function that takes a list of items, as `@app.batch(size=50, wait=2)`. Each job has one item."""
+        return BatchDecorator(self._client, {})
 
     def ref(self, name: str) -> TaskRef[..., Any]:
         """A task by its name alone. The worker checks the arguments, and applies the task's retries and timeout."""

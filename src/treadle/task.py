@@ -2,19 +2,19 @@
 
 import inspect
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from functools import WRAPPER_ASSIGNMENTS, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
-from msgspec.structs import replace
-
 from treadle._base.module_names import importable_name
 from treadle._client.client import Client
 from treadle._model import new_jobs
-from treadle._model.options import JobOptions, job_fields
-from treadle._model.records import NewJob
+from treadle._model.options import JobOptions, job_fields, with_fields
+from treadle._model.records import KEY_SEPARATOR, BatchRule, NewJob
 from treadle._model.registry import TaskDefinition
-from treadle._model.values.argument import Argument
+from treadle._model.values import items
+from treadle._model.values.selector import Selector
 from treadle._ops.jobs import enqueue
 from treadle.errors import InvalidJob, InvalidOption
 from treadle.job import Job
@@ -55,7 +55,8 @@ class TaskRef(Generic[P, R_co]):
         """The same task with other options for its jobs. None leaves an option as it was."""
         fields = job_fields(options)
         connection = fields.pop("connection", self._connection)
-        return TaskRef(self._client, replace(self._template, **fields), self._definition, connection)
+        template = with_fields(self._template, fields, is_unique=bool(self._definition and self._definition.unique))
+        return TaskRef(self._client, template, self._definition, connection)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
         """Store a job that calls the task with these arguments.
@@ -79,20 +80,28 @@ class TaskRef(Generic[P, R_co]):
         return new_jobs.build(self._template, self._definition, args, kwargs, self._client.settings.max_payload)
 
 
-class Task(TaskRef[P, R_co], Generic[P, R_co, Returned_co]):
-    """A registered function. Calling it is still a plain call."""
+class Registered(TaskRef[P, R_co]):
+    """What a decorator returns. It stands in for its function."""
 
-    def __init__(self, client: Client, template: NewJob, definition: TaskDefinition) -> None:
-        super().__init__(client, template, definition)
-        self._function: Callable[P, Returned_co] = definition.function
+    __call__: Callable[..., Any]
+
+    def __init__(self, client: Client, definition: TaskDefinition) -> None:
+        super().__init__(client, new_jobs.template_of(definition), definition)
+        self._function = definition.function
         update_wrapper(self, definition.function, _LIKE_A_FUNCTION, updated=())
-
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned_co:
-        return self._function(*args, **kwargs)
 
     def __reduce__(self) -> str:
         """A task is pickled by its name and copied as itself, as its function would be."""
         return getattr(self, "__qualname__", self.name)
+
+
+class Task(Registered[P, R_co], Generic[P, R_co, Returned_co]):
+    """A registered function. Calling it is still a plain call."""
+
+    _function: Callable[P, Returned_co]
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned_co:
+        return self._function(*args, **kwargs)
 
 
 def unpack(prepared: PreparedJob[Any], taker: str = "enqueue_many") -> tuple[NewJob, object]:
@@ -102,10 +111,11 @@ def unpack(prepared: PreparedJob[Any], taker: str = "enqueue_many") -> tuple[New
     return prepared._job, prepared._connection
 
 
-def register(client: Client, function: Callable[..., Any], options: dict[str, Any]) -> Task[..., Any, Any]:
-    """Make a task of a function and its checked options."""
+def register(client: Client, function: Callable[..., Any], options: dict[str, Any]) -> TaskDefinition:
+    """Define a task by its function and its checked options. Those of a batch include `size`."""
     if not callable(function):
-        raise InvalidOption("@app.task takes a function. Give options by keyword, as in @app.task(name='send').")
+        decorator = "@app.batch" if "size" in options else "@app.task"
+        raise InvalidOption(f"{decorator} takes a function. Give options by keyword, as in {decorator}(name='send').")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise InvalidOption("A task cannot be a generator, since calling one does no work. Return a list instead.")
     if _is_unbound_method(function):
@@ -117,13 +127,27 @@ def register(client: Client, function: Callable[..., Any], options: dict[str, An
     replaces = options.pop("replace", False)
     if "on_dead" in options:
         options["on_dead"] = _on_dead_builder(options["on_dead"])
-    function = function._function if isinstance(function, Task) else function
+    function = function._function if isinstance(function, Registered) else function
     if "limit" in options:
         options["limit"] = rule = options["limit"]._rule(name)
-        options["limit_by"] = rule.by and Argument("Limit's by", name, function, rule.by)
+        options["limit_by"] = rule.by and Selector("Limit's by", name, function, rule.by, is_batch="size" in options)
+    if "size" in options:
+        _add_batch_rule(name, function, options)
     definition = TaskDefinition(name, function, _is_async(function), **options)
     client.registry.add(definition, replaces)
-    return Task(client, new_jobs.template_of(definition), definition)
+    return definition
+
+
+def _add_batch_rule(name: str, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    """Put a `BatchRule` and its selectors in the place of `size`, `wait` and `by`."""
+    items.check_function(name, function)
+    if "limit" in options and options["limit"].ordered:
+        raise InvalidOption(f"{name} runs many jobs at once, and an ordered limit only one. Keep one of the two.")
+    own = Selector("by", name, function, options.pop("by"), is_batch=True) if "by" in options else None
+    options["batch_by"] = selectors = tuple(filter(None, (own, options.get("limit_by"))))
+    # A key that was computed from other fields, by another release's code, must not fit.
+    prefix = f"{zlib.crc32(' '.join(each.by for each in selectors).encode()):x}{KEY_SEPARATOR}"
+    options["batch"] = BatchRule(options.pop("size"), options.pop("wait"), prefix)
 
 
 def _is_async(function: Callable[..., Any]) -> bool:

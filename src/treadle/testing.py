@@ -65,7 +65,7 @@ class IsolatedQueue:
         while step := self._stepper.claim():
             attempt = step.arun(step.task) if step.task.is_async else _on_a_thread(step)
             await asyncio.create_task(attempt, context=_context())
-            attempts += 1
+            attempts += step.jobs
         return attempts
 
     def advance(self, duration: float | timedelta) -> None:
@@ -80,7 +80,7 @@ class IsolatedQueue:
         attempts = 0
         while step := self._stepper.claim():
             _run(step)
-            attempts += 1
+            attempts += step.jobs
         return attempts
 
 

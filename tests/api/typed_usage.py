@@ -3,7 +3,7 @@
 import sqlite3
 from typing import Any, assert_type
 
-from treadle import App, Job, JobInfo
+from treadle import App, Job, JobInfo, Limit
 
 app = App()
 
@@ -32,7 +32,33 @@ async def measure(text: str) -> float:
     return len(text)
 
 
+@app.batch(size=50, wait=2, backoff=[1, 2.5], limit=Limit(rate="1/s", by=("a", "b.c")))
+def embed(texts: list[str]) -> list[bytes]:
+    return [text.encode() for text in texts]
+
+
+@app.batch
+def parse(texts: list[str]) -> list[int | Exception]:
+    return [ValueError() for _ in texts]
+
+
+@app.batch(size=5)
+async def resolve(hosts: list[str]) -> list[float | OSError]:
+    return [OSError() for _ in hosts]
+
+
+@app.batch(size=5)
+async def save(numbers: list[int]) -> None: ...
+
+
 async def accepted(connection: sqlite3.Connection) -> None:
+    assert_type(embed.enqueue("a"), Job[bytes])
+    assert_type(embed(["a"]), list[bytes])
+    assert_type(parse.using(replace_key="k", max_delay=5).enqueue("1"), Job[int])
+    assert_type(await resolve.aenqueue("h"), Job[float])
+    assert_type(app.enqueue_many([save.prepare(1)]), list[Job[None]])
+    assert_type(await save([1]), None)
+    assert_type((await app.admin.alimits())[0].waiting, int)
     assert_type(add(1, 2), int)
     assert_type(await fetch("u"), bytes)
     assert_type(add.enqueue(1, b=2), Job[int])
@@ -51,7 +77,17 @@ async def accepted(connection: sqlite3.Connection) -> None:
     assert_type(app.admin.stats().counts["dead"], int)
 
 
+def len_of_one(text: str) -> int:
+    return len(text)
+
+
 async def rejected() -> None:
+    embed.enqueue(["a"])  # rejected
+    embed("a")  # rejected
+    save.using(delay=1).enqueue("1")  # rejected
+    app.batch(size="many")  # rejected
+    app.batch(len_of_one)  # rejected
+    app.admin.set_limit("crm", rate=5)  # rejected
     add.enqueue("x")  # rejected
     add.enqueue("x", 2)  # rejected
     add.enqueue(1, 2, c=3)  # rejected

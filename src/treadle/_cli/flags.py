@@ -121,3 +121,12 @@ def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
         raise InvalidOption(f"""{flag} must be a JSON object, such as '{{"id": 7}}'. {error}.""") from None
     refuse_repeated_keys(text)
     return found
+
+
+def count_or_default(option: str, text: str) -> int | None:
+    if text.strip().lower() == "default":
+        return None
+    try:
+        return int(text)
+    except ValueError:
+        raise checks.refuse(option, "a whole number, or default", text) from None

@@ -42,6 +42,7 @@ def print_job(job: JobInfo) -> None:
         "retries": None if job.retries is None else f"{min(job.failures, job.retries)} of {job.retries} spent",
         "group": job.group,
         "key": job.idempotency_key,
+        "replaces": job.replace_key,
         "parent": job.parent_id,
         "meta": _json(job.meta) if job.meta else None,
         "created": _time(job.created_at),

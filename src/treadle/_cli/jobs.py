@@ -32,8 +32,10 @@ def filter_flags(
     tenant: Annotated[str | None, Option("--tenant", metavar="NAME", help="Only this tenant's jobs.")] = None,
     task: Annotated[str | None, Option("--task", metavar="NAME", help="Only this task's jobs.")] = None,
     group: Annotated[str | None, Option("--group", metavar="NAME", help="Only this group's jobs.")] = None,
+    replace_key: Annotated[str | None, Option(metavar="KEY", help="Only the jobs with this replace key.")] = None,
 ) -> Filters:
-    return Filters(state=flags.separated(state), queue=queue, tenant=tenant, task=task, group=group)
+    states = flags.separated(state)
+    return Filters(state=states, queue=queue, tenant=tenant, task=task, group=group, replace_key=replace_key)
 
 
 @cli.command("list")
@@ -82,7 +84,7 @@ def _add_change_command(action: change.Action, help: str) -> None:
         if ids and (_any(filters) or limit is not None):
             raise InvalidOption("Choose jobs by their ids or by filters, not both.")
         if not ids and not _any(filters):
-            *others, last = (f"--{name}" for name in Filters.__annotations__)
+            *others, last = (f"--{name.replace('_', '-')}" for name in Filters.__annotations__)
             raise InvalidOption(f"Say which jobs to {action.verb}: ids, or {', '.join(others)} or {last}.")
         with named_as_flags():
             return Selection(ids) if ids else action.select(filters, limit)

@@ -8,7 +8,20 @@ from typing import Annotated
 import typer
 
 from treadle._base.version import __version__
-from treadle._cli import clients, enqueue, jobs, keys, maintenance, overview, queues, schedules, serve, tenants, worker
+from treadle._cli import (
+    clients,
+    enqueue,
+    jobs,
+    keys,
+    limits,
+    maintenance,
+    overview,
+    queues,
+    schedules,
+    serve,
+    tenants,
+    worker,
+)
 from treadle._cli.failures import guarded
 
 # Plain help, because Rich's takes as long to import as all the rest.
@@ -27,6 +40,7 @@ cli.command()(maintenance.doctor)
 cli.add_typer(jobs.cli, name="jobs")
 cli.add_typer(queues.cli, name="queues")
 cli.add_typer(tenants.cli, name="tenants")
+cli.add_typer(limits.cli, name="limits")
 cli.add_typer(schedules.cli, name="schedules")
 cli.add_typer(keys.cli, name="keys")
 

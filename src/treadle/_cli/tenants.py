@@ -9,7 +9,6 @@ from treadle import App, InvalidOption, TenantInfo
 from treadle._cli import flags, target
 from treadle._cli.failures import named_as_flags
 from treadle._cli.output import Row, print_listing
-from treadle._model import checks
 from treadle._ops.tenants import TenantOptions
 
 cli = typer.Typer(cls=flags.ListsByDefault, help="List tenants, and set their weights and limits.")
@@ -42,19 +41,10 @@ def set_tenant(
     if not (given := {option: text for option, text in typed.items() if text is not None}):
         raise InvalidOption("Nothing to set. Give --weight, --max-concurrent, --max-per-minute or --max-pending.")
     with named_as_flags():
-        app.admin.set_tenant(name, **{option: _setting(option, text) for option, text in given.items()})
+        app.admin.set_tenant(name, **{option: flags.count_or_default(option, text) for option, text in given.items()})
         # A tenant is no longer listed if it has no jobs and its settings are all put back.
         changed = [each for each in app.admin.tenants() if each.name == name.strip()]
         print_listing(as_json, changed, _HEADER, map(_row, changed), f"{name.strip()} has no settings of its own now.")
-
-
-def _setting(option: str, text: str) -> int | None:
-    if text.strip().lower() == "default":
-        return None
-    try:
-        return int(text)
-    except ValueError:
-        raise checks.refuse(option, "a whole number, or default", text) from None
 
 
 def _row(tenant: TenantInfo) -> Row:

@@ -8,9 +8,10 @@ import msgspec
 
 from treadle._base.times import is_moment, moment
 from treadle._model.info import Attempt, JobInfo, Progress
-from treadle._model.records import WAITING, JobRecord, State
+from treadle._model.records import WAITING, JobRecord, Kind, Override, State
 from treadle._model.rules import history
 from treadle._model.rules.history import Outcome
+from treadle._model.rules.limits import override_names
 from treadle._model.rules.waiting import WaitContext, wait_reason
 from treadle._model.values import meta
 from treadle._store.protocol import Store, batches
@@ -21,6 +22,10 @@ _decode_progress = msgspec.json.Decoder(tuple[int | float, int | float | None, s
 
 def wait_context(store: Store) -> WaitContext:
     return WaitContext(store.location, store.now(), store.paused(), [worker.profile for worker in store.workers()])
+
+
+def read_overrides(store: Store, names: Sequence[str] | None = None) -> dict[str, Override]:
+    return {each.name: msgspec.json.decode(each.value, type=Override) for each in store.documents(Kind.LIMIT, names)}
 
 
 def describe_jobs(
@@ -38,14 +43,19 @@ def describe_upstream(store: Store, job_id: str) -> list[JobInfo]:
 def _wait_context_of(store: Store, jobs: Sequence[JobRecord]) -> WaitContext:
     context = wait_context(store)
     blocked = [job.id for job in jobs if job.state is State.BLOCKED]
-    due = [job for job in jobs if context.workers and job.state is not State.BLOCKED and job.run_at <= context.now]
+    due = [job for job in jobs if job.state is not State.BLOCKED and job.run_at <= context.now]
     context = replace(context, limits=store.limits() if due else {})
     rules = [*dict(filter(None, map(context.limit_of, due))).items()]
-    tenants = [*{job.tenant for job in due}]
+    tenants = [*{job.tenant for job in due if context.workers}]
+    names = [*{name for key, _ in rules for name in override_names(key)}]
+    ordered = {rule.name for _, rule in rules if rule.ordered}
+    tasks = {task: rule.name for task, rule in context.limits.items() if rule.name in ordered}
     return replace(
         context,
+        unkeyed={name: (job_id, task) for task, name in tasks.items() for job_id in store.unkeyed(task)[:1]},
         blockers={job_id: each for ids in batches(blocked) for job_id, each in store.blockers(ids).items()},
         limit_use={key: each for some in batches(rules) for key, each in store.limit_use(dict(some)).items()},
+        overrides={name: each for some in batches(names) for name, each in read_overrides(store, some).items()},
         tenants={each.name: each for names in batches(tenants) for each in store.tenants(names)},
     )
 
@@ -76,6 +86,7 @@ def describe_job(job: JobRecord, reason: str | None = None) -> JobInfo:
         meta=read("meta", job.meta, meta.decode) or {},
         parent_id=job.parent_id,
         idempotency_key=job.idempotency_key,
+        replace_key=job.replace_key,
         retries=job.retries,
         failures=job.failures,
         created_at=moment(job.created_at),

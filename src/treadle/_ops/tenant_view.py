@@ -39,6 +39,7 @@ def job_for_tenant(job: JobInfo) -> JobInfo:
         meta={key: value for key, value in job.meta.items() if key == SUBMITTED_META},
         parent_id=None,
         idempotency_key=job.idempotency_key,
+        replace_key=job.replace_key,
         retries=job.retries,
         failures=job.failures,
         created_at=job.created_at,
@@ -65,11 +66,13 @@ def wait_reason_for_tenant(job: JobRecord, context: WaitContext) -> str:
         return "next in line on a worker"
     if obstacle:
         return obstacle
+    if waiting.order_reason(job, context):
+        return "waiting for an earlier job, since its limit is ordered"
     if waiting.limit_reason(job, context):
         return "waiting for its turn under a limit"
     if waiting.tenant_reason(job, context):
         return f"tenant {job.tenant!r} is at its max_concurrent limit"
-    return "waiting for a free slot on a worker"
+    return waiting.batch_reason(job, context) or "waiting for a free slot on a worker"
 
 
 def obstacle_for_tenant(context: WaitContext, queue: str, task: str) -> str | None:

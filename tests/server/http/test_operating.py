@@ -102,6 +102,31 @@ def test_a_tenants_settings_are_set_kept_and_reset(tenant, admin):
     assert (own["weight"], own["max_pending"], own["max_concurrent"]) == (3, None, 2)
 
 
+def test_a_limit_is_overridden_and_restored_by_an_admin_alone(tenant, admin):
+    def override():
+        [limit] = answer(admin.get("/api/admin/limits"))["limits"]
+        assert (limit["name"], limit["code"]) == ("partner-api", {"concurrency": 1, "rate": None})
+        return limit["override"]
+
+    done(admin.post("/api/admin/limits", json={"name": "partner-api", "concurrency": 3, "rate": "9/m"}))
+    done(admin.post("/api/admin/limits", json={"name": "partner-api", "concurrency": None}))
+    assert override() == {"concurrency": None, "rate": "9/m"}
+    assert "has no by" in refusal(
+        admin.post("/api/admin/limits", json={"name": "partner-api", "value": [1.5], "rate": "1/s"}), 422
+    )
+    refusal(tenant.post("/api/admin/limits", json={"name": "partner-api", "rate": None}), 403)
+    done(admin.post("/api/admin/limits", json={"name": "partner-api", "rate": None}))
+
+
+def test_a_submission_replaces_the_job_that_waits_under_its_key(tenant, admin):
+    job = {"job_type": "add", "replace_key": "k", "max_delay": 7200, "delay": 3600}
+    first = answer(tenant.post("/api/jobs", json=job | {"payload": 1}), 201)
+    second = answer(tenant.post("/api/jobs", json=job | {"payload": 2}), 200)
+    assert (second["id"], second["payload"], second["replace_key"]) == (first["id"], {"a": 2}, "k")
+    assert ids(admin.get("/api/admin/jobs", params={"tenant": tenant.name, "replace_key": "k"})) == [first["id"]]
+    assert "Keep one" in refusal(tenant.post("/api/jobs", json=job | {"payload": 3, "idempotency_key": "i"}), 422)
+
+
 def test_workers_schedules_tasks_and_history(api, tenant, admin, tmp_path):
     job = running(tenant, tmp_path / "open")
     [worker] = answer(admin.get("/api/admin/workers"))

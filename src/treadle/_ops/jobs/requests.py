@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from msgspec.structs import replace
-
 from treadle._base.text import shown
 from treadle._client.client import Client
 from treadle._model import checks
 from treadle._model.new_jobs import build, template_of
-from treadle._model.options import JobOptions, job_fields
+from treadle._model.options import JobOptions, job_fields, with_fields
 from treadle._model.records import DEFAULT, NewJob
 from treadle._model.registry import TaskDefinition
 from treadle._model.values import incoming
@@ -35,7 +33,7 @@ def prepare(client: Client, caller: Caller, task: TaskDefinition, payload: Any, 
 
     A payload that is an object is the task's keyword arguments, and any other is its first argument.
     """
-    job = replace(template_of(task), **job_fields({"tenant": caller.tenant or DEFAULT, **options}))
+    job = with_fields(template_of(task), job_fields({"tenant": caller.tenant or DEFAULT, **options}), task.unique)
     if not caller.admin:
         _require_tasks_own_options(task, job)
     max_payload = client.settings.max_payload

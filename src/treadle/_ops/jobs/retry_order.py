@@ -13,7 +13,9 @@ from treadle._store.protocol import Store, batches
 
 
 def retry(store: Store, selected: Iterable[Sequence[str]], states: Collection[State]) -> tuple[int, WrongState | None]:
-    """Retry batches of jobs, which may come in any order. Return how many were retried, and why others were not."""
+    """Retry batches of jobs, which come newest first. Return how many were retried, and why others were not."""
+    if any(rule.ordered for rule in store.limits().values()):  # A key's later jobs would start before the earlier ones.
+        selected = reversed([*selected])
     retried = 0
     deferred: dict[str, list[str]] = {}
     for ids in selected:

@@ -61,6 +61,7 @@ class JobDetail(JobRow):
     result: Raw
     meta: Mapping[str, Any]
     idempotency_key: str | None
+    replace_key: str | None
     parent_id: str | None
     expires_at: datetime | None
     attempts: tuple[Attempt, ...]
@@ -97,6 +98,7 @@ def detail(client: Client, caller: Caller, job_id: str) -> JobDetail:
         result=result,
         meta=info.meta,
         idempotency_key=info.idempotency_key,
+        replace_key=info.replace_key,
         parent_id=parent,
         expires_at=info.expires_at,
         attempts=info.attempts,

@@ -18,7 +18,7 @@ from django.utils.json import normalize_json
 from treadle import GiveUp, Outcome, RetryLater, StoreUnavailable, current_job
 from treadle._model.context import running
 from treadle._model.rules.errors import decisive, is_retryable, leaves
-from treadle._model.values.argument import unevaluated_signature
+from treadle._model.values.signature import unevaluated_signature
 from treadle._ops.jobs import read
 from treadle.contrib.django._project import app
 from treadle.contrib.django._results import amend, describe
