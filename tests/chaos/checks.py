@@ -1,6 +1,7 @@
 """Checking the promises on the evidence. Each check yields its breaches, and none depends on the machine's speed."""
 
 from collections import Counter
+from itertools import pairwise
 from math import inf
 
 from tests.chaos import tasks
@@ -24,13 +25,17 @@ def breaches(evidence):
     return {each.__name__: found for each in CHECKS if (found := list(each(evidence)))}
 
 
+def _arguments(job):
+    return next(iter(job.args.values())) if job.task == "batched" else job.args
+
+
 # Promise 1
 
 
 @check
 def no_job_is_lost(evidence):
     for enqueued in evidence.enqueued:
-        if not (job := evidence.jobs.get(enqueued.job)) or job.args["label"] != enqueued.label:
+        if not (job := evidence.jobs.get(enqueued.job)) or _arguments(job)["label"] != enqueued.label:
             yield f"{enqueued.job} was enqueued as {enqueued.label}, and the store has {job}"
     for job_id in evidence.runs.keys() - evidence.jobs.keys():
         yield f"{job_id} ran, and the store does not have it"
@@ -38,7 +43,7 @@ def no_job_is_lost(evidence):
 
 @check
 def no_job_is_stored_twice(evidence):
-    labels = Counter(job.args["label"] for job in evidence.jobs.values() if "label" in job.args)
+    labels = Counter(filter(None, (_arguments(job).get("label") for job in evidence.jobs.values())))
     yield from (f"{label} is stored {times} times" for label, times in labels.items() if times > 1)
 
 
@@ -58,7 +63,7 @@ def every_outcome_is_that_of_a_run(evidence):
     for job in evidence.jobs.values():
         if job.state == "completed" and not (job.attempts and job.attempts[-1].outcome == "completed"):
             yield f"{job.id} is completed, and its last attempt is not"
-        for attempt, run in () if job.state == "cancelled" else evidence.accepted(job):
+        for attempt, run in () if job.state == "cancelled" or job.task == "batched" else evidence.accepted(job):
             start, end = evidence.starts.get(run), evidence.ends.get(run)
             if not end or (start.job, start.attempt, end.outcome) != (job.id, attempt.number, attempt.outcome):
                 yield f"attempt {attempt.number} of {job.id} is {attempt.outcome}, and the journal has {start}, {end}"
@@ -208,7 +213,8 @@ def only_its_own_failures_count_against_a_job(evidence):
         failures = sum(attempt.outcome == "failed" for attempt in job.attempts)
         if job.failures != failures or (job.task == "doomed" and failures > tasks.DOOMED_RETRIES + 1):
             yield f"{job.id} ({job.task}) has spent {job.failures} retries on {failures} failures"
-        expected = "dead" if job.task in ("doomed", "killing") or job.args.get("always") else "completed"
+        is_doomed = job.task in ("doomed", "killing") or job.args.get("always") or _arguments(job).get("fate") == "dead"
+        expected = "dead" if is_doomed else "completed"
         if job.state in FINAL and job.state != expected:
             yield f"{job.id} ({job.task}) is {job.state}: {job.error}"
 
@@ -245,6 +251,45 @@ def no_rate_is_exceeded(evidence):
         for earlier, at in enumerate(sorted(start.at for job in jobs for start in evidence.runs[job.id])):
             if at < opened_at + earlier // tasks.RATE:
                 yield f"run {earlier + 1} of burst {burst} started too soon"
+
+
+# Order, replacing and batches
+
+
+@check
+def no_job_starts_out_of_order(evidence):
+    """No run of a job, even one that does not count, begins until the job before it has had its last run."""
+    for line, jobs in grouped(evidence.of_task("ordered"), lambda job: job.args["line"]).items():
+        for earlier, later in pairwise(sorted(jobs, key=lambda job: job.args["place"])):
+            ended_at = max((end for _, end in evidence.spans([earlier])), default=0) if earlier.finished_at else inf
+            if any(start.at < ended_at for start in evidence.runs[later.id]):
+                yield f"job {later.args['place']} of line {line} started before job {earlier.args['place']} had ended"
+
+
+@check
+def no_replacing_request_is_lost(evidence):
+    """The job that a request was answered with runs with its version or a later one, and never one rolled back."""
+    for request in evidence.replaced:
+        job = evidence.jobs.get(request.job)
+        if not job or (job.state == "completed" and int(job.result.split()[1]) < request.version):
+            yield f"version {request.version} of {request.key} went to {request.job}, and the store has {job}"
+    for job in evidence.of_task("debounced"):
+        if job.args["version"] < 0 or (job.result and int(job.result.split()[1]) != job.args["version"]):
+            yield f"{job.id} has version {job.args['version']}, and its result is {job.result}"
+
+
+@check
+def a_batch_has_one_group_and_each_job_its_own_outcome(evidence):
+    jobs = {_arguments(job)["label"]: job for job in evidence.of_task("batched")}
+    for batch in evidence.batches:
+        groups = {(jobs[label].tenant, _arguments(jobs[label])["kind"]) for label in batch.labels}
+        if len(batch.labels) > tasks.BATCH_SIZE or [tenant for tenant, _ in groups] != [batch.tenant]:
+            yield f"a batch of {batch.tenant} had {len(batch.labels)} jobs, of {sorted(groups)}"
+    ran = {label for batch in evidence.batches for label in batch.labels}
+    for label, job in jobs.items():
+        outcome = {"completed": job.result, "dead": str(job.error).removeprefix("ValueError: ")}.get(job.state)
+        if outcome and (outcome != label or label not in ran):
+            yield f"{job.id} ({label}) is {job.state} with {outcome}"
 
 
 # Delays, workflows, schedules and counts

@@ -4,7 +4,19 @@ from collections import defaultdict
 from itertools import pairwise
 
 from tests.chaos import journal
-from tests.chaos.journal import Cancelled, Doomed, Ended, Enqueued, Exited, LogStalled, Outage, Renewed, Started
+from tests.chaos.journal import (
+    Batched,
+    Cancelled,
+    Doomed,
+    Ended,
+    Enqueued,
+    Exited,
+    LogStalled,
+    Outage,
+    Renewed,
+    Replaced,
+    Started,
+)
 from tests.chaos.tasks import LEASE
 from treadle._client.connection import store_of
 
@@ -18,6 +30,7 @@ class Evidence:
             records[type(record)].append(record)
         self.enqueued, self.exits = records[Enqueued], records[Exited]
         self.outages, self.stalled_logs = records[Outage], records[LogStalled]
+        self.replaced, self.batches = records[Replaced], records[Batched]
         self.cancelled = {record.job for record in records[Cancelled]}
         self.starts = {start.run: start for start in records[Started]}
         self.ends = {end.run: end for end in records[Ended]}

@@ -6,6 +6,7 @@ Times are the host's, which is also the store's.
 import os
 from functools import cache
 from pathlib import Path
+from typing import Union
 
 import msgspec
 
@@ -27,6 +28,22 @@ class Enqueued(Record):
     label: str
     due: float  # It may not start earlier.
     after: list[str]
+
+
+class Replaced(Record):
+    """An enqueue with a replace key has returned, and its transaction has committed if it had one."""
+
+    job: str
+    key: str
+    version: int
+
+
+class Batched(Record):
+    """A batch function was called with the jobs that have these labels."""
+
+    labels: list[str]
+    tenant: str
+    at: float
 
 
 class Cancelled(Record):
@@ -87,7 +104,7 @@ class LogStalled(Record):
     ended: float
 
 
-_RECORDS = Began | Enqueued | Cancelled | Started | Ended | Doomed | Exited | Renewed | Outage | LogStalled
+_RECORDS = Union[*Record.__subclasses__()]  # `|` does not take a list.
 _encode = msgspec.json.Encoder().encode_lines
 _decode = msgspec.json.Decoder(_RECORDS).decode_lines
 

@@ -33,6 +33,16 @@ _RESCUE = "rescue", "no_job_is_stuck", "_worker/supervisor/rescue.py", "self._st
 _LOCK = "the limit's lock", "no_concurrency_limit_is_exceeded"
 # SQLite and Redis run one claim at a time, so a limit has no lock there. They lose what it is for: seeing other claims.
 _COUNT = "the limit's count", "no_concurrency_limit_is_exceeded"
+# Without this, a key's jobs still run one at a time, but in whichever order they become ready.
+_ORDER = (
+    "order",
+    "no_job_starts_out_of_order",
+    "_model/rules/limits.py",
+    "            ordered,\n",
+    "            False,\n",
+)
+_FIRST = "the check for a key's first job", "no_job_starts_out_of_order"
+_REPLACING = "the new arguments of a replaced job", "no_replacing_request_is_lost"
 
 MUTANTS = [
     Mutant("sqlite", *_FENCING, "_store/sqlite/settling.py", "by_token[token]", _ANY_TOKEN),
@@ -50,4 +60,11 @@ MUTANTS = [
     ),
     Mutant("postgres", *_LOCK, f"{_SQL}/*.sql", "treadle.try_lock('treadle.waitlists', key)", "true"),
     Mutant("redis", *_COUNT, "_store/redis/lua/limits.lua", "rule.concurrency - M.claims(key)", "rule.concurrency"),
+    *(Mutant(kind, *_ORDER) for kind in ("sqlite", "postgres", "redis")),
+    Mutant("sqlite", *_FIRST, "_store/sqlite/ordering.py", "self._first[key] == seq", "True"),
+    Mutant("postgres", *_FIRST, f"{_SQL}/*_ordering.sql", "WHEN entry.id <> (SELECT", "WHEN false AND id <> (SELECT"),
+    Mutant("redis", *_FIRST, "_store/redis/lua/claiming.lua", "ordering.first(kind.key) ~= id", "false"),
+    Mutant("sqlite", *_REPLACING, "_store/sqlite/merging.py", "payload = ?,", "payload = coalesce(payload, ?),"),
+    Mutant("postgres", *_REPLACING, f"{_SQL}/*_merging.sql", " payload = decode(new.payload, 'base64'),", ""),
+    Mutant("redis", *_REPLACING, "_store/redis/lua/merging.lua", "writes.add(writes.hash('payload')", "type(0"),
 ]

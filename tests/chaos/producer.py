@@ -7,13 +7,16 @@ seat. Half the steps have idempotency keys, and so must add nothing twice. The o
 import itertools
 import os
 import random
+import sqlite3
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
+import psycopg
+
 from tests.chaos import journal, tasks
-from tests.chaos.journal import Began, Cancelled, Enqueued
+from tests.chaos.journal import Began, Cancelled, Enqueued, Replaced
 from tests.chaos.tasks import QUEUES, app
 from treadle import StoreUnavailable
 
@@ -33,6 +36,9 @@ class Step:
         self._send(self._quick() for _ in range(self._bulk))
         self._send(self._assorted())
         self._workflow()
+        self._send(self._lines())
+        self._batches()
+        self._replacements()
         self._cancellation()
         if self._random.random() < 0.1:
             self._send(self._job(tasks.rated, burst=self._name) for _ in range(4 * tasks.RATE))
@@ -65,6 +71,34 @@ class Step:
         merged = self._send([self._job(tasks.awaiting, {"after": parts}, seconds=0.01)])
         self._send([self._job(tasks.quick, {"after": merged})])
 
+    def _lines(self):
+        """Priorities, delays and retries all work against the order. A step that is taken again makes new lines."""
+        pick, name = self._random.choice, os.urandom(4).hex()
+        for place, line in itertools.product(range(4), "ab"):
+            options = {"queue": pick(QUEUES), "priority": 10 * place, "delay": pick((0, 0, 0.1))}
+            task = pick((tasks.ordered, tasks.ordered, app.ref("ordered")))
+            yield self._job(task, options, line=f"{name} {line}", place=place, failing=pick((0, 0, 0, 1)))
+
+    def _batches(self):
+        pick, planned = self._random.choice, []
+        for _ in range(3 * tasks.BATCH_SIZE):
+            label, fate = f"{self._name}.{next(self._numbers)}", pick(("poison", "dead", *["completed"] * 18))
+            task = pick((tasks.batched, tasks.batched, app.ref("batched")))
+            task = task.using(tenant=pick(TENANTS[:2]), idempotency_key=label if self._keyed else None)
+            planned.append((task.prepare({"label": label, "kind": pick("aab"), "fate": fate}), label, {}))
+        self._send(planned)
+
+    def _replacements(self):
+        """Each job is due at once or nearly, so the requests race its start. A negative version is rolled back."""
+        key = os.urandom(4).hex()
+        for version in range(1, 5):
+            task = tasks.debounced.using(replace_key=key, delay=self._random.choice((0, 0, 0.01)))
+            journal.own().write(Replaced(task.enqueue(key, version).id, key, version))
+            if version % 2 == 0 and not app.settings.url.startswith("redis"):
+                with suppress(sqlite3.Error, psycopg.Error), closing(_connect(app.settings.url)) as connection:
+                    task.using(connection=connection).enqueue(key, -version)
+                    connection.rollback()
+
     def _cancellation(self):
         [job] = self._send([self._job(tasks.slow, {"queue": tasks.FICKLE}, seconds=self._random.uniform(0, PAUSE))])
         time.sleep(PAUSE)
@@ -88,6 +122,12 @@ class Step:
             records.append(Enqueued(job.id, label, due, [each.id for each in options.get("after", ())]))
         journal.own().write(*records)
         return jobs
+
+
+def _connect(url):
+    if url.startswith("sqlite"):
+        return sqlite3.connect(url.removeprefix("sqlite:///").partition("?")[0])
+    return psycopg.connect(url, connect_timeout=5)
 
 
 def produce(seat, seed, bulk):

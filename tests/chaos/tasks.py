@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager
 
 from tests.chaos import journal
-from tests.chaos.journal import Doomed, Ended, Started
+from tests.chaos.journal import Batched, Doomed, Ended, Started
 from treadle import App, Limit, RetryLater, current_job
 
 LEASE = 2.0
@@ -18,6 +18,7 @@ CONCURRENCY = 2  # For each account.
 RATE = 4  # A second, for each burst.
 CAPPED_TENANT, CAP = "capped", 3
 DOOMED_RETRIES = 1
+BATCH_SIZE = 5
 QUEUES = ("default", "mail")
 FICKLE = "fickle"  # The queue of the jobs that are cancelled.
 SLOTS = 16
@@ -85,6 +86,26 @@ def limited(label: str, account: str) -> str:
 def rated(label: str, burst: str) -> str:
     with recorded() as run:
         return run
+
+
+@app.task(name="ordered", limit=Limit(by="line", ordered=True), backoff=0.05)
+def ordered(label: str, line: str, place: int, failing: int) -> str:
+    return quick(label, failing)
+
+
+@app.task(name="debounced")
+def debounced(key: str, version: int) -> str:
+    with recorded() as run:
+        return f"{run} {version}"
+
+
+@app.batch(name="batched", size=BATCH_SIZE, wait=0.1, by="kind", retries=2, backoff=0.05)
+def batched(items: list[dict[str, str]]) -> list[str | Exception]:
+    """A poisoned item fails any batch of several, so all that meet it depend on their last attempt being alone."""
+    journal.own().write(Batched([item["label"] for item in items], current_job().tenant, time.time()))
+    if len(items) > 1 and any(item["fate"] == "poison" for item in items):
+        raise RuntimeError("poisoned")
+    return [ValueError(item["label"]) if item["fate"] == "dead" else item["label"] for item in items]
 
 
 @app.task(name="mourn")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.chaos import checks, tasks
 from tests.chaos.evidence import Evidence
-from tests.chaos.journal import Ended, Enqueued, Exited, LogStalled, Outage, Started
+from tests.chaos.journal import Batched, Ended, Enqueued, Exited, LogStalled, Outage, Replaced, Started
 from treadle import Attempt
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -62,6 +62,15 @@ class Forgery(Evidence):
         self.renewals["stalled"] = [NOW]
         self.stalled_logs.append(LogStalled("stalled", NOW + 0.1, NOW + 5))
 
+    def lose_a_replacement(self):
+        self.job("b", task="debounced", args={"version": 1})
+        self.jobs["b"] = replace(self.jobs["b"], result=self.jobs["b"].result.replace("noon", "1"))
+        self.replaced.append(Replaced("b", "key", 2))
+
+    def swap_a_result(self):
+        self.job("b", task="batched", args={"item": {"label": "b", "kind": "x"}}, result="another's")
+        self.batches.append(Batched(["b"], "default", NOW))
+
     def kill_six_workers(self):
         self.job("killer", [self.lose(number) for number in range(1, 7)], task="killing", state="dead")
         self.job("mourner", task="mourn", args={"dead": "killer"})
@@ -89,6 +98,11 @@ FORGERIES = {
     "no_tenants_limit_is_exceeded": lambda e: e.jobs_alike(tasks.CAP + 1, tenant=tasks.CAPPED_TENANT),
     "no_rate_is_exceeded": lambda e: e.jobs_alike(2 * tasks.RATE + 1, task="rated", args={"burst": "x"}),
     "no_job_starts_early": lambda e: (e.job("b"), e.enqueued.append(Enqueued("b", "b", 0, after=["a"]))),
+    "no_job_starts_out_of_order": lambda e: [
+        e.job(id, task="ordered", args={"line": "x", "place": place}) for place, id in enumerate("bc")
+    ],
+    "no_replacing_request_is_lost": Forgery.lose_a_replacement,
+    "a_batch_has_one_group_and_each_job_its_own_outcome": Forgery.swap_a_result,
     "a_tick_makes_one_job": lambda e: e.jobs_alike(2, task="tick"),
     "a_dead_job_is_followed_up_once": lambda e: e.job("b", task="doomed", state="dead"),
     "the_counts_are_true": lambda e: e.counts.update(retry=1),
