@@ -3,7 +3,20 @@
 import subprocess
 import sys
 
-NAMES = ("peers", "startup", "capacity", "claim", "sharing", "scale", "http", "dashboard", "local", "kept", "soak")
+NAMES = (
+    "peers",
+    "startup",
+    "capacity",
+    "claim",
+    "sharing",
+    "scale",
+    "order",
+    "http",
+    "dashboard",
+    "local",
+    "kept",
+    "soak",
+)
 
 if not set(sys.argv[1:]) <= set(NAMES):
     sys.exit(f"usage: {__doc__}, of {', '.join(NAMES)}")
