@@ -6,7 +6,13 @@ from tests.system.test_docs import ROOT, blocks
 
 
 @pytest.mark.parametrize(
-    ("guide", "example"), [("fastapi.md", "fastapi_shop"), ("flask.md", "flask_site"), ("crawler.md", "crawler")]
+    ("guide", "example"),
+    [
+        ("fastapi.md", "fastapi_shop"),
+        ("flask.md", "flask_site"),
+        ("crawler.md", "crawler"),
+        ("webhooks.md", "webhooks"),
+    ],
 )
 def test_a_guide_shows_its_example_as_it_is(guide, example):
     folder = ROOT / "examples" / example
