@@ -52,8 +52,8 @@ def test_a_limit_that_cannot_work_is_refused(options):
 def test_by_must_name_a_parameter(unused):
     with pytest.raises(InvalidOption, match=r"no parameter of pull. Did you mean 'account_id'"):
         unused.task(lambda account_id: None, name="pull", limit=Limit(concurrency=1, by="acount_id"))
-    for wrong in (["host", "port"], lambda host: host):
-        with pytest.raises(InvalidOption, match="by must be the name of one parameter"):
+    for wrong in (7, (), lambda host: host):
+        with pytest.raises(InvalidOption, match="by must be a name such as"):
             Limit(concurrency=1, by=wrong)
     with pytest.raises(InvalidOption, match="limit must be a Limit"):
         unused.task(limit="10/s")

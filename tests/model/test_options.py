@@ -24,7 +24,7 @@ def refused(message, error=InvalidOption):
         ({"priority": 101}, "priority must be an integer from -100 to 100"),
         ({"timeout": 0}, "timeout must be more than 0 seconds"),
         ({"timeout": "30s"}, "timeout must be a number of seconds or a timedelta"),
-        ({"backoff": "fast"}, "backoff, if not a Backoff, must be"),
+        ({"backoff": "fast"}, "backoff, if not a Backoff or a list, must be"),
         ({"retry_on": ValueError()}, "retry_on must be an exception class"),
         ({"retry_on": "ValueError"}, "retry_on must be an exception class"),
         ({"queue": "a,b"}, "queue must be a name without commas"),
