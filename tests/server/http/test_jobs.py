@@ -33,6 +33,7 @@ def test_a_job_is_accepted_and_run(tenant):
         "wait_reason": job["wait_reason"],
         "attempts": [],
         "idempotency_key": "sum",
+        "replace_key": None,
         "created_at": job["created_at"],
         "run_at": job["created_at"],
         "started_at": None,
