@@ -41,7 +41,7 @@ _ALIKE = f"""{_ARRAY} (
     SELECT iif(
         (batch_key, task, submitted, retries, timeout, limit_key) IS (?, ?, ?, ?, ?, NULL) AND {_FITS_JSON},
         json_array(seq, id, hex(payload), CAST(run_at * {_TICKS} AS INT)), 'null'
-    ) AS job FROM {READY} AND queue = ? AND tenant = ? {IN_ORDER} LIMIT ?
+    ) AS job FROM {READY} AND queue = ? AND tenant = ? AND priority = ? AND run_at >= ? ORDER BY run_at, seq LIMIT ?
 )"""
 _ROWS = f"{_ARRAY} (SELECT {_JOB} AS job FROM {LISTED} CROSS JOIN treadle_jobs ON seq = value)"
 _JOBS = f"""
@@ -109,7 +109,8 @@ def read_alike(tx: Transaction, first: Candidate, most: int) -> tuple[list[int],
     """Return the row numbers and the jobs that a list begins with, as far as they are plain and like this one."""
     job = first.job
     task, queue, tenant, retries, timeout = job.task, job.queue, job.tenant, job.retries, job.timeout
-    text = tx.value(_ALIKE, first.batch_key, task, first.submitted, retries, timeout, queue, tenant, most)
+    start = queue, tenant, -first.rank, job.run_at  # This spares a second walk over the prefetched jobs before it.
+    text = tx.value(_ALIKE, first.batch_key, task, first.submitted, retries, timeout, *start, most)
     found = list(takewhile(bool, msgspec.json.decode(text)))
     return [each[0] for each in found], [
         Claimed(id, task, queue, tenant, JSON, a2b_hex(data), None, None, due / _TICKS, None, retries, timeout, 0, 0, 0)
