@@ -1,11 +1,14 @@
 """A test that takes `place`, `store`, `app` or `project` runs on every kind of store, unless marked with `stores`."""
 
+import compileall
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import treadle
 from tests.support.place import Place
 from tests.support.project import Project
 from treadle import App
@@ -29,6 +32,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*kinds): run on these kinds of store alone")
     for variable in [name for name in os.environ if name.startswith("TREADLE_") or name in UNPREFIXED]:
         del os.environ[variable]  # No test may reach the developer's own store.
+    if not hasattr(config, "workerinput"):
+        # Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would compile the package again.
+        compileall.compile_dir(Path(treadle.__file__).parent, quiet=1)
     # A shell starts a background job with SIGINT ignored, which every process that a test starts would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:  # The same goes for `nohup`. A handler is not inherited.
