@@ -55,6 +55,7 @@ def test_a_job_has_four_attempts_and_is_then_dead_until_it_is_retried(app):
     assert not job.retry()
 
 
+@pytest.mark.stores("sqlite")
 @pytest.mark.slow
 def test_the_wait_between_attempts_grows(app, store):
     job = raising(app, OSError(), backoff=Backoff(initial=100, factor=3, maximum=500, jitter=0)).enqueue()

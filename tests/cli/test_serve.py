@@ -77,7 +77,6 @@ def test_a_stop_gives_running_jobs_their_grace_and_a_second_ends_it(serve, app):
     assert all(map(is_gone, children))
 
 
-@pytest.mark.stores("sqlite", "postgres", "redis")
 def test_jobs_of_a_killed_server_finish_after_it_restarts(serve):
     env = {"LEASE_TIMEOUT": "2"}
     server = serve("run", "treadle.demo", "--no-auth", "--concurrency", "1", *ANY_PORTS, env=env)

@@ -7,8 +7,9 @@ PATIENCE = 30
 
 def until(condition, what=None, timeout=PATIENCE):
     """Return the condition's first true value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {timeout} s for {what or condition}"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still waiting after {timeout} s for {what or condition}"
+        time.sleep(min(0.01 + waited / 20, 0.05))  # A long wait leaves the processor to those that it waits for.
     return value

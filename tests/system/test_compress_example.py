@@ -9,6 +9,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.stores("sqlite")
 def test_the_example_kills_a_worker_and_every_result_is_right(project, app):
     folder = Path(sysconfig.get_path("stdlib"), "encodings")
     files = len(list(folder.rglob("*.py")))

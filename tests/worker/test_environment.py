@@ -99,6 +99,7 @@ EMBEDDED = """
 """
 
 
+@process_level
 @pytest.mark.parametrize("setup", ["default", "own handler", "embedded"])
 def test_a_log_that_nobody_reads_delays_neither_the_lease_nor_a_signal(rig, unread, setup):
     long = rig.enqueue_many("thread", [["long", "go"]] * 4)

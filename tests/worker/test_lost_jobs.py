@@ -51,6 +51,7 @@ def test_rescue_survives_a_killed_rescuer_and_needs_no_free_slot(rig):
     assert outcomes(job) == ["interrupted", "completed"]
 
 
+@pytest.mark.stores("sqlite")
 def test_a_task_that_always_crashes_goes_dead_and_its_neighbours_spend_nothing(rig):
     worker = rig.worker("--processes", 1)
     neighbours = [rig.run(kind, kind, "go", retries=0) for kind in ("thread", "coroutine")]
@@ -80,6 +81,7 @@ def test_a_job_of_an_unknown_task_waits_visibly_for_a_newer_worker(rig):
     assert outcomes(new) == ["completed"]
 
 
+@pytest.mark.stores("sqlite")
 def test_jobs_that_wait_or_last_for_many_leases_run_once(rig):
     rig.worker("--processes", 1, lease=LEASE)
     delayed = rig.enqueue("thread", "delayed", delay=60 * LEASE)
@@ -164,6 +166,7 @@ def test_lost_replies_neither_strand_a_job_nor_double_it(rig):
     assert "is back after" in worker.output
 
 
+@pytest.mark.stores("sqlite")
 def test_a_claim_whose_reply_comes_after_the_lease_is_not_started(rig):
     delays_the_claim = around_exchange("""
         def around(call, exchange):

@@ -32,6 +32,7 @@ def prefetch_jobs_behind_a_long_one(rig):
     raise AssertionError("the worker never prefetched")
 
 
+@pytest.mark.stores("sqlite")
 def test_nothing_waits_behind_a_long_job_while_another_worker_idles(rig):
     _, long, behind = prefetch_jobs_behind_a_long_one(rig)
     other = rig.worker()

@@ -120,6 +120,7 @@ def test_a_burst_runs_what_is_due_with_all_that_follows_and_leaves_the_rest(rig)
     assert [job.info().state for job in left] == ["scheduled", "pending", "pending", "pending"]
 
 
+@process_level
 def test_a_burst_finishes_the_jobs_of_a_dead_worker(rig):
     dead = rig.worker(lease=LEASE)
     job = rig.run("thread", "orphan", "go")

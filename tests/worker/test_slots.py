@@ -49,6 +49,7 @@ def test_hundreds_of_coroutines_run_at_once(rig):
     assert most_at_once(rig) == 300
 
 
+@process_level
 def test_all_slots_return_after_more_hung_jobs_than_slots(rig):
     hung = [rig.enqueue(kind, "hung", "never", timeout=0.1, retries=0) for kind in KINDS * 2]
     rig.worker("--concurrency", 2)
@@ -118,6 +119,7 @@ WAITING = """
 """
 
 
+@process_level
 @pytest.mark.parametrize("awaited", ["thread", "solo", "waits_alone"])
 def test_jobs_that_wait_in_processes_of_their_own_all_complete_within_the_bound(rig, awaited):
     rig.enqueue_many("waits_alone", [[awaited, 1]] * 30, priority="high")

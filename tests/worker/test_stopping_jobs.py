@@ -69,6 +69,7 @@ def test_a_cancelled_thread_keeps_its_slot_and_its_job_until_it_returns(rig):
     assert outcomes(job) == ["cancelled", None]
 
 
+@process_level
 @pytest.mark.parametrize("how", ["cancel", "delete"])
 def test_hung_threads_give_their_slots_back_and_their_process_goes_once_its_other_jobs_end(rig, how):
     rig.worker("--concurrency", 4, "--processes", 1)
@@ -85,6 +86,7 @@ def test_hung_threads_give_their_slots_back_and_their_process_goes_once_its_othe
     assert outcomes(neighbour) == ["completed"]
 
 
+@process_level
 def test_a_hung_thread_whose_claim_was_lost_gives_its_slot_back(rig):
     paused = rig.worker("--concurrency", 1, lease=LEASE)
     rig.run("thread", "hung", "never")

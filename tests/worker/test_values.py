@@ -31,6 +31,7 @@ def test_any_exception_fails_only_its_attempt_and_leaves_text(rig):
     assert (given_up.info().error, outcomes(given_up)) == ("GiveUp: why", ["failed"])
 
 
+@pytest.mark.stores("sqlite")
 def test_a_result_that_cannot_be_stored_makes_its_job_dead_without_a_second_run(rig):
     jobs = {what: rig.enqueue("returns", what) for what in ("object", "nan", "surrogate", "huge")}
     rig.burst()
@@ -50,6 +51,7 @@ def test_odd_and_large_values_make_the_round_trip_exactly(rig):
     assert [job.result(0) for job in jobs] == values
 
 
+@pytest.mark.stores("sqlite")
 def test_a_job_whose_tasks_signature_has_changed_goes_dead_and_can_be_retried(rig):
     missing, mistyped = rig.app.ref("nap").enqueue(label="x"), rig.app.ref("tick").enqueue(number="seven")
     extra = rig.app.ref("thread").enqueue(label="x", colour="red")

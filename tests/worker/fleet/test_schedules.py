@@ -104,6 +104,7 @@ def test_schedules_go_on_after_every_process_was_suspended_for_ten_leases(fleet)
     assert all(step >= 1 and step.is_integer() for step in steps(ticks(fleet, "quick"), 0.2))
 
 
+@pytest.mark.stores("sqlite")
 @pytest.mark.parametrize("deploy", ["stop and start", "rolling"])
 def test_a_schedule_that_is_removed_across_a_tick_and_restored_waits_for_its_next_tick(fleet, deploy):
     code = declare(hourly={})

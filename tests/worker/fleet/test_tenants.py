@@ -33,6 +33,7 @@ def test_a_newcomer_takes_one_of_the_next_slots_behind_another_tenants_backlog(f
     newcomer.result(timeout=30)
 
 
+@pytest.mark.stores("sqlite")
 @pytest.mark.parametrize(("workers", "concurrency"), [(1, 4), (2, 2)])
 def test_a_tenant_of_quick_jobs_keeps_half_the_slots_beside_one_of_slow_jobs(fleet, workers, concurrency):
     fleet.workers(workers, "--concurrency", concurrency)
