@@ -244,6 +244,7 @@ export interface LimitKey extends LimitNumbers {
   waiting: number;
   wait_reason: string | null;
   first_job_id: string | null;
+  first_job_state: State | null;
 }
 
 export interface LimitReport {

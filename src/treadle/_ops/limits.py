@@ -14,7 +14,7 @@ from treadle._client.connection import store_of
 from treadle._client.describe import read_overrides
 from treadle._model import checks
 from treadle._model.info import LimitInfo
-from treadle._model.records import KEY_SEPARATOR, KeyLoad, Kind, LimitRule, LimitUse, Override, Swap
+from treadle._model.records import KEY_SEPARATOR, KeyLoad, Kind, LimitRule, LimitUse, Override, State, Swap
 from treadle._model.rules import limits, waiting
 from treadle._model.values.codec import normalised
 from treadle._ops.callers import Caller, require_admin
@@ -60,6 +60,7 @@ class Key(Struct):
     waiting: int
     wait_reason: str | None
     first_job_id: str | None
+    first_job_state: State | None
 
 
 class Report(Struct):
@@ -113,7 +114,7 @@ def infos(client: Client, caller: Caller, most: int) -> list[LimitInfo]:
     found = report(client, caller, most)
     by_name, with_keys = {limit.name: limit for limit in found.limits}, {key.name for key in found.keys}
     idle = [
-        Key(each.name, None, None, *_in_force(each), Numbers(None, None), 0, 0, None, None)
+        Key(each.name, None, None, *_in_force(each), Numbers(None, None), 0, 0, None, None, None)
         for each in found.limits
         if each.name not in with_keys
     ]
@@ -168,6 +169,7 @@ def _keys(store: Store, rules: Mapping[str, LimitRule], overrides: Mapping[str, 
                 load.waiting,
                 waiting.what_holds(rule, use, load.waiting),
                 use.first_id,
+                use.first_state,
             )
         )
     return keys

@@ -11,9 +11,7 @@ import type { Target } from "./Editor";
 import { isSet } from "./numbers";
 import { listedValue } from "./values";
 
-/** The server gives the state of a key's first job only in these words. */
-export const isHeldByDeadJob = ({ wait_reason, first_job_id }: LimitKey) =>
-  wait_reason?.startsWith(`behind job ${first_job_id} (dead`) ?? false;
+export const isHeldByDeadJob = (key: LimitKey) => key.first_job_state === "dead";
 
 interface Props {
   keys: LimitKey[];
