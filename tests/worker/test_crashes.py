@@ -89,9 +89,9 @@ def test_ordinary_kills_make_no_job_dead(rig):
     assert ended(job).state == "completed"
 
 
-def on_probation(rig, task, *args, blamed=0):
+def on_probation(rig, task, *args, blamed=0, queue="suspects"):
     """A job that has lost one worker after another, each after half an hour."""
-    job = rig.enqueue(task, *args, queue="suspects")
+    job = rig.enqueue(task, *args, queue=queue)
     lost = Worker(rig.store, tasks=(task,))
     assert lost.claim() == [job.id]
     [claimed], past = rig.store.get([job.id]), None
@@ -132,6 +132,32 @@ def test_a_job_on_its_last_chance_stops_only_one_of_the_busy_workers(rig):
 
     rig.seen("start", "suspect")
     assert ended(rig.enqueue("thread", "healthy")).state == "completed"
+
+
+@process_level
+def test_a_job_that_is_claimed_with_one_on_its_last_chance_waits_until_the_store_has_that_one_back(rig):
+    records_releases = around_exchange("""
+        def around(call, exchange):
+            answer = call()
+            for job_id, _ in exchange.releases:
+                record("released", job_id)
+            return answer
+    """)
+    first = on_probation(rig, "thread", "first", "never", queue="default")
+    rig.app.admin.pause("default")
+    on_probation(rig, "thread", "last chance", blamed=1)
+    rig.app.admin.pause("suspects")
+    rig.app.admin.resume("default")
+    neighbour = rig.enqueue("thread", "neighbour", queue="suspects")
+    rig.worker(code=records_releases)
+    rig.seen("start", "first")
+    rig.app.admin.resume("suspects")
+
+    assert ended(neighbour).state == "completed" and first.info().state == "running"
+    assert [(event.kind, event.label) for event in rig.events()][1:3] == [
+        ("released", neighbour.id),
+        ("start", "neighbour"),
+    ]
 
 
 @process_level

@@ -43,23 +43,23 @@ class Probation:
             else:
                 (free if suspects.probation(job.claimed) is None else on_probation).append(job)
         on_probation.sort(key=lambda job: suspects.probation_order(job.claimed))
+        if on_probation and suspects.is_last_chance(on_probation[0].claimed):
+            # Whether that job starts or goes back, the store has it as running, and a rescuer would blame it for these.
+            while free:
+                self._outbox.release(free.pop(0))
         if on_probation and not has_unknown_claims and not self._is_on():
-            free = self._begin(on_probation.pop(0), free)
+            free += self._begin(on_probation.pop(0))
         for job in on_probation:
             # Each claim counts against a rate, so a job with a rate limit stays away until this probation ends.
             has_rate = job.task.limit and job.task.limit.rate
             self._outbox.defer(job, self._ends_at - time.monotonic() if has_rate else 0.0)
         return free
 
-    def _begin(self, job: InFlightJob, others: list[InFlightJob]) -> list[InFlightJob]:
+    def _begin(self, job: InFlightJob) -> list[InFlightJob]:
         seconds = (suspects.probation(job.claimed) or 0) + MARGIN
         self._running = job
         self._end_in(seconds)
-        if not suspects.is_last_chance(job.claimed):
-            return [*others, job]
-        for other in others:
-            self._outbox.release(other)
-        if self._emptied_for == job.claimed.id or not any(self._jobs()):
+        if not suspects.is_last_chance(job.claimed) or self._emptied_for == job.claimed.id or not any(self._jobs()):
             return [job]
         # Release the job, which keeps its place in the queue, and stop claiming so that the jobs here can end.
         self._running, self._emptied_for = None, job.claimed.id
