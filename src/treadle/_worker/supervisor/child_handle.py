@@ -6,7 +6,6 @@ import math
 import socket
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -17,8 +16,9 @@ from treadle._model.records import SLOW_SECONDS, Term
 from treadle._model.rules.attempts import AttemptResult, Blame
 from treadle._model.rules.history import Outcome
 from treadle._worker import messages
-from treadle._worker.messages import Command, Deframer, Report
+from treadle._worker.messages import Report
 from treadle._worker.supervisor import cut_short
+from treadle._worker.supervisor.channel import Channel
 from treadle._worker.supervisor.in_flight import InFlightJob
 from treadle._worker.supervisor.launcher import Launcher
 from treadle._worker.supervisor.outbox import Outbox
@@ -34,7 +34,7 @@ QUEUE_TIMEOUT = 2 * PREFETCH_TIMEOUT  # By then each prefetched job has started,
 QUIT_TIMEOUT = 10.0  # How long an idle child has for its shutdown hooks.
 
 
-class ChildHandle(asyncio.Protocol):
+class ChildHandle:
     def __init__(
         self,
         launcher: Launcher,
@@ -61,14 +61,12 @@ class ChildHandle(asyncio.Protocol):
         self._slots = self._lent = self._hung = self._jobs_sent = self._result_bytes = 0
         self._launcher, self._outbox, self._prefetcher, self._changed = launcher, outbox, prefetcher, changed
         self._term, self._loop = term, asyncio.get_running_loop()
-        self._deframer = Deframer[Report](Report)
-        self._transport: asyncio.Transport | None = None
-        self._closed = self._loop.create_future()
         self._check_timer: asyncio.TimerHandle | None = None
         self._killed_because: str | None = None
         self._is_retiring = self._culprit_known = False
         self._was_told_to_stop = False  # It gets no prefetched job until it has been idle again.
-        self._channel, theirs = socket.socketpair()
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours, self._on_reports)
         self._child = launcher.launch(theirs)
         self.pid = self._child.pid
 
@@ -119,19 +117,16 @@ class ChildHandle(asyncio.Protocol):
         waiter = CallThread("treadle-child")
         ended = waiter.call(self._child.wait)
         waiter.close()
-        self._transport, _ = await self._loop.create_connection(lambda: self, sock=self._channel)
+        await self._channel.open()
         try:
-            await asyncio.wait({ended, self._closed}, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait({ended, self._channel.closed}, return_when=asyncio.FIRST_COMPLETED)
             unexpected = not self.leaving
             self.kill()
             how = await ended
-            # Its last reports can still be read. No more follow, even if a process that it forked holds the channel.
-            with suppress(OSError):
-                self._channel.shutdown(socket.SHUT_RD)
-            await self._closed
+            await self._channel.read_rest()
         finally:
             self.kill()
-            self._transport.abort()
+            self._channel.abort()
         if self._killed_because:
             how = f"was killed because {self._killed_because}"
         elif unexpected and self.tasks is not None and not self.jobs:  # If it had jobs, their errors report it.
@@ -144,7 +139,7 @@ class ChildHandle(asyncio.Protocol):
         self._was_told_to_stop &= bool(self.jobs)
         by_serial = dict(enumerate(jobs, self._jobs_sent + 1))
         assignments = [job.assignment(serial, self.solo) for serial, job in by_serial.items()]
-        self._send(messages.Assign(slots, assignments, self._result_bytes + room, self._term()))
+        self._channel.send(messages.Assign(slots, assignments, self._result_bytes + room, self._term()))
         self.jobs.update(by_serial)
         self._unstarted.update(by_serial)
         self._jobs_sent += len(jobs)
@@ -164,9 +159,9 @@ class ChildHandle(asyncio.Protocol):
             return
         job.stopping, self._was_told_to_stop = outcome, True
         if outcome is Outcome.TIMED_OUT:
-            self._send(messages.ReadStack(serial))
+            self._channel.send(messages.ReadStack(serial))
         if not self._is_killed_to_stop(job):
-            self._send(messages.Stop(serial, outcome))
+            self._channel.send(messages.Stop(serial, outcome))
             # A kill could hit the next job in a solo child's queue, so it waits until that queue is empty.
             awaits_queue = self.solo and job.runs_alone and not job.task.is_async
             self._set_timer(job, QUEUE_TIMEOUT if awaits_queue else STOP_TIMEOUT, partial(self._force_stop, serial))
@@ -178,15 +173,15 @@ class ChildHandle(asyncio.Protocol):
     def ping(self) -> None:
         if not self.owes_pong:
             self.owes_pong = True
-            self._send(messages.Ping())
+            self._channel.send(messages.Ping())
 
     def skip_queued(self) -> None:
         if self._unstarted:
-            self._send(messages.SkipQueued())
+            self._channel.send(messages.SkipQueued())
 
     def pause_durable_jobs(self, at_once: bool = False) -> None:
         if any(job.task.durable for job in self.jobs.values()):
-            self._send(messages.Pause(at_once))
+            self._channel.send(messages.Pause(at_once))
 
     def quit(self) -> None:
         if self.leaving:
@@ -196,25 +191,17 @@ class ChildHandle(asyncio.Protocol):
         for job in self.jobs.values():
             job.stopping = job.stopping or Outcome.INTERRUPTED
         self.leaving = True
-        self._send(messages.Quit())
+        self._channel.send(messages.Quit())
         self._kill_after(STOP_TIMEOUT if self.jobs else QUIT_TIMEOUT)
 
     def kill(self, because: str | None = None) -> None:
         self.leaving, self._killed_because = True, self._killed_because or because
         self._child.kill()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.Transport)
-        self._transport = transport
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if not self._closed.done():
-            self._closed.set_result(None)
-
-    def data_received(self, data: bytes) -> None:
+    def _on_reports(self, reports: Iterable[Report]) -> None:
         self.stalled, self.active_at = False, time.monotonic()
         try:
-            for report in self._deframer.feed(data):
+            for report in reports:
                 self._on_report(report)
         except msgspec.DecodeError:
             self.kill("a task wrote to a file descriptor that is not its own")
@@ -261,7 +248,7 @@ class ChildHandle(asyncio.Protocol):
     def _confirm_steps(self, serials: list[int], lost: Collection[int]) -> None:
         for serial in self.jobs.keys() & lost if lost else ():
             self.stop(serial, Outcome.CANCELLED)
-        self._send(messages.Confirmed(serials))
+        self._channel.send(messages.Confirmed(serials))
 
     def _complete(self, report: messages.Succeeded) -> None:
         jobs = map(self._forget, report.serials)
@@ -338,7 +325,7 @@ class ChildHandle(asyncio.Protocol):
 
     def _kill_after(self, seconds: float) -> None:
         deadline = self._loop.call_later(seconds, self.kill)
-        self._closed.add_done_callback(lambda _: deadline.cancel())
+        self._channel.closed.add_done_callback(lambda _: deadline.cancel())
 
     def _retire(self, reason: str) -> None:
         if not self._is_retiring and not self.leaving:
@@ -392,14 +379,11 @@ class ChildHandle(asyncio.Protocol):
                 self._release(serial)
         if overdue and sum(bool(each.started) and not each.lent for each in self.jobs.values()) < self._slots:
             self.stalled = True
-            self._send(messages.SkipQueued())  # Its reply clears `stalled`, without our waiting for a job to end.
+            # Its reply clears `stalled`, without our waiting for a job to end.
+            self._channel.send(messages.SkipQueued())
         self._schedule_check()
 
     def _set_timer(self, job: InFlightJob, seconds: float, callback: Callable[[], None]) -> None:
         if job.timer:
             job.timer.cancel()
         job.timer = self._loop.call_later(seconds, callback)
-
-    def _send(self, command: Command) -> None:
-        if self._transport and not self._transport.is_closing():
-            self._transport.write(messages.frame([command]))
