@@ -8,8 +8,9 @@ import random
 import selectors
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
+from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any
 
@@ -48,17 +49,9 @@ def connect(url: PostgresUrl, deadline: float, replaced: Collection[str] = ()) -
         longest = timeout_from_conninfo(dict(options))
     except psycopg.ProgrammingError:
         raise Fault("invalid value for connect_timeout, which is a number of seconds") from None
-    hosts, faults = _split_hosts(options), []
-    for left, host in _in_turn(hosts):
-        try:
-            raw = _connect_to_host(host, _share(deadline, left), longest, replaced, is_only_host=len(hosts) == 1)
-        except Fault as fault:
-            faults.append(fault)
-            _failed.add(_place(host))
-        else:
-            _failed.discard(_place(host))
-            return raw
-    raise _most_telling(faults)
+    hosts = _split_hosts(options)
+    reach = partial(_connect_to_host, longest=longest, replaced=replaced, is_only_host=len(hosts) == 1)
+    return _first_to_answer(hosts, reach, deadline)
 
 
 def address_of(raw: pq.abc.PGconn) -> str:
@@ -75,22 +68,36 @@ def wait(raw: pq.abc.PGconn, events: int, deadline: float) -> None:
 def _connect_to_host(
     host: Options, deadline: float, longest: float, replaced: Collection[str], is_only_host: bool
 ) -> pq.abc.PGconn:
-    addresses, faults = _resolve(host, deadline), []
+    addresses = _resolve(host, deadline)
     has_choice = len(addresses) > 1 or not is_only_host
     wanted = {"target_session_attrs": "read-write"} if has_choice and not _setting(host, "target_session_attrs") else {}
-    for left, address in _in_turn(addresses):
+
+    def reach(address: Options, deadline: float) -> pq.abc.PGconn:
+        raw = _log_in(address | wanted, min(deadline, time.monotonic() + longest))
+        if address_of(raw) in replaced:
+            raw.finish()
+            raise Fault(_REPLACED)
+        return raw
+
+    return _first_to_answer(addresses, reach, deadline)
+
+
+def _first_to_answer(
+    choices: list[Options], reach: Callable[[Options, float], pq.abc.PGconn], deadline: float
+) -> pq.abc.PGconn:
+    """If none answers, raise a fault that has a remedy, or else the last."""
+    faults: list[Fault] = []
+    for choice in sorted(choices, key=lambda choice: _place(choice) in _failed):
+        now, untried = time.monotonic(), len(choices) - len(faults)
         try:
-            raw = _log_in(address | wanted, min(_share(deadline, left), time.monotonic() + longest))
-            if address_of(raw) in replaced:
-                raw.finish()
-                raise Fault(_REPLACED)
+            raw = reach(choice, now + (deadline - now) / untried)
         except Fault as fault:
             faults.append(fault)
-            _failed.add(_place(address))
+            _failed.add(_place(choice))
         else:
-            _failed.discard(_place(address))
+            _failed.discard(_place(choice))
             return raw
-    raise _most_telling(faults)
+    raise next((fault for fault in faults if fault.remedy), faults[-1])
 
 
 def _setting(options: Options, name: str) -> str:
@@ -150,20 +157,5 @@ def _log_in(options: Options, deadline: float) -> pq.abc.PGconn:
     return raw
 
 
-def _in_turn(choices: list[Options]) -> list[tuple[int, Options]]:
-    """Return each with the number that are left, itself included."""
-    ordered = sorted(choices, key=lambda choice: _place(choice) in _failed)
-    return [(len(ordered) - number, choice) for number, choice in enumerate(ordered)]
-
-
 def _place(options: Options) -> tuple[object, ...]:
     return options.get("host"), options.get("hostaddr"), options.get("port")
-
-
-def _share(deadline: float, among: int) -> float:
-    now = time.monotonic()
-    return now + (deadline - now) / among
-
-
-def _most_telling(faults: list[Fault]) -> Fault:
-    return next((fault for fault in faults if fault.remedy), faults[-1])
