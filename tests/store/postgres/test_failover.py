@@ -218,11 +218,13 @@ def test_a_handle_that_knows_of_a_promotion_reads_nothing_from_the_old_primary(p
         found(stranded)
 
 
-def test_a_server_that_does_not_tell_its_timeline_is_used_all_the_same(pair, open_at):
+def test_a_server_that_does_not_tell_its_timeline_is_used_and_doctor_warns_of_it(pair, open_at):
     pair.primary.sql("CREATE ROLE app LOGIN PASSWORD 'word'; GRANT CREATE ON DATABASE postgres TO app")
     pair.primary.sql("REVOKE EXECUTE ON FUNCTION pg_control_system FROM PUBLIC")
     store = open_at(pair.primary.url.replace("postgres@", "app:word@"))
     assert [add(store)] == found(store) and store.term() is None
+    [warning] = problems(store)
+    assert warning.level == "warning" and "EXECUTE on pg_control_system" in warning.text
 
 
 def test_a_durable_job_resumes_from_the_new_primary_while_the_old_one_still_answers(pair, project, place):

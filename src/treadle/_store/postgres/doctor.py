@@ -28,10 +28,8 @@ SELECT current_setting('synchronous_standby_names') <> '' AND NOT pg_is_in_recov
     AND NOT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state IS NULL OR sync_state IN ('sync', 'quorum'))
 """
 # A logical subscriber is listed too, but it is connected to one database and takes over from nobody.
-_HAS_ONLY_ASYNCHRONOUS_STANDBYS = """
-SELECT current_setting('synchronous_standby_names') = ''
-    AND EXISTS (SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL)
-"""
+_HAS_STANDBY = "SELECT EXISTS (SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL)"
+_WAITS_FOR_NO_STANDBY = "SELECT current_setting('synchronous_standby_names') = ''"
 _DANGERS = {
     "fsync": "a power cut can lose jobs and damage the database",
     "autovacuum": "dead rows pile up and the store slows down",
@@ -87,12 +85,7 @@ class Examination:
                 yield Finding("warning", f"{name} is off: {danger}. Turn it on in the server's settings.")
         if settings["synchronous_commit"] == "off":
             yield self._flushing()
-        if self._query(_LACKS_STANDBY)[0][0]:
-            problem = "The server's synchronous standby is not connected, so no write can finish"
-            yield Finding("error", f"{problem}. Start the standby, or empty synchronous_standby_names.")
-        if self._query(_HAS_ONLY_ASYNCHRONOUS_STANDBYS)[0][0]:
-            problem = "No write waits for a standby, so a failover can lose the latest jobs and run finished ones again"
-            yield Finding("warning", f"{problem}. Name a standby that may take over in synchronous_standby_names.")
+        yield from self._failover()
         if settings["transaction_read_only"] == "on":
             text = f"The server at {self._db.location} is read-only, as a standby is. Point the URL at the primary."
             yield Finding("error", text, blocking=True)
@@ -112,6 +105,23 @@ class Examination:
             return Finding("ok", "synchronous_commit is off, and Treadle turns it on for its own transactions")
         danger = "a crash of the server can lose the latest jobs and run others twice. Remove that from the URL."
         return Finding("warning", f"synchronous_commit is off: {danger}")
+
+    def _failover(self) -> Iterator[Finding]:
+        if self._query(_LACKS_STANDBY)[0][0]:
+            problem = "The server's synchronous standby is not connected, so no write can finish"
+            yield Finding("error", f"{problem}. Start the standby, or empty synchronous_standby_names.")
+        if not self._query(_HAS_STANDBY)[0][0]:
+            return
+        if self._query(_WAITS_FOR_NO_STANDBY)[0][0]:
+            problem = "No write waits for a standby, so a failover can lose the latest jobs and run finished ones again"
+            yield Finding("warning", f"{problem}. Name a standby that may take over in synchronous_standby_names.")
+        if self._connection.term is None:
+            yield Finding(
+                "warning",
+                "This user cannot read the server's timeline, so after a failover a durable job may repeat its steps "
+                "while the old primary still answers. "
+                "Grant it EXECUTE on pg_control_system, pg_control_checkpoint and pg_control_recovery.",
+            )
 
     def _privileges(self) -> Finding:
         if self._query(_WRITABLE)[0][0]:
