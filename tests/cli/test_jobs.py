@@ -1,5 +1,7 @@
 import io
 import logging
+import sqlite3
+from contextlib import closing
 
 import pytest
 from rich.text import Text
@@ -169,3 +171,16 @@ def test_a_graph_is_retried_in_any_order_and_a_job_that_stays_cancelled_is_expla
     both = f"{second.id} {first.id}" if by == "id" else "--state cancelled"
     assert treadle(f"jobs retry {both}").out == "Retried 2 jobs.\n"
     assert (first.info().state, second.info().state) == ("pending", "blocked")
+
+
+@pytest.mark.stores("sqlite", "redis")  # PostgreSQL's columns have types, so its jobs can always be read.
+def test_a_job_that_is_too_damaged_to_read_is_deleted_by_its_id(treadle, app, place, request):
+    damaged, sound = (app.ref("send").using(delay=3600).enqueue().id for _ in range(2))
+    if place.kind == "redis":
+        with request.getfixturevalue("shared_redis").client() as raw:
+            raw.hset(f"{{{place.namespace}}}:jobs", damaged, b"garbage")
+    else:
+        with closing(sqlite3.connect(place.url.removeprefix("sqlite:///"))) as db, db:
+            db.execute("UPDATE treadle_jobs SET priority = 'high' WHERE id = ?", [damaged])
+    assert treadle(f"jobs delete {damaged} {sound}").out == "Deleted 2 jobs.\n"
+    assert app.admin.stats().total == 0

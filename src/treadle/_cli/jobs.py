@@ -23,7 +23,7 @@ from treadle._ops.jobs import change, read, steps
 from treadle._ops.jobs.scanning import Reach
 from treadle._ops.jobs.selection import Selection
 from treadle.admin import MAX_PAGE
-from treadle.errors import InvalidOption
+from treadle.errors import InvalidOption, JobNotFound
 
 MOST_COUNTED = 1000
 _RETRY_AFRESH = change.RETRY._replace(apply=partial(change.retry, fresh=True))
@@ -175,9 +175,17 @@ def _add_change_command(action: change.Action, help: str) -> None:
 
 
 def _by_id(action: change.Action, app: App, ids: Sequence[str]) -> change.Change:
-    # All the jobs are found first, so that a mistyped id changes nothing.
-    states, allowed, asleep = {}, action.states, set[str]()
-    for record in (read.own_record(app._client, job_id) for job_id in ids):
+    # All the jobs are found first, so that a mistyped id leaves the others alone.
+    states, allowed, asleep, damaged = {}, action.states, set[str](), 0
+    for job_id in dict.fromkeys(map(read.clean_id, ids)):
+        try:
+            record = read.own_record(app._client, job_id)
+        except JobNotFound:
+            # A damaged job cannot be read, so only the change itself tells it from one that is not there.
+            if not action.apply(app._client, ADMIN, Selection([job_id])).jobs:
+                raise
+            damaged += 1
+            continue
         states[record.id] = record.state
         if (wait := steps.waiting_for(record)) and wait.kind is StepKind.SLEEP:
             asleep.add(record.id)
@@ -191,7 +199,7 @@ def _by_id(action: change.Action, app: App, ids: Sequence[str]) -> change.Change
     if which := ", ".join(f"{job} is {state}" for job, state in states.items() if state not in allowed):
         names = ", ".join(state for state in State if state in allowed)
         refusal = TreadleError(f"Job {which}. Only these can be {action.done}: {names}. {refusal or ''}".strip())
-    return change.Change(changed, refusal)
+    return change.Change(changed + damaged, refusal)
 
 
 def _confirm(action: change.Action, app: App, selection: Selection) -> None:
