@@ -95,6 +95,14 @@ def test_clients_leave_an_old_primary_that_still_takes_writes(tmp_path, connect)
         assert ask(old, "ROLE")[0] == b"master"
         assert group.ask(stale, "get-master-addr-by-name")[1] == b"%d" % old.port
 
+        # A child that hears only from the stale Sentinel is set right by its supervisor, and stays so.
+        informed.kill()
+        child = connect(group.url)
+        assert found(child) == [first]
+        child.follow(store.term())
+        assert any(f"Sentinel at {informed.address}" in each for each in problems(child))  # This asks both again.
+        assert found(child) == found(connect(new.url))
+
 
 def test_calls_and_listeners_ride_out_a_clusters_failover_and_a_slots_migration(tmp_path, connect):
     with Cluster(tmp_path / "cluster") as cluster, ThreadPoolExecutor() as pool:

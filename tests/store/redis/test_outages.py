@@ -137,6 +137,7 @@ def test_a_full_server_refuses_new_jobs_and_lets_workers_make_room(serve, connec
     store.close()  # Its connection has a buffer of megabytes, which the server would free at some later moment.
     with server.client() as raw:
         until(lambda: raw.info()["connected_clients"] == 1, "the server to close the connection")
+        raw.script_flush()  # Redis 8 counts Lua's garbage, which it too would free later.
         memory = raw.info()  # The append-only file's buffer does not count towards the limit.
         raw.config_set("maxmemory", memory["used_memory"] - memory["mem_not_counted_for_evict"] - 1_500_000)
     with pytest.raises(StoreUnavailable, match="out of memory"):
