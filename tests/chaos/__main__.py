@@ -25,7 +25,7 @@ BULK = 1_000
 def campaign(options):
     def run(kind, folder, seed):
         size = {"faults": options.faults or 200, "jobs": options.jobs or 200_000, "bulk": BULK, "calm": 5_000}
-        return run_round(Scene(kind, folder), seed=seed, **size)
+        return run_round(Scene(kind, folder, wakeup=kind == "postgres" and seed % 2 == 0), seed=seed, **size)
 
     return [_rounds(kind, partial(run, kind), options.seed, options.rounds or 5) for kind in options.stores]
 

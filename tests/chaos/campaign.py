@@ -25,13 +25,15 @@ def run_round(scene, *, seed, faults, jobs, bulk, calm=0, gap=GAP, patience=PATI
             while (inflicted := driver.inflicted.total()) < faults:
                 _await_jobs(scene, driver, calm + jobs * inflicted / faults)
                 driver.strike()
+                if inflicted < faults // 2 <= driver.inflicted.total():
+                    scene.operator.back_up()
         _await_jobs(scene, driver, calm + jobs)
+        _await_front_ends(scene, driver)
         scene.operator.finish()
         for producer in scene.producers:
             producer.tend()
             producer.close()
-        for schedule in scene.app.admin.schedules():
-            scene.app.admin.unschedule(schedule.name)
+        scene.end_schedules()
         for queue in tasks.PAUSED.values():
             scene.app.admin.resume(queue)
         scene.operator.see_durable_jobs_through(_signalled(scene.folder))
@@ -55,6 +57,16 @@ def _await_jobs(scene, driver, count):
         driver.rest(0.1)
 
     until(are_stored, f"{count:,.0f} jobs to be enqueued", timeout=10 * PATIENCE)
+
+
+def _await_front_ends(scene, driver):
+    """They are slow to start, so a short round could be over before their first turn."""
+
+    def have_had_a_turn():
+        driver.rest(0)
+        return any(type(each) is journal.CanvasSent for each in journal.read(scene.folder, f"{tasks.FRONT_ENDS}-*"))
+
+    until(have_had_a_turn, "a turn of the front ends", timeout=4 * PATIENCE)
 
 
 def _drain(scene, patience):

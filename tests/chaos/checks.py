@@ -1,17 +1,19 @@
 """Checking the promises on the evidence. Each check yields its breaches, and none depends on the machine's speed."""
 
 from collections import Counter
+from datetime import datetime
 from itertools import pairwise
 from math import inf
 
-from tests.chaos import durable_checks, option_checks, tasks, workflow_checks
+from tests.chaos import durable_checks, front_end_checks, option_checks, tasks, workflow_checks
 from tests.chaos.evidence import FINAL, ROUNDING, grouped
 from tests.chaos.tasks import LEASE
 from treadle._model.rules.history import MAX_ENTRIES
 
-CHECKS = [*durable_checks.CHECKS, *option_checks.CHECKS, *workflow_checks.CHECKS]
+CHECKS = [*durable_checks.CHECKS, *front_end_checks.CHECKS, *option_checks.CHECKS, *workflow_checks.CHECKS]
 STEADY = LEASE / 2  # After a longer gap between its renewals, a worker counts as having just connected.
 OUTAGE_GRACE = 30
+UNNAMED = ("batched", "fleeting", "link", "treadle.celery.chord")  # The runs of these tasks have no names.
 CALL_TIMEOUT = 5  # A call that a fault has hit may fail this much later.
 
 
@@ -72,7 +74,7 @@ def every_outcome_is_that_of_a_run(evidence):
     for job in evidence.jobs.values():
         if job.state == "completed" and not (job.attempts and job.attempts[-1].outcome == "completed"):
             yield f"{job.id} is completed, and its last attempt is not"
-        if job.state == "cancelled" or job.task in ("batched", "fleeting"):  # The runs of these have no names.
+        if job.state == "cancelled" or job.task in UNNAMED:
             continue
         for attempt, run in evidence.accepted(job):
             start, end = evidence.starts.get(run), evidence.ends.get(run)
@@ -271,7 +273,7 @@ def _over_limit(spans, most, whose):
     for at, change in sorted([(start, +1) for start, _ in spans] + [(end, -1) for _, end in spans]):
         running += change
         if change > 0 and running > most:
-            yield f"{running} jobs of {whose} ran at {at:.6f}"
+            yield f"{running} jobs of {whose} were counted at {at:.6f}"
 
 
 @check
@@ -293,6 +295,14 @@ def no_tenants_quota_is_exceeded(evidence):
     for earlier, at in enumerate(times):
         if at < began + 60 * (earlier // tasks.QUOTA):
             yield f"job {earlier + 1} of the metered tenant was accepted too soon"
+
+
+@check
+def no_tenant_has_too_many_jobs_waiting(evidence):
+    """A job is known to wait from the answer to its request until its delay ends."""
+    bounded = {job.id for job in evidence.jobs.values() if job.tenant == tasks.BOUNDED_TENANT}
+    spans = [(each.at, each.due) for each in evidence.enqueued if each.job in bounded and each.at < each.due]
+    yield from _over_limit(spans, tasks.MAX_PENDING, "the bounded tenant")
 
 
 # Order, replacing and batches
@@ -349,8 +359,10 @@ def no_job_starts_early(evidence):
 
 @check
 def a_tick_makes_one_job(evidence):
-    ticks = Counter(job.result.split()[1] for job in evidence.of_task("tick") if job.result)
-    yield from (f"the tick at {tick} made {jobs} jobs" for tick, jobs in ticks.items() if jobs > 1)
+    ticks = Counter((job.args["schedule"], job.result.split()[1]) for job in evidence.of_task("tick") if job.result)
+    for (schedule, tick), jobs in ticks.items():
+        if jobs > 1 or (schedule == "cron" and datetime.fromisoformat(tick).timestamp() % 60):
+            yield f"schedule {schedule} made {jobs} jobs for {tick}"
 
 
 @check

@@ -1,14 +1,17 @@
 """The journals beside what the store holds at the end."""
 
 from collections import defaultdict
+from contextlib import closing
 from itertools import chain, pairwise
 
 from tests.chaos import durable_tasks, journal, transactions
 from tests.chaos.journal import (
     Answered,
     Asked,
+    BackedUp,
     Batched,
     Cancelled,
+    CanvasSent,
     Committed,
     Deduplicated,
     Deleted,
@@ -37,6 +40,7 @@ from tests.chaos.journal import (
 )
 from tests.chaos.story import Story
 from tests.chaos.tasks import LEASE
+from treadle import App
 from treadle._client.connection import store_of
 from treadle._ops.keys import Keys
 
@@ -62,6 +66,8 @@ class Evidence:
         self.logs = {path.name: path.read_text(errors="replace") for path in folder.glob("*.log")}
         self.cancelled = {record.job for record in records[Cancelled]}
         self.meddled = {record.job for record in records[Meddled]}
+        self.canvases = {record.canvas for record in records[CanvasSent]}
+        self.backups = [(record, _states_in(folder / record.file)) for record in records[BackedUp]]
         self.starts = {start.run: start for start in records[Started]}
         self.ends = {end.run: end for end in records[Ended]}
         self.runs = grouped(records[Started], lambda start: start.job)
@@ -117,6 +123,11 @@ def grouped(items, key):
     for item in items:
         groups[key(item)].append(item)
     return groups
+
+
+def _states_in(file):
+    with closing(App(f"sqlite:///{file}")) as app, store_of(app._client).snapshot() as snapshot:
+        return {job_id: state for page in snapshot.listing() for _, job_id, state in page}
 
 
 def every_job(app):

@@ -149,6 +149,13 @@ def come_back_unevenly(scene):
 
 
 @contextmanager
+def kill_wakeup_server(scene):
+    scene.wakeup_server.kill()
+    yield
+    scene.wakeup_server.start()
+
+
+@contextmanager
 def kill_every_process(scene):
     """SQLite's crash: whoever opens the file next recovers it from its log."""
     for node in scene.nodes:
@@ -241,6 +248,7 @@ _OF_THE_FILE = [
     Fault(lock_file, "store", BRIEF, 2),
     Fault(lock_file, "store", LONG, 1),
 ]
+OF_THE_WAKEUP_SERVER = [Fault(kill_wakeup_server, "store", LONG, 2)]
 FAULTS = {
     "sqlite": OF_PROCESSES + _OF_THE_FILE,
     "postgres": OF_PROCESSES + _OF_CONNECTIONS,

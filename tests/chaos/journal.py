@@ -4,6 +4,7 @@ Times are the host's, which is also the store's.
 """
 
 import os
+import time
 from functools import cache
 from pathlib import Path
 from typing import Union
@@ -28,6 +29,7 @@ class Enqueued(Record):
     label: str
     due: float  # It may not start earlier.
     after: list[str]
+    at: float = msgspec.field(default_factory=time.time)
 
 
 class Replaced(Record):
@@ -126,6 +128,27 @@ class Batched(Record):
     labels: list[str]
     tenant: str
     at: float
+
+
+class CanvasSent(Record):
+    """Celery's `delay` has returned."""
+
+    canvas: str
+
+
+class Linked(Record):
+    """A task of a canvas has started. A process needs a journal to be chosen for a fault."""
+
+    canvas: str
+    place: str
+
+
+class BackedUp(Record):
+    """`treadle copy --backup` has succeeded, in a run that began and ended at these times."""
+
+    file: str
+    began: float
+    ended: float
 
 
 class Cancelled(Record):

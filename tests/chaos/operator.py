@@ -1,24 +1,27 @@
-"""Enqueues the jobs that are faults, and cancels and retries durable jobs.
+"""Enqueues the jobs that are faults, cancels and retries durable jobs, and makes a backup.
 
 It works on threads, since the driver may have to end a fault before it can.
 """
 
 import itertools
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.chaos import durable_tasks, sender
-from tests.chaos.journal import Cancelled, Enqueued, Meddled
+from tests.chaos.journal import BackedUp, Cancelled, Enqueued, Meddled
 from tests.chaos.workflow_tasks import answer
+from tests.support.project import TREADLE
 from tests.support.waiting import PATIENCE, until
 
 CANCEL_WITHIN = 3.0  # Jobs that are to hang are cancelled once all of them run, or after this long.
+BACKUP = "backup.db"
 MEDDLED = 3  # How many jobs of each durable task and state one fault cancels.
 
 
 class Operator:
-    def __init__(self, app, journal):
-        self._app, self._journal = app, journal
+    def __init__(self, app, journal, folder, env):
+        self._app, self._journal, self._folder, self._env = app, journal, folder, env
         self._threads, self._calls, self._numbers = ThreadPoolExecutor(8), [], itertools.count()
 
     def enqueue(self, task, arguments, queue, cancel=False):
@@ -27,6 +30,9 @@ class Operator:
 
     def meddle(self):
         self._calls.append(self._threads.submit(self._meddle))
+
+    def back_up(self):
+        self._calls.append(self._threads.submit(until, self._back_up, "a backup", timeout=10 * PATIENCE))
 
     def finish(self):
         self._threads.shutdown()
@@ -40,6 +46,15 @@ class Operator:
             for name, value in durable_tasks.SIGNALS:
                 if (job.id, value) not in signalled and not answer(sender.send, job, name, value, self._journal):
                     break
+
+    def _back_up(self):
+        """Return whether it got to its end. If a fault cuts it short, the next call goes on from there."""
+        command, began = [*TREADLE, "copy", "env:TREADLE_URL", f"sqlite:///{BACKUP}", "--backup"], time.time()
+        with (self._folder / "backup.log").open("a") as log:
+            code = subprocess.call(command, cwd=self._folder, env=self._env, stdout=log, stderr=log)
+        if not code:
+            self._journal.write(BackedUp(BACKUP, began, time.time()))
+        return not code
 
     def _meddle(self):
         """A running job is retried at once, while its revoked claim lasts. The others stay cancelled for a moment."""

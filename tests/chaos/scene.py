@@ -1,6 +1,7 @@
 """A store of the campaign's own, and the workers and producers that reach it, each through its own proxy."""
 
 import os
+import signal
 import sys
 import threading
 from contextlib import ExitStack, closing, suppress
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import treadle
 from tests.chaos import tasks, transactions
-from tests.chaos.faults import FAULTS
+from tests.chaos.faults import FAULTS, OF_THE_WAKEUP_SERVER
 from tests.chaos.journal import Journal, Renewed
 from tests.chaos.nodes import Node, ProxiedNode
 from tests.chaos.operator import Operator
@@ -35,16 +36,17 @@ def with_timeout(url, kind):
 
 
 class Scene(ExitStack):
-    """`package` is the folder that the nodes import Treadle from."""
+    """`package` is the folder that the nodes import Treadle from. With `wakeup`, a Redis server wakes the workers."""
 
-    def __init__(self, kind, folder, package=PACKAGE):
+    def __init__(self, kind, folder, package=PACKAGE, wakeup=False):
         super().__init__()
         self.kind, self.folder = kind, folder
-        self.faults, self.beside = FAULTS[kind], []
+        self.faults, self.beside = FAULTS[kind] + (OF_THE_WAKEUP_SERVER if wakeup else []), []
+        self.wakeup_server = RedisServer(folder / "wakeup", appendonly="no") if wakeup else None
         self.file = folder / "jobs.db"
         # Processes start all the time, and should not each compile the package.
         self._env = {"PYTHONPATH": os.pathsep.join(map(str, (package, ROOT))), "PYTHONDONTWRITEBYTECODE": ""}
-        self._env["TREADLE_SECRET_KEYS"] = NEW
+        self._env |= {"TREADLE_SECRET_KEYS": NEW, "TREADLE_LEASE_TIMEOUT": str(tasks.LEASE)}
         self.workers, self.producers = [], []
 
     @property
@@ -55,30 +57,32 @@ class Scene(ExitStack):
         self.journal = self.enter_context(closing(Journal(self.folder, "driver")))
         self.server = self._start_server()
         url = self.server.url if self.server else f"sqlite:///{self.file}"
+        wakeup = {"wakeup_url": self.enter_context(self.wakeup_server).url} if self.wakeup_server else {}
+        self._env |= {f"TREADLE_{name.upper()}": value for name, value in wakeup.items()}
         project = Project(self.folder, Place(self.kind, url))
         created = project.treadle("migrate", env=self._env)  # By the package on trial, whose SQL the store keeps.
         assert created.returncode == 0, created.stderr
-        self.app = self.enter_context(closing(App(url)))
-        self.operator = Operator(self.app, self.journal)
+        self.app = self.enter_context(closing(App(url, **wakeup)))
+        self.operator = Operator(self.app, self.journal, self.folder, self._env_for(url))
         self.app.admin.set_tenant(tasks.CAPPED_TENANT, max_concurrent=tasks.CAP)
         self.app.admin.set_tenant("acme", weight=3)
-        self.app.admin.schedule("tick", self.app.ref("tick").prepare(), every=tasks.INTERVAL, overlap=True)
+        tick = self.app.ref("tick").prepare(schedule="tick")
+        self.app.admin.schedule("tick", tick, every=tasks.INTERVAL, overlap=True)
         self.app.admin.schedule("lap", self.app.ref("lap").prepare(), every=tasks.INTERVAL)
         self.app.admin.set_tenant(tasks.METERED_TENANT, max_per_minute=tasks.QUOTA)
+        self.app.admin.set_tenant(tasks.BOUNDED_TENANT, max_pending=tasks.MAX_PENDING)
         if transactions.are_possible(url):
             transactions.create_orders(url)
         for seat in tasks.WORKERS:
-            command = [
-                *WORKER,
-                "--concurrency",
-                str(tasks.SLOTS),
-                "--queues",
-                ",".join((*tasks.QUEUES, tasks.FICKLE, *tasks.PAUSED.values(), seat)),
-            ]
+            # A worker without Celery meets Celery's jobs too, and has to leave them to the others.
+            queues = (*tasks.QUEUES, tasks.FICKLE, *tasks.PAUSED.values(), "celery", seat)
+            command = [*WORKER, "--concurrency", str(tasks.SLOTS), "--queues", ",".join(queues)]
             self.workers.append(self.enter_context(closing(self._seat(seat, command, url))))
         for seat in PRODUCERS:
             command = [sys.executable, "-m", "tests.chaos.producer", seat, str(seed), str(bulk)]
             self.producers.append(self.enter_context(closing(self._seat(seat, command, url))))
+        command = [sys.executable, "-m", "tests.chaos.front_ends"]
+        self.producers.append(self.enter_context(closing(self._seat(tasks.FRONT_ENDS, command, url))))
         # A call to a host that has gone silent lasts for its whole timeout, and renewals are missed meanwhile.
         self._watcher = self.enter_context(closing(App(with_timeout(url, self.kind))))
         ended = threading.Event()
@@ -86,6 +90,18 @@ class Scene(ExitStack):
             (thread := threading.Thread(target=target, args=(ended,))).start()
             self.callback(thread.join)
         self.callback(ended.set)
+
+    def end_schedules(self):
+        """Remove the stored ones, and deploy code without the others."""
+        for name in ("tick", "lap"):
+            self.app.admin.unschedule(name)
+        (self.folder / tasks.UNDECLARED).touch()
+        declaring = [worker for worker in self.workers if worker.seat in tasks.DECLARING]
+        for worker in declaring:
+            worker.tend()
+            worker.end(signal.SIGTERM)
+        for worker in declaring:
+            worker.process.wait()
 
     def _start_server(self):
         if self.kind == "redis":

@@ -29,11 +29,23 @@ TIMEOUT = 0.2
 INTERVAL = 0.25  # Of the schedules.
 SECRET = "hush-"  # Each secret is this and the name of the producer's turn.
 METERED_TENANT, QUOTA = "metered", 5  # A minute.
+BOUNDED_TENANT, MAX_PENDING = "bounded", 2
 SLOTS = 16
 WORKERS = ("w0", "w1", "w2", "w3")  # Each also has a queue to itself, of its own name.
 HOOKED = WORKERS[2]  # Only this one has an `on_finish` hook, since a hook changes how a worker settles every job.
+DECLARING = WORKERS[1:3]  # These have schedules in their code, until the file `UNDECLARED` is made.
+UNDECLARED = "undeclared"
+FRONT_ENDS = "f0"  # The seat of the producer that goes through them.
+WITH_CELERY = (*WORKERS[:2], FRONT_ENDS)  # The other processes are spared its import.
+CHORD_PARTS = 3
 
-app = App(lease_timeout=LEASE)
+_seat = os.environ.get("CHAOS_NODE", "").partition("-")[0]
+if _seat in WITH_CELERY:
+    from tests.chaos.celery_tasks import celery
+
+    app = celery.treadle
+else:
+    app = App()
 _runs = itertools.count()
 
 
@@ -232,7 +244,7 @@ def hanging(label: str) -> None:
 
 
 @app.task(name="tick")
-def tick() -> str:
+def tick(schedule: str) -> str:
     with recorded() as run:
         return f"{run} {current_job().scheduled_for.isoformat()}"
 
@@ -249,5 +261,8 @@ def finished(job):
     journal.own().write(Finished(job.id, job.attempts[-1].number, job.attempts[-1].outcome))
 
 
-if os.environ.get("CHAOS_NODE", "").startswith(HOOKED):
+if _seat == HOOKED:
     app.on_finish(finished)
+if _seat in DECLARING and not os.path.exists(UNDECLARED):
+    app.schedule("declared", tick.prepare(schedule="declared"), every=2 * INTERVAL, overlap=True)
+    app.schedule("cron", tick.prepare(schedule="cron"), cron="* * * * *", tz="Europe/Berlin")

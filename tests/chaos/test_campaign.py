@@ -14,6 +14,7 @@ def test_the_promises_hold_under_faults(kind, tmp_path):
     verdict = run_round(Scene(kind, tmp_path), seed=359, faults=28, jobs=1_000, bulk=100, gap=0.2)
     assert not verdict.breaches, f"{verdict.first_breaches}\nThe logs are in {tmp_path}"
     assert verdict.figures["jobs that ran again"] and verdict.figures["of those resumed and completed"]
+    assert verdict.figures["canvases of Celery"] and verdict.figures["jobs in backups"]
     assert kind == "redis" or (verdict.figures["commits"] and verdict.figures["rollbacks"])
 
 

@@ -11,9 +11,11 @@ import pytest
 from tests.chaos import checks, tasks, transactions
 from tests.chaos.durable_tasks import TIMED_OUT
 from tests.chaos.evidence import Evidence
+from tests.chaos.front_end_checks import BODY, PARTS
 from tests.chaos.journal import (
     Answered,
     Asked,
+    BackedUp,
     Batched,
     Deduplicated,
     Ended,
@@ -117,6 +119,18 @@ class Forgery(Evidence):
         self.job("b", task="expiring", expires_at=moment(NOW))
         self.runs["b"][0].at += 0.1
         self.enqueued.append(Enqueued("b", "b", 0, after=["a"]))
+
+    def overfill_a_tenant(self):
+        for id in "bcd":
+            self.job(id, tenant=tasks.BOUNDED_TENANT)
+            self.enqueued.append(Enqueued(id, id, NOW, [], at=NOW - 1))
+
+    def canvas(self, extra=(), before=BODY):
+        for number, place in enumerate(["first", *PARTS, "body", "last", *extra]):
+            self.job(f"link-{number}", task="link", args={"canvas": "c", "place": place, "before": before})
+
+    def back_up(self, after, **states):
+        self.backups.append((BackedUp("file", NOW + after, NOW + after), states))
 
     def kill_six_workers(self):
         self.job("killer", [self.lose(number) for number in range(1, 7)], task="killing", state="dead")
@@ -240,7 +254,7 @@ FORGERIES = {
     ],
     "no_replacing_request_is_lost": Forgery.lose_a_replacement,
     "a_batch_has_one_group_and_each_job_its_own_outcome": Forgery.swap_a_result,
-    "a_tick_makes_one_job": lambda e: e.jobs_alike(2, task="tick"),
+    "a_tick_makes_one_job": lambda e: e.jobs_alike(2, task="tick", args={"schedule": "tick"}),
     "a_dead_job_is_followed_up_once": lambda e: e.job("b", task="doomed", state="dead"),
     "the_counts_are_true": lambda e: e.counts.update(retry=1),
     "a_solo_job_has_its_process_to_itself": lambda e: e.job("b", task="isolated"),
@@ -261,9 +275,21 @@ FORGERIES = {
     "a_jobs_signals_are_sent_once": lambda e: e.reports("b", "listening", "first first"),
     "a_fresh_retry_forgets_the_steps": Forgery.keep_a_step,
     "a_transaction_is_all_or_nothing": lambda e: e.orders.add("order"),
+    "no_tenant_has_too_many_jobs_waiting": Forgery.overfill_a_tenant,
+    "a_canvas_has_each_task_once": lambda e: e.canvases.add("lost"),
+    "a_backup_has_what_came_before_it": lambda e: (e.enqueued.append(Enqueued("a", "a", 0, [], NOW)), e.back_up(2)),
 }
 
 MORE_FORGERIES = {
+    "a cron line fires between minutes": (
+        "a_tick_makes_one_job",
+        lambda e: e.reports("b", "tick", "2030-01-01T09:00:30Z", schedule="cron"),
+    ),
+    "a chain forks": ("a_canvas_has_each_task_once", lambda e: e.canvas(extra=["last"])),
+    "a chord's results are wrong": ("a_canvas_has_each_task_once", lambda e: e.canvas(before="body()")),
+    "a backup crashes": ("a_backup_has_what_came_before_it", lambda e: e.logs.update({"backup.log": "Traceback"})),
+    "a backup is ahead": ("a_backup_has_what_came_before_it", lambda e: e.back_up(0, a="completed")),
+    "a backup is behind": ("a_backup_has_what_came_before_it", lambda e: e.back_up(60, a="pending")),
     "a revoked key works": (
         "an_api_key_works_until_it_is_revoked",
         lambda e: (e.keys.update(key=False), e.working_keys.add("key")),

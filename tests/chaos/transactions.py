@@ -9,8 +9,8 @@ from treadle import StoreUnavailable
 from treadle._client.connection import store_of
 
 # Across hosts the URL names a standby too, and a primary may fall silent.
-_POSTGRES = {"target_session_attrs": "read-write", "connect_timeout": 2, "tcp_user_timeout": 3_000}
-_POSTGRES |= {"keepalives_idle": 1, "keepalives_interval": 1}
+POSTGRES_OPTIONS = {"target_session_attrs": "read-write", "connect_timeout": 2, "tcp_user_timeout": 3_000}
+POSTGRES_OPTIONS |= {"keepalives_idle": 1, "keepalives_interval": 1}
 
 
 def are_possible(url):
@@ -55,4 +55,4 @@ def _connected(url):
     url = url.partition("?")[0]  # The options are Treadle's own.
     if url.startswith("sqlite"):
         return closing(sqlite3.connect(url.removeprefix("sqlite:///")))
-    return closing(psycopg.connect(url, **_POSTGRES))
+    return closing(psycopg.connect(url, **POSTGRES_OPTIONS))
