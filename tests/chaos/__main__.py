@@ -19,7 +19,7 @@ from tests.chaos.mutants import MUTANTS
 from tests.chaos.scene import Scene
 
 MUTANT_ROUNDS = 5  # A race has to happen before it can be caught.
-BULK = 1_000
+BULK = 4_000  # The quick jobs in a producer's turn. The turn's other jobs cost far more than these do.
 
 
 def campaign(options):

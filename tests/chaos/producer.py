@@ -39,7 +39,7 @@ from treadle._ops.jobs.submit import Submitter
 from treadle._ops.keys import Keys
 
 TENANTS = ("default", "acme", "globex", "initech")
-BACKLOG = 8  # In bulks. Beyond it a producer waits, so that the load fits any machine.
+BACKLOG, MAX_BACKLOG = 8, 8_000  # In bulks, and in jobs. Beyond either a producer waits, so the load fits any machine.
 PAUSE = 0.1
 
 
@@ -103,7 +103,7 @@ class Turn:
     def _durable(self):
         """Their steps take long enough for a fault to meet one under way."""
         pick = self._random.choice
-        for _ in range(1 + self._bulk // 100):
+        for _ in range(1 + min(self._bulk // 100, 12)):
             task, fate = pick((durable_tasks.durable, durable_tasks.adurable)), pick(("plain", "hopeless", "brittle"))
             arguments = {"seconds": self._random.uniform(0, 0.5), "failing": pick((0, 1, 2))}
             arguments |= {"fate": fate} if task is durable_tasks.durable else {}
@@ -175,7 +175,8 @@ class Turn:
         """They go to one worker, where the quick ones queue up in its solo children. Each such child costs a start."""
         pick = self._random.choice
         options = {"queue": pick(tasks.WORKERS[:2])}
-        planned = [self._job(tasks.isolated, options, failing=pick((0, 0, 0, 1))) for _ in range(self._bulk // 50)]
+        many = min(self._bulk // 50, 20)
+        planned = [self._job(tasks.isolated, options, failing=pick((0, 0, 0, 1))) for _ in range(many)]
         if self._random.random() < 0.1:
             planned.insert(1, self._job(pick((tasks.overrunning, tasks.tidying)), options))
         self._send(planned)
@@ -248,7 +249,7 @@ def produce(seat, seed, bulk):
         journal.own().write(Began(turn))
         with suppress(StoreUnavailable):
             sender.send_due()
-            if app.admin.stats().counts["pending"] < BACKLOG * bulk:
+            if app.admin.stats().counts["pending"] < min(BACKLOG * bulk, MAX_BACKLOG):
                 Turn(seat, turn, seed, bulk, sender).take()
                 turn += 1
                 continue
