@@ -28,7 +28,7 @@ class Mutant(NamedTuple):
 
 
 _FENCING = "fencing", "every_job_has_one_final_state"
-_ANY_TOKEN = "next((held for held in by_token.values() if any(id in jobs for id in held)), {})"
+_ANY_TOKEN = "next((held for held in by_token.values() if any(id in found for id in held)), {})"
 _RESCUE = "rescue", "no_job_is_stuck", "_worker/supervisor/rescue.py", "self._store.abandoned(except_of=late)", "[]"
 _LOCK = "the limit's lock", "no_concurrency_limit_is_exceeded"
 # SQLite and Redis run one claim at a time, so a limit has no lock there. They lose what it is for: seeing other claims.

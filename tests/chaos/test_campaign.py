@@ -1,5 +1,8 @@
 """The campaign at a size for CI. `make chaos` runs it in full, and proves the checker on real mutants."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.chaos.campaign import run_round
@@ -20,3 +23,13 @@ def test_the_promises_hold_under_faults(kind, tmp_path):
 
 def test_each_mutant_still_finds_what_it_takes_out():
     assert [mutant for mutant in MUTANTS if not mutant.sites()] == []
+
+
+def test_no_mutant_uses_a_name_that_is_gone():
+    """It would fail at every call, and so break no promise in the way that its check looks for."""
+    lint = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821", "-"]
+    for mutant in MUTANTS:
+        for path in (each for each in mutant.sites() if each.suffix == ".py"):
+            source = path.read_text().replace(mutant.old, mutant.new)
+            ran = subprocess.run(lint, input=source, capture_output=True, text=True)
+            assert ran.returncode == 0, ran.stdout
