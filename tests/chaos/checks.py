@@ -6,14 +6,13 @@ from itertools import pairwise
 from math import inf
 
 from tests.chaos import durable_checks, front_end_checks, option_checks, tasks, workflow_checks
-from tests.chaos.evidence import FINAL, ROUNDING, grouped
+from tests.chaos.evidence import FINAL, ROUNDING, UNNAMED, grouped
 from tests.chaos.tasks import LEASE
 from treadle._model.rules.history import MAX_ENTRIES
 
 CHECKS = [*durable_checks.CHECKS, *front_end_checks.CHECKS, *option_checks.CHECKS, *workflow_checks.CHECKS]
 STEADY = LEASE / 2  # After a longer gap between its renewals, a worker counts as having just connected.
 OUTAGE_GRACE = 30
-UNNAMED = ("batched", "fleeting", "link", "treadle.celery.chord")  # The runs of these tasks have no names.
 CALL_TIMEOUT = 5  # A call that a fault has hit may fail this much later.
 
 

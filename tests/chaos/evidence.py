@@ -46,6 +46,7 @@ from treadle._ops.keys import Keys
 
 FINAL = ("completed", "cancelled", "dead")
 ROUNDING = 0.001
+UNNAMED = ("batched", "fleeting", "link", "treadle.celery.chord")  # The runs of these tasks have no names.
 
 
 class Evidence:

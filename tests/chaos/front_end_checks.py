@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from tests.chaos.evidence import grouped
+from tests.chaos.evidence import UNNAMED, grouped
 from tests.chaos.tasks import CHORD_PARTS
 
 PARTS = [f"part {number}" for number in range(CHORD_PARTS)]
@@ -26,18 +26,26 @@ def a_backup_has_what_came_before_it(evidence):
     if found := re.search("Traceback|were copied", log := evidence.logs.get("backup.log", "")):
         yield f"a backup failed: {log[max(0, found.start() - 200) :][:2_000]}"
     for backup, states in evidence.backups:
-        outages = (each for each in evidence.outages if each.node is None and backup.began < each.ended + FENCED_WITHIN)
-        began = min([backup.began, *(each.began for each in outages)])
+        # An old primary lacks the new one's writes, and has outcomes that it never confirmed and the new one lacks.
+        outages = (each for each in evidence.outages if each.node is None and each.began < backup.ended)
+        failovers = [each.began for each in outages if backup.began < each.ended + FENCED_WITHIN]
+        began = min([backup.began, *failovers])
         for job_id in {each.job for each in evidence.enqueued if each.at < began} - states.keys():
             if job_id not in evidence.fleeted and job_id not in evidence.deleting:
                 yield f"{job_id} was enqueued before the backup, which does not have it"
         for job in (evidence.jobs[job_id] for job_id in states.keys() & evidence.jobs.keys()):
             completed_at = job.finished_at.timestamp() if job.state == "completed" else float("inf")
-            if states[job.id] == "completed" and completed_at > backup.ended:
+            may_be_unconfirmed = failovers and (job.task in UNNAMED or _has_run(evidence, job, by=backup.ended))
+            if states[job.id] == "completed" and completed_at > backup.ended and not may_be_unconfirmed:
                 yield f"{job.id} is completed in the backup, and was not by its end"
             # A job's time is from the start of its commit, which may have had to wait for a server.
             if states[job.id] != "completed" and completed_at < began - 2 * FENCED_WITHIN:
                 yield f"{job.id} had completed before the backup, which has it as {states[job.id]}"
+
+
+def _has_run(evidence, job, by):
+    ends = (evidence.ends.get(start.run) for start in evidence.runs[job.id])
+    return any(end and end.outcome == "completed" and end.at < by for end in ends)
 
 
 CHECKS = [a_canvas_has_each_task_once, a_backup_has_what_came_before_it]

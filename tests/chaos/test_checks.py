@@ -289,6 +289,10 @@ MORE_FORGERIES = {
     "a chord's results are wrong": ("a_canvas_has_each_task_once", lambda e: e.canvas(before="body()")),
     "a backup crashes": ("a_backup_has_what_came_before_it", lambda e: e.logs.update({"backup.log": "Traceback"})),
     "a backup is ahead": ("a_backup_has_what_came_before_it", lambda e: e.back_up(0, a="completed")),
+    "a backup from an old primary has an outcome of no run": (
+        "a_backup_has_what_came_before_it",
+        lambda e: (e.outages.append(Outage(None, NOW - 1, NOW)), e.back_up(0, a="completed")),
+    ),
     "a backup is behind": ("a_backup_has_what_came_before_it", lambda e: e.back_up(60, a="pending")),
     "a revoked key works": (
         "an_api_key_works_until_it_is_revoked",
@@ -391,4 +395,10 @@ def test_each_other_way_to_breach_a_check_is_seen(breach, evidence):
 @pytest.mark.parametrize("case", INNOCENT)
 def test_no_check_objects_to_what_a_fault_may_do_to_a_durable_job(case, evidence):
     durable(INNOCENT[case])(evidence)
+    assert checks.breaches(evidence) == {}
+
+
+def test_a_backup_from_an_old_primary_may_have_an_outcome_that_the_failover_lost(evidence):
+    evidence.outages.append(Outage(None, NOW, NOW + 1))
+    evidence.back_up(0.5, a="completed")
     assert checks.breaches(evidence) == {}

@@ -40,6 +40,7 @@ class Channel(asyncio.Protocol):
         self._transport = transport
 
     def connection_lost(self, exc: Exception | None) -> None:
+        del self._received  # It leads back to the child's handle, whose descriptors would wait for the collector.
         if not self.closed.done():
             self.closed.set_result(None)
 
